@@ -1,0 +1,1 @@
+"""Jinja skeletons, and the Python definitions that are copied into generated files."""

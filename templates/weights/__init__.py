@@ -1,0 +1,1 @@
+"""The definitions that are copied into a generated weight script."""

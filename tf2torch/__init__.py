@@ -1,0 +1,1 @@
+"""Convert trained TensorFlow models into readable, trainable PyTorch modules."""

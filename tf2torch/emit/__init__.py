@@ -1,0 +1,1 @@
+"""Print the layer graph as Python source."""

@@ -1,0 +1,1 @@
+"""Lift a TfModel into the layer graph."""

@@ -1,0 +1,1 @@
+"""The layer graph: values, nodes, symbolic sizes and symbolic weights."""

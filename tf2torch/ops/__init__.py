@@ -1,0 +1,1 @@
+"""What each op is: its TensorFlow names, shape rule, layout and printed form."""

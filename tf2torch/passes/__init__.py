@@ -1,0 +1,1 @@
+"""Simplify the layer graph and lay it out channels first."""

@@ -1,0 +1,1 @@
+"""Fold blocks of primitive ops into single layers."""

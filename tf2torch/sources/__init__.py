@@ -1,0 +1,1 @@
+"""Read any kind of TensorFlow or Keras file into one TfModel."""

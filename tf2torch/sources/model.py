@@ -1,0 +1,65 @@
+"""What every kind of source file is read into."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from tensorflow.core.framework.graph_pb2 import GraphDef
+
+
+@dataclass(frozen=True)
+class Variable:
+    """What one variable node of the graph holds."""
+
+    key: str  # into TfModel.weights
+    label: str  # the author's name for it, such as "block1/conv/kernel"
+    shape: tuple[int, ...]
+    dtype: str
+    trainable: bool
+    stored: bool = True  # False where the weights lack it, as they do local variables
+    # One part of a partitioned variable: where it starts in the whole, and that shape.
+    offset: tuple[int, ...] | None = None
+    whole_shape: tuple[int, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Signature:
+    """Keys mapped to tensors of the graph, in the order that `forward` gives them."""
+
+    key: str
+    inputs: dict[str, str]
+    outputs: dict[str, str]
+    # The same outputs from Keras' training trace, on the same inputs and variables.
+    training_outputs: dict[str, str] | None = None
+    # Keras layer names or signature keys mapped to the shape that the file declares.
+    input_shapes: dict[str, tuple[int | None, ...]] = field(default_factory=dict)
+
+
+@dataclass
+class TfModel:
+    """One graph with its function library, and its weights read on demand."""
+
+    graph: GraphDef
+    format: str  # for people: "MetaGraph", "SavedModel", "Keras HDF5"
+    written_by: str  # "TensorFlow 1.4.0"
+    path: Path | None = None  # None for a model held in memory
+    files: tuple[Path, ...] = ()  # all that it was read from
+    signature: Signature | None = None
+    signature_keys: tuple[str, ...] = ()
+    collections: dict[str, list[str]] = field(default_factory=dict)  # of node names
+    variables: dict[str, Variable] = field(default_factory=dict)  # by node name
+    weights: Mapping[str, NDArray[Any]] | None = None  # None where there are none
+    # The functions under templates/weights that a weight script reads and writes with.
+    reader: str = "read_checkpoint"
+    writer: str | None = None
+    # Whether `read_constants` finds this graph's Const nodes in the file at `path`.
+    constants_in_file: bool = False
+    keras_config: dict[str, Any] | None = None
+    keras_training_config: dict[str, Any] | None = None
+    notes: list[str] = field(default_factory=list)  # for the summary

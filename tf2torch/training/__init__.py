@@ -1,0 +1,1 @@
+"""Find a graph's loss, optimiser and initialisers."""

@@ -1,0 +1,1 @@
+"""Compare written files with TensorFlow running the original nodes."""
