@@ -1,0 +1,1 @@
+"""The summary, the JSON report and the HTML report."""
