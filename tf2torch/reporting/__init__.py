@@ -1,1 +1,1 @@
-"""The summary, the JSON report and the HTML report."""
+"""Results as text, JSON and HTML."""
