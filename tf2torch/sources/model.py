@@ -41,6 +41,16 @@ class Signature:
     input_shapes: dict[str, tuple[int | None, ...]] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class SavedOptimizer:
+    """The state of a compiled Keras model's optimiser."""
+
+    iterations: int
+    # By variable node, in the order that Keras makes them: Adam's (m, v), RMSprop's
+    # (mean square, momentum, mean gradient), Adadelta's (gradient, update).
+    slots: dict[str, tuple[NDArray[Any], ...]]
+
+
 @dataclass
 class TfModel:
     """One graph with its function library, and its weights read on demand."""
@@ -55,11 +65,16 @@ class TfModel:
     collections: dict[str, list[str]] = field(default_factory=dict)  # of node names
     variables: dict[str, Variable] = field(default_factory=dict)  # by node name
     weights: Mapping[str, NDArray[Any]] | None = None  # None where there are none
+    weights_path: Path | None = None  # what `reader` was given
+    weights_problem: str | None = None  # why none were found
     # The functions under templates/weights that a weight script reads and writes with.
     reader: str = "read_checkpoint"
     writer: str | None = None
+    # If set, a literal that the script holds, and passes to both as their last argument.
+    reader_table: dict[str, Any] | None = None
     # Whether `read_constants` finds this graph's Const nodes in the file at `path`.
     constants_in_file: bool = False
     keras_config: dict[str, Any] | None = None
     keras_training_config: dict[str, Any] | None = None
+    keras_optimizer: SavedOptimizer | None = None  # read only for --training
     notes: list[str] = field(default_factory=list)  # for the summary

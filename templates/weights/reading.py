@@ -1,0 +1,118 @@
+"""Read the variables of a checkpoint or a SavedModel."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+
+class LazyArrays(Mapping[str, Any]):
+    """Arrays that are read when asked for, so that few are in memory at once."""
+
+    def __init__(self, names: Iterable[str], read: Callable[[str], Any]) -> None:
+        self.names, self.read = dict.fromkeys(sorted(names)), read
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self.names:
+            raise KeyError(name)
+        return self.read(name)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.names)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+
+def is_checkpoint_table(file: Path) -> bool:
+    """Whether this is a checkpoint's index, or a whole checkpoint of the V1 format."""
+    if not file.is_file() or file.stat().st_size < 8:
+        return False
+    with file.open("rb") as stream:
+        stream.seek(-8, 2)
+        return stream.read() == bytes.fromhex("57fb808b247547db")
+
+
+def checkpoint_stem(file: Path) -> str:
+    """The name that the files of one checkpoint share."""
+    return re.sub(r"\.index$|\.meta$|(\.data)?-[\d?]{5}-of-\d{5}$", "", file.name)
+
+
+def find_checkpoint(path: str | Path) -> Path:
+    """The prefix of the checkpoint that a prefix, a file or a folder stands for."""
+    path = Path(path)
+    if not path.is_dir() and not path.parent.is_dir():
+        raise ValueError(f"{path} does not exist.")
+    folder = path if path.is_dir() else path.parent
+    tables = [
+        f for f in folder.iterdir() if f.suffix == ".index" or is_checkpoint_table(f)
+    ]
+    stems = {checkpoint_stem(file) for file in tables}
+    if not path.is_dir() and checkpoint_stem(path) in stems:
+        return folder / checkpoint_stem(path)
+    # A graph may be named differently from its weights. Anything else must match.
+    is_graph = path.is_file() and path.suffix == ".meta"
+    if not stems or not (path.is_dir() or is_graph or path.name == "checkpoint"):
+        others = f" {folder} holds: {', '.join(sorted(stems))}." if stems else ""
+        raise ValueError(
+            f"There is no checkpoint (.index and .data) at {path}.{others}"
+        )
+    # The state file often names another machine's folder, or a step that is gone.
+    state = folder / "checkpoint"
+    text = state.read_text(errors="replace") if state.is_file() else ""
+    named = re.search(r'^model_checkpoint_path: *"(?:.*[/\\])?(.*)"', text, re.M)
+    if named and named[1] in stems:
+        return folder / named[1]
+    if len({re.sub(r"\d+", "", stem) for stem in stems}) > 1:
+        raise ValueError(
+            f"Name one checkpoint of {folder}: {', '.join(sorted(stems))}."
+        )
+    return folder / max(stems, key=lambda s: [int(n) for n in re.findall(r"\d+", s)])
+
+
+def read_checkpoint(path: str | Path) -> Mapping[str, Any]:
+    """The variables of a checkpoint, given by its prefix, any of its files or its folder."""
+    prefix = str(find_checkpoint(path))
+    if not Path(prefix + ".index").exists() and not Path(prefix).exists():
+        prefix += "-?????-of-?????"  # the shards of a V1 checkpoint
+    advice = "One of its files is missing, cut short or damaged: copy it again"
+    try:
+        reader = tf.compat.v1.train.NewCheckpointReader(prefix)
+        dtypes = reader.get_variable_to_dtype_map()
+    except (tf.errors.OpError, RuntimeError, IndexError) as error:
+        raise ValueError(f"Cannot open {prefix}. {advice} ({error}).") from None
+
+    def read(name: str) -> Any:
+        dtype = dtypes[name].as_numpy_dtype
+        try:
+            if Path(prefix + ".index").exists():
+                return np.asarray(reader.get_tensor(name), dtype)
+            # Only the op joins the parts of a partitioned variable in a V1 checkpoint.
+            with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+                restored = tf.raw_ops.RestoreV2(
+                    prefix=prefix,
+                    tensor_names=[name],
+                    shape_and_slices=[""],
+                    dtypes=[dtypes[name]],
+                )
+                return np.asarray(session.run(restored[0]), dtype)
+        except (tf.errors.OpError, RuntimeError, IndexError) as error:
+            raise ValueError(
+                f"Cannot read {name!r} from {prefix}. {advice} ({error})."
+            ) from None
+
+    return LazyArrays(dtypes, read)
+
+
+def read_saved_model(path: str | Path) -> Mapping[str, Any]:
+    """The variables of a SavedModel, or of a checkpoint of the same object."""
+    path = Path(path)
+    variables = (path.parent if path.is_file() else path) / "variables"
+    is_model = variables.is_dir() and not is_checkpoint_table(path)
+    return read_checkpoint(variables if is_model else path)
