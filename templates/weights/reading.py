@@ -1,33 +1,13 @@
 """Read the variables of a checkpoint or a SavedModel."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
-
-
-class LazyArrays(Mapping[str, Any]):
-    """Arrays that are read when asked for, so that few are in memory at once."""
-
-    def __init__(self, names: Iterable[str], read: Callable[[str], Any]) -> None:
-        self.names, self.read = dict.fromkeys(sorted(names)), read
-
-    def __getitem__(self, name: str) -> Any:
-        if name not in self.names:
-            raise KeyError(name)
-        return self.read(name)
-
-    def __contains__(self, name: object) -> bool:
-        return name in self.names
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.names)
-
-    def __len__(self) -> int:
-        return len(self.names)
+from tf2torch.templates.weights.lazy import LazyArrays
 
 
 def is_checkpoint_table(file: Path) -> bool:
@@ -110,9 +90,13 @@ def read_checkpoint(path: str | Path) -> Mapping[str, Any]:
     return LazyArrays(dtypes, read)
 
 
-def read_saved_model(path: str | Path) -> Mapping[str, Any]:
-    """The variables of a SavedModel, or of a checkpoint of the same object."""
+def saved_model_variables(path: str | Path) -> Path:
+    """The folder of a SavedModel's checkpoint. A checkpoint's own path stays as it is."""
     path = Path(path)
     variables = (path.parent if path.is_file() else path) / "variables"
-    is_model = variables.is_dir() and not is_checkpoint_table(path)
-    return read_checkpoint(variables if is_model else path)
+    return variables if variables.is_dir() and not is_checkpoint_table(path) else path
+
+
+def read_saved_model(path: str | Path) -> Mapping[str, Any]:
+    """The variables of a SavedModel, or of a checkpoint of the same object."""
+    return read_checkpoint(saved_model_variables(path))

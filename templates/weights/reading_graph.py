@@ -10,7 +10,7 @@ import tensorflow as tf
 from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
-from tf2torch.templates.weights.reading import LazyArrays
+from tf2torch.templates.weights.lazy import LazyArrays
 
 
 def graph_in(message: Any) -> Any:

@@ -88,12 +88,12 @@ def scan(x, n, v):
 
 def call_in_old_control_flow(x, n, v):
     double = function(lambda a: a * 2 + 1)
+
+    def step(i, a):
+        return i + 1, tf.cond(i > 0, lambda: double(a), lambda: a)
+
     tf.compat.v1.disable_control_flow_v2()
     try:
-        step = lambda i, a: (
-            i + 1,
-            tf.cond(i > 0, lambda: double(a), lambda: a),
-        )  # noqa: E731
         return tf.while_loop(lambda i, _: i < n, step, (0, x))[1]
     finally:
         tf.compat.v1.enable_control_flow_v2()

@@ -2,39 +2,82 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from pathlib import Path
+from typing import Any
 
 from tf2torch.errors import Refusal
 from tf2torch.options import Options
 from tf2torch.sources.graphs import from_graph_def, from_meta_graph
+from tf2torch.sources.keras_files import attach_keras_weights, from_keras_file
 from tf2torch.sources.model import TfModel
-from tf2torch.sources.recognise import Located, locate
+from tf2torch.sources.recognise import locate
+from tf2torch.sources.saved_model import from_saved_model
+from tf2torch.sources.tracing import from_built_keras_model, from_concrete_function
 from tf2torch.sources.variables import choose_shadows
 
 
 def load_model(source: object, options: Options) -> TfModel:
     """`source` is a path, a GraphDef, a concrete function or a Keras model."""
-    if isinstance(source, str | os.PathLike):
-        try:
-            model = _from_proto_file(locate(Path(source)), options)
-        except OSError as error:
-            raise Refusal(
-                f"Cannot read {error.filename or source}: {error.strerror or error}."
-            ) from None
+    try:
+        if isinstance(source, str | os.PathLike):
+            model = _from_path(Path(source), options)
+        else:
+            model = _from_memory(source, options)
+    except OSError as error:
+        raise Refusal(
+            f"Cannot read {error.filename or source}: {error.strerror or error}."
+        ) from None
+    if model.format != "SavedModel" and (options.signature or options.tags is not None):
+        raise Refusal(
+            f"--signature and --tags choose a part of a SavedModel, and this is a {model.format}. Leave them out, and choose with --outputs."
+        )
+    if options.no_weights:
+        model.weights = None
+        model.variables = {
+            name: dataclasses.replace(v, stored=False)
+            for name, v in model.variables.items()
+        }
     else:
-        model = from_graph_def(source, None, None, options)
-    if not options.no_weights:
         choose_shadows(model, options.ema)
     return model
 
 
-def _from_proto_file(located: Located, options: Options) -> TfModel:
+def _from_path(path: Path, options: Options) -> TfModel:
     from tf2torch.templates.weights.reading_graph import parse_graph_file
 
+    located = locate(path)
+    if located.kind == "keras":
+        return from_keras_file(located.file, options)
     try:
         message = parse_graph_file(located.file)
     except ValueError as error:
-        raise Refusal(f"{error} Download or copy it again.") from None
+        raise Refusal(f"{error}\nDownload or copy it again.") from None
+    if message.DESCRIPTOR.name == "SavedModel":
+        return from_saved_model(message, located.file, options)
     read = from_graph_def if message.DESCRIPTOR.name == "GraphDef" else from_meta_graph
     return read(message, located.file, located.checkpoint, options)
+
+
+def _from_memory(source: Any, options: Options) -> TfModel:
+    import tensorflow as tf
+
+    if isinstance(source, tf.compat.v1.GraphDef):
+        return from_graph_def(source, None, None, options)
+    if isinstance(source, tf.compat.v1.MetaGraphDef):
+        return from_meta_graph(source, None, None, options)
+    if isinstance(source, tf.types.experimental.ConcreteFunction):
+        if options.checkpoint:
+            raise Refusal(
+                "A concrete function brings its own weights. Restore the checkpoint into its variables, and leave `checkpoint` out."
+            )
+        return from_concrete_function(source)
+    if hasattr(source, "save_weights") and hasattr(source, "layers"):
+        model = from_built_keras_model(source, options)
+        if options.checkpoint:
+            attach_keras_weights(model, Path(options.checkpoint))
+        return model
+    raise Refusal(
+        f"Cannot convert a {type(source).__name__}. Give a path, a Keras model, a GraphDef (`graph.as_graph_def()`) or a concrete function (`function.get_concrete_function(...)`)."
+    )

@@ -154,7 +154,9 @@ def _locate_in_folder(folder: Path) -> Located:
         return _locate_checkpoint(folder)
     suffixes = (".meta", ".pb", ".pbtxt", ".h5", ".hdf5", ".keras")
     models = [
-        e for e in entries if e.suffix in suffixes and e.is_file() or _saved_model_in(e)
+        e
+        for e in entries
+        if (e.suffix in suffixes and e.is_file()) or _saved_model_in(e)
     ]
     if len(models) == 1:
         return locate(models[0])

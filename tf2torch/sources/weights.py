@@ -15,7 +15,7 @@ def attach_weights(
     model: TfModel, reader: Callable[[Path], Mapping[str, Any]], path: Path
 ) -> None:
     """Set `model.weights`, so that a fault in the files, now or later, is a Refusal."""
-    from tf2torch.templates.weights.reading import LazyArrays
+    from tf2torch.templates.weights.lazy import LazyArrays
 
     files = _files_of(path)
 
