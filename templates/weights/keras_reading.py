@@ -39,7 +39,7 @@ def keras_names(group: Any, attribute: str) -> list[str]:
 def keras_datasets(file: Any, layers: list[dict[str, str]]) -> dict[str, Any]:
     """Each weight's dataset: by the order of the layers in an .h5, else by its path."""
     root = file.get("model_weights", file)
-    found = {}
+    found: dict[str, Any] = {}
     if "layer_names" in root.attrs or "layer_names0" in root.attrs:
         names = [*keras_names(root, "layer_names"), "top_level_model_weights"]
         groups = [root[name] for name in names if name in root]

@@ -45,7 +45,7 @@ class Expander:
         """Add the call's nodes, then an IdentityN in its name. True if it has side effects."""
         functions = self._library.called_by(call)
         if call.op in WHILE_OPS:
-            results = self._loop(call, *functions, pivot=pivot)
+            results = self._loop(call, functions[0], functions[1], pivot)
         elif call.op in IF_OPS + CASE_OPS:
             results = self._branches(call, functions, pivot)
         else:

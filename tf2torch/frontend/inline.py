@@ -40,9 +40,10 @@ def flatten(
     needed = nodes.keys() if roots is None else _needed(nodes, roots)
     unsound = _unsound(nodes, faults)
     if not unsound.isdisjoint(needed):
-        name = next((name for name in faults if name in needed), None)
-        fault = faults[name] if name else "depends on itself: the graph has a cycle"
-        name = name or _on_a_cycle(nodes, unsound, min(unsound.intersection(needed)))
+        if not (broken := [name for name in faults if name in needed]):
+            broken = [_on_a_cycle(nodes, unsound, min(unsound.intersection(needed)))]
+        name = broken[0]
+        fault = faults.get(name, "depends on itself: the graph has a cycle")
         raise Refusal(
             f"Node {name[:200]!r} {fault}. Export the model again, or choose --outputs that do not need this node."
         )
@@ -178,9 +179,9 @@ def _unsound(nodes: Nodes, faults: Iterable[str]) -> set[str]:
     unsound = {name for name, count in waiting.items() if count}.union(faults)
     if unsound:
         for name, node in nodes.items():
-            for source in node.inputs:
-                if source.node in nodes and nodes[source.node].op in _BACK_EDGES:
-                    readers[source.node].append(name)
+            for tensor in node.inputs:
+                if tensor.node in nodes and nodes[tensor.node].op in _BACK_EDGES:
+                    readers[tensor.node].append(name)
     pending = list(unsound)
     while pending:
         for reader in readers[pending.pop()]:

@@ -61,30 +61,32 @@ def with_training_trace(
     model: TfModel, objects: SavedObjects, signature: Signature
 ) -> Signature:
     """Add the training trace and Keras' order, if the signature is the plain model's."""
-    defaults = _traces(model, objects, "_default_save_signature")
-    given = _arguments_passed(model, signature, defaults[0]) if defaults else None
-    if given is None:
+    import tensorflow as tf
+
+    if (found := _plain_model_call(model, signature)) is None:
         return signature
-    inputs = {
-        key: tensor
-        for name in given
-        for key, tensor in signature.inputs.items()
-        if node_of(tensor) == name
-    }
+    inference, passed = found
+    by_node = {node_of(tensor): key for key, tensor in signature.inputs.items()}
+    given = [name for name in passed if name in by_node]
+    if len(set(given)) != len(signature.inputs):
+        return signature
+    inputs = {by_node[name]: signature.inputs[by_node[name]] for name in given}
     signature = dataclasses.replace(signature, inputs=inputs)
-    specs = [(spec.dtype, spec.shape) for _, spec in defaults[0].inputs]
+    specs = [
+        tf.TensorSpec(signature.input_shapes.get(key), argument.type)
+        for key, argument in zip(inputs, inference.signature.input_arg)
+    ]
     for trace in _traces(model, objects, "__call__"):
         keys = _output_keys(model, signature, trace)
-        if (
-            trace.training
-            and keys
-            and [(s.dtype, s.shape) for _, s in trace.inputs] == specs
-        ):
+        accepts = len(specs) == len(trace.inputs) and all(
+            spec.is_subtype_of(own) for spec, (_, own) in zip(specs, trace.inputs)
+        )
+        if trace.training and keys and accepts:
             # The signature's nodes lie under the model's name, so these do too.
-            names = (node.name for node in defaults[0].function.node_def)
-            scope = next(
-                (name.partition("/")[0] + "/" for name in names if "/" in name), ""
+            scopes = (
+                n.name.partition("/")[0] for n in inference.node_def if "/" in n.name
             )
+            scope = next((scope + "/" for scope in scopes), "")
             tensors = GraphBuilder(model.graph).call(
                 trace.function, given + trace.captured, scope
             )
@@ -95,31 +97,27 @@ def with_training_trace(
     return signature
 
 
-def _arguments_passed(
-    model: TfModel, signature: Signature, default: _Trace
-) -> list[str] | None:
-    """The placeholders that the signature's wrapper passes to Keras' default trace."""
+def _plain_model_call(
+    model: TfModel, signature: Signature
+) -> tuple[Any, list[str]] | None:
+    """The function that Keras makes for a default signature, and the nodes passed to it."""
+    functions = {f.signature.name: f for f in model.graph.library.function}
+
+    def called(node: Any) -> Any:
+        return functions.get(node.attr["f"].func.name) if "f" in node.attr else None
+
     callers = {node_of(tensor) for tensor in signature.outputs.values()}
-    calls = [
-        node for node in model.graph.node if node.name in callers and "f" in node.attr
-    ]
-    for wrapper in model.graph.library.function:
-        if len(calls) != 1 or wrapper.signature.name != calls[0].attr["f"].func.name:
-            continue
-        outer = {
-            a.name: node_of(i)
-            for a, i in zip(wrapper.signature.input_arg, calls[0].input)
-        }
-        for node in wrapper.node_def:
-            if (
-                "f" in node.attr
-                and node.attr["f"].func.name == default.function.signature.name
-            ):
-                given = [
-                    outer.get(name, "") for name in node.input[: len(default.inputs)]
-                ]
-                if set(given) == {node_of(t) for t in signature.inputs.values()}:
-                    return given
+    calls = [node for node in model.graph.node if node.name in callers]
+    if len(calls) != 1 or (wrapper := called(calls[0])) is None:
+        return None
+    outer = {
+        a.name: node_of(i) for a, i in zip(wrapper.signature.input_arg, calls[0].input)
+    }
+    for node in wrapper.node_def:
+        if (inner := called(node)) and inner.signature.name.startswith(
+            "__inference__wrapped_model_"
+        ):
+            return inner, [outer.get(name, "") for name in node.input]
     return None
 
 
