@@ -103,9 +103,7 @@ def _comparison_rows(verification: Verification) -> list[tuple[str, str, str]]:
             continue
         failed = [each for each in group if not each.agrees]
         shown = failed[0] if failed else max(group, key=lambda each: each.error or 0)
-        noun = {"dropout": "dropout rate", "state": "state buffer"}.get(
-            subject, subject
-        )
+        noun = {"dropout": "dropout rate"}.get(subject, subject)
         remark = f"{len(failed)} wrong, first {shown.name}" if failed else ""
         bound = "" if failed or not shown.error else " at most"
         rows.append(

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 Status = Literal["verified", "differs", "not verified"]
-Subject = Literal["output", "layer", "state", "statistic", "gradient", "dropout"]
+Subject = Literal["output", "layer", "statistic", "gradient", "dropout"]
 
 
 @dataclass(frozen=True)
@@ -51,3 +51,11 @@ class Verification:
     def first_divergence(self) -> Comparison | None:
         """The earliest layer whose result is not TensorFlow's."""
         return next((layer for layer in self.layers if not layer.agrees), None)
+
+
+class Unverifiable(Exception):
+    """No comparison can be made. The message says why, as a lower-case clause."""
+
+
+class WrongInterface(Exception):
+    """The module does not return what its weight script says that it does."""

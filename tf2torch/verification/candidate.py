@@ -1,0 +1,192 @@
+"""PyTorch's side of a comparison."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+from tf2torch.record import Port
+from tf2torch.verification.generated import Script, as_tensor
+from tf2torch.verification.measure import Observed, observe
+from tf2torch.verification.observations import Inputs, Key, Observations, Trial
+from tf2torch.verification.results import WrongInterface
+
+DROPOUTS = nn.modules.dropout._DropoutNd
+BATCH_NORMS = nn.modules.batchnorm._BatchNorm
+
+
+class Candidate:
+    """The generated module, with its dropout switched off."""
+
+    def __init__(self, module: nn.Module, script: Script) -> None:
+        self._module, self._script, self._record = module, script, script.record
+        self.has_weights = bool(module.state_dict())
+        self.dropout_rates: dict[str, float] = {}
+        self.draws_noise = {False: False, True: False}  # by mode, in any run so far
+        for name, layer in module.named_modules():
+            if isinstance(layer, DROPOUTS):
+                self.dropout_rates[name], layer.p = layer.p, 0.0
+            elif isinstance(layer, nn.RNNBase):
+                self.dropout_rates[name], layer.dropout = layer.dropout, 0.0
+
+    def run(
+        self,
+        trial: Trial,
+        cotangents: list[NDArray[Any] | None] | None = None,
+        jitter: float = 0,
+    ) -> Observations:
+        """With `jitter`, every input and weight is first moved by about that share."""
+        changes = trial.training or self._record.state or jitter or cotangents
+        module = copy.deepcopy(self._module) if changes else self._module
+        module.train(trial.training)
+        calls = [self._arguments(inputs) for inputs in trial.calls]
+        if jitter:
+            for tensor in (*module.parameters(), *module.buffers(), *sum(calls, [])):
+                if tensor.is_floating_point() or tensor.is_complex():
+                    tensor.data = tensor.data * (1 + jitter * torch.randn_like(tensor))
+        seen = Observations()
+        before = {
+            name: each.clone()
+            for name, each in module.named_buffers()
+            if trial.training
+        }
+        noise = torch.get_rng_state()
+        for call, arguments in enumerate(calls):
+            differentiate = cotangents is not None and call == 0
+            with (
+                self._watching(module, seen, call),
+                torch.set_grad_enabled(differentiate),
+            ):
+                results = self._results(module(*arguments))
+            for port, result in zip(self._record.outputs, results):
+                key = Key("output", port.name, port.tensor, call)
+                seen.values[key] = _observed(result, port.permutation)
+            if cotangents is not None and differentiate:
+                self._add_gradients(module, results, cotangents, seen)
+        self.draws_noise[trial.training] |= not torch.equal(
+            noise, torch.get_rng_state()
+        )
+        for name, buffer in module.named_buffers():
+            if (
+                name in before
+                and buffer.is_floating_point()
+                and buffer.shape == before[name].shape
+            ):
+                key = Key("statistic", name)
+                seen.values[key] = _observed(buffer - before[name])
+        return seen
+
+    def _arguments(self, inputs: Inputs) -> list[torch.Tensor]:
+        return [
+            _as_port(port, value) for port, value in zip(self._record.inputs, inputs)
+        ]
+
+    def _results(self, returned: Any) -> list[torch.Tensor]:
+        results = list(returned) if isinstance(returned, tuple | list) else [returned]
+        if len(results) != len(self._record.outputs):
+            raise WrongInterface(
+                f"the module returns {len(results)} values, not {len(self._record.outputs)}"
+            )
+        return [torch.as_tensor(result) for result in results]
+
+    @contextlib.contextmanager
+    def _watching(
+        self, module: nn.Module, seen: Observations, call: int
+    ) -> Iterator[None]:
+        """Record each layer's result, where it ran as often as the script lists it."""
+        rows = defaultdict(list)
+        for layer in self._script.layers:
+            rows[layer.path].append(layer)
+        results: dict[str, list[Observed | None]] = defaultdict(list)
+
+        def watch(path: str, layer: nn.Module) -> Any:
+            def hook(_: nn.Module, arguments: Any, result: Any) -> None:
+                index = len(results[path])
+                result = result[0] if isinstance(result, tuple) else result
+                listed = index < len(rows[path]) and isinstance(result, torch.Tensor)
+                row = rows[path][index] if listed else None
+                results[path].append(
+                    _observed(result, row.permutation, thin=True)
+                    if row and row.tensor
+                    else None
+                )
+
+            return layer.register_forward_hook(hook)
+
+        with contextlib.ExitStack() as hooks:
+            for path, layer in module.named_modules():
+                if path in rows:
+                    hooks.enter_context(watch(path, layer))
+                if isinstance(layer, BATCH_NORMS) and layer.training and call == 0:
+                    hooks.enter_context(_watch_variance(path, layer, seen))
+            yield
+        for path, found in results.items():
+            for row, result in zip(rows[path], found):
+                if result is not None and row.tensor and len(found) == len(rows[path]):
+                    seen.values[Key("layer", path, row.tensor, call)] = result
+
+    def _add_gradients(
+        self,
+        module: nn.Module,
+        results: list[torch.Tensor],
+        cotangents: list[NDArray[Any] | None],
+        seen: Observations,
+    ) -> None:
+        terms = [
+            (result * _as_port(port, cotangent)).sum()
+            for port, result, cotangent in zip(
+                self._record.outputs, results, cotangents
+            )
+            if cotangent is not None and result.requires_grad
+        ]
+        if terms:
+            torch.autograd.backward(terms)
+        for name, parameter in module.named_parameters():
+            gradient = (
+                torch.zeros_like(parameter)
+                if parameter.grad is None
+                else parameter.grad
+            )
+            key = Key("gradient", name)
+            seen.values[key] = _observed(gradient.to_dense())
+            if not parameter.requires_grad:
+                seen.frozen.add(name)
+
+
+def _watch_variance(path: str, layer: Any, seen: Observations) -> Any:
+    """Note how far the running variance would move with no Bessel correction."""
+
+    def hook(_: nn.Module, arguments: Any) -> None:
+        if layer.running_var is not None and layer.momentum is not None and arguments:
+            x = arguments[0].detach()
+            variance = x.transpose(0, 1).flatten(1).var(dim=1, correction=0)
+            change = layer.momentum * (variance - layer.running_var)
+            seen.alternatives[Key("statistic", f"{path}.running_var")] = _observed(
+                change
+            )
+
+    return layer.register_forward_pre_hook(hook)
+
+
+def _as_port(port: Port, value: NDArray[Any]) -> torch.Tensor:
+    tensor: torch.Tensor = as_tensor(value).to(getattr(torch, port.dtype))
+    return tensor.permute(port.permutation).contiguous() if port.permutation else tensor
+
+
+def _observed(
+    tensor: torch.Tensor, permutation: list[int] | None = None, thin: bool = False
+) -> Observed:
+    tensor = tensor.detach()
+    if permutation and len(permutation) == tensor.dim():
+        tensor = tensor.permute(np.argsort(permutation).tolist())
+    if tensor.dtype == torch.bfloat16:
+        tensor = tensor.float()
+    return observe(tensor.numpy(force=True), thin)

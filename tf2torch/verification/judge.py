@@ -1,0 +1,253 @@
+"""Deciding which values of one trial agree."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tf2torch.frontend.nodes import Tensor, ancestors
+from tf2torch.verification.generated import Script
+from tf2torch.verification.measure import (
+    Observed,
+    distance,
+    has_nan,
+    is_informative,
+    mismatch,
+)
+from tf2torch.verification.observations import Key, Observations, Trial
+from tf2torch.verification.process import TensorFlowError
+from tf2torch.verification.reference import Reference
+from tf2torch.verification.results import Comparison
+
+if TYPE_CHECKING:
+    from tf2torch.verification.candidate import Candidate
+
+NEAR_TIES = 1e-3  # the share of an argmax or a threshold that round-off may flip
+LEAST_TOLERANCES = {"statistic": 5e-3, "gradient": 2e-3}
+JITTER_ULPS = 4
+JITTER_RUNS = 3
+JITTER_MARGIN = 8
+LOOSEST_PROOF = 0.2  # agreement within a wider tolerance than this proves nothing
+# A gradient this much smaller than the largest is round-off, as a bias before a norm has.
+NEGLIGIBLE_GRADIENT = 1e-3
+NOTHING_TO_COMPARE = "empty or NaN"
+
+
+@dataclasses.dataclass
+class Judgement:
+    comparisons: list[Comparison]
+    notes: list[str] = dataclasses.field(default_factory=list)
+    random_outputs: list[str] = dataclasses.field(default_factory=list)
+
+    @property
+    def agrees(self) -> bool:
+        return all(each.agrees for each in self.comparisons)
+
+
+@dataclasses.dataclass
+class Judge:
+    reference: Reference
+    candidate: Candidate
+    script: Script
+
+    def judge(
+        self, trial: Trial, want: dict[Key, Observed], thorough: bool
+    ) -> Judgement:
+        """`want` is the reference's last run. `thorough` adds statistics and gradients."""
+        judgement = Judgement([])
+        cotangents = None
+        if thorough:
+            want = want | (self.reference.statistics() if trial.training else {})
+            cotangents = _cotangents(want)
+            try:
+                want |= self.reference.gradients(trial, cotangents)
+            except TensorFlowError as error:
+                cotangents = None
+                mode = "train" if trial.training else "eval"
+                judgement.notes.append(
+                    f"TensorFlow could not take gradients in {mode} mode: {error}"
+                )
+        got = self.candidate.run(trial, cotangents)
+        want = {key: value for key, value in want.items() if self._applies(key, got)}
+        measure = _Measure(want)
+        found = {
+            key: self._compare(key, trial, measure, got, judgement) for key in want
+        }
+        self._set_aside_random(found, trial, judgement)
+        if not all(each.agrees for each in found.values()):
+            jitter = JITTER_ULPS * self.reference.precision.epsilon
+            for _ in range(JITTER_RUNS if jitter else 0):
+                _widen(
+                    found, measure, got, self.candidate.run(trial, cotangents, jitter)
+                )
+        judgement.comparisons = list(found.values())
+        self._set_aside_harmless_layers(trial, judgement)
+        return judgement
+
+    def _applies(self, key: Key, got: Observations) -> bool:
+        if key.subject == "gradient" and key.name in got.frozen:
+            # A constant of a frozen graph need not train, but a trainable variable must.
+            return self.reference.are_variables(self.script.recipes()[key.name].keys())
+        return key in got.values
+
+    def _compare(
+        self,
+        key: Key,
+        trial: Trial,
+        measure: _Measure,
+        got: Observations,
+        judgement: Judgement,
+    ) -> Comparison:
+        want = measure.want[key]
+        error = measure.distance(key, got.values[key], want)
+        tolerance = max(
+            self.reference.precision.tolerance, LEAST_TOLERANCES.get(key.subject, 0)
+        )
+        if want.discrete:
+            tolerance = NEAR_TIES if tolerance else 0
+        if key in got.alternatives and error is not None and error > tolerance:
+            second = measure.distance(key, got.alternatives[key], want)
+            if second is not None and second <= tolerance:
+                error = second
+                judgement.notes.append(
+                    "Moving variances agree once PyTorch's factor n/(n-1) is taken out."
+                )
+        void = want.values.size == 0 or (
+            not want.discrete and bool(np.isnan(want.values).all())
+        )
+        detail = NOTHING_TO_COMPARE if void else ""
+        return Comparison(
+            key.subject,
+            key.name,
+            key.tensor or ", ".join(self.script.recipes()[key.name].keys()),
+            error,
+            tolerance,
+            agrees=error is not None and error <= tolerance,
+            training=trial.training,
+            discrete=want.discrete,
+            informative=is_informative(want),
+            detail=mismatch(got.values[key], want) if error is None else detail,
+        )
+
+    def _set_aside_random(
+        self, found: dict[Key, Comparison], trial: Trial, judgement: Judgement
+    ) -> None:
+        """The two libraries never draw the same numbers."""
+        graph, training = self.reference.graph, trial.training
+        noises = self.reference.noises(training)
+        if self.candidate.draws_noise[training]:  # dropout that did not become a layer
+            noises |= {mask.noise for mask in self.reference.masks(training)}
+        random = graph.downstream(noises)
+        names = [port.name for port in self.script.record.outputs]
+        outputs = dict(zip(names, graph.outputs[training]))
+        for key in [key for key, each in found.items() if random and not each.agrees]:
+            if key.subject == "output":
+                if outputs[key.name].node not in random:
+                    continue
+                judgement.random_outputs.append(key.name)
+            elif key.subject == "layer" and Tensor.parse(key.tensor).node not in random:
+                continue
+            del found[key]
+
+    def _set_aside_harmless_layers(self, trial: Trial, judgement: Judgement) -> None:
+        """A layer may hold other values than TensorFlow's if all after it is right.
+
+        An edit can move work from one layer to the next, for instance.
+        """
+        found = judgement.comparisons
+        if judgement.agrees or any(
+            c.subject == "output" and not c.agrees for c in found
+        ):
+            return
+        graph = self.reference.graph
+        names = [port.name for port in self.script.record.outputs]
+        outputs = dict(zip(names, graph.outputs[trial.training]))
+        witnesses = [
+            (
+                outputs[each.name]
+                if each.subject == "output"
+                else Tensor.parse(each.tensor)
+            )
+            for each in found
+            if each.subject in ("output", "layer")
+            and each.agrees
+            and each.informative
+            and not each.discrete
+        ]
+        starts = [Tensor.parse(graph.name(tensor)).node for tensor in witnesses]
+        cleared = ancestors(graph.nodes, starts, controls=False)
+        aside = {
+            each.name
+            for each in found
+            if each.subject == "layer"
+            and not each.agrees
+            and Tensor.parse(each.tensor).node in cleared
+        }
+        if aside:
+            judgement.comparisons = [
+                c for c in found if c.subject != "layer" or c.name not in aside
+            ]
+            first = next(each.name for each in found if each.name in aside)
+            others = f" and {len(aside) - 1} more" if len(aside) > 1 else ""
+            judgement.notes.append(
+                f"Layer {first}{others} held other values than TensorFlow's, but what follows agrees."
+            )
+
+
+class _Measure:
+    """`distance`, with the settings that one trial calls for."""
+
+    def __init__(self, want: dict[Key, Observed]) -> None:
+        self.want = want
+        # The libraries pass NaN through max and relu differently.
+        self._skip_nan = any(map(has_nan, want.values()))
+        sizes = [
+            float(np.abs(np.nan_to_num(value.values)).max(initial=0))
+            for key, value in want.items()
+            if key.subject == "gradient"
+        ]
+        self._least_gradient = NEGLIGIBLE_GRADIENT * max(sizes, default=0)
+
+    def distance(self, key: Key, got: Observed, want: Observed) -> float | None:
+        least = self._least_gradient if key.subject == "gradient" else 0
+        return distance(got, want, least_scale=least, skip_nan=self._skip_nan)
+
+
+def _widen(
+    found: dict[Key, Comparison],
+    measure: _Measure,
+    got: Observations,
+    jittered: Observations,
+) -> None:
+    """Allow each value as much as round-off alone is seen to move it."""
+    for key, comparison in found.items():
+        if comparison.error is None or key not in jittered.values:
+            continue
+        movement = measure.distance(key, jittered.values[key], got.values[key])
+        tolerance = JITTER_MARGIN * (movement or 0)
+        if tolerance > comparison.tolerance and not comparison.agrees:
+            found[key] = dataclasses.replace(
+                comparison,
+                tolerance=tolerance,
+                agrees=comparison.error <= tolerance,
+                informative=comparison.informative and tolerance <= LOOSEST_PROOF,
+                detail="tolerance widened to what round-off does to this value",
+            )
+
+
+def _cotangents(want: dict[Key, Observed]) -> list[NDArray[Any] | None]:
+    rng = np.random.default_rng(0)
+    outputs = [
+        v for key, v in want.items() if key.subject == "output" and key.call == 0
+    ]
+    return [
+        (
+            np.asarray(rng.standard_normal(each.shape), each.values.dtype)
+            if each.values.dtype.kind == "f"
+            else None
+        )
+        for each in outputs
+    ]

@@ -1,0 +1,114 @@
+"""How far apart two tensors are, and whether their agreeing would prove anything."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+MOST_INNER_VALUES = 1 << 16
+SCATTER = 2_147_483_647  # a prime, so that thinning favours no row or channel
+FLAT = 1e-3  # values this close together, for their size, count as the same
+
+
+class Precision(NamedTuple):
+    epsilon: float
+    tolerance: float
+
+
+# Coarsest first. Attributes such as epsilon are float32 even in a float64 graph.
+PRECISIONS = {
+    "bfloat16": Precision(2**-7, 4e-2),
+    "float16": Precision(2**-10, 5e-3),
+    "float32": Precision(2**-23, 1e-4),
+    "complex64": Precision(2**-23, 1e-4),
+    "float64": Precision(2**-40, 1e-6),
+    "complex128": Precision(2**-40, 1e-6),
+}
+
+
+def coarsest_precision(dtypes: Iterable[str]) -> Precision:
+    present = set(dtypes)
+    return next(
+        (p for name, p in PRECISIONS.items() if name in present), Precision(0, 0)
+    )
+
+
+class Observed(NamedTuple):
+    """A tensor in TensorFlow's axis order: all of its values, or a fixed sample of them."""
+
+    shape: tuple[int, ...]
+    values: NDArray[Any]
+
+    @property
+    def discrete(self) -> bool:
+        return self.values.dtype.kind not in "fc"
+
+
+def observe(value: Any, thin: bool = False) -> Observed:
+    array = np.asarray(value)
+    shape = array.shape
+    if thin and array.size > MOST_INNER_VALUES:
+        array = array.flat[np.arange(MOST_INNER_VALUES) * SCATTER % array.size]
+    half = array.dtype.name in ("bfloat16", "float16")
+    return Observed(shape, array.astype(np.float32 if half else array.dtype))
+
+
+def distance(
+    got: Observed, want: Observed, *, least_scale: float = 0, skip_nan: bool = False
+) -> float | None:
+    """The error as `Comparison.error` defines it, and None for two kinds of tensor."""
+    if got.shape != want.shape or got.discrete != want.discrete:
+        return None
+    if want.values.size == 0:
+        return 0.0
+    if want.discrete:
+        return float(np.mean(got.values != want.values))
+    finite = np.isfinite(want.values)
+    if skip_nan:
+        finite &= np.isfinite(got.values)
+    elif np.any(~np.isfinite(got.values) & (got.values != want.values)):
+        return None
+    elif np.any(np.isinf(want.values) & (got.values != want.values)):
+        return None
+    wide = np.result_type(want.values, np.float64)
+    ours, theirs = got.values[finite].astype(wide), want.values[finite].astype(wide)
+    with np.errstate(over="ignore"):
+        difference = np.abs(ours - theirs).max(initial=0)
+        scale = max(np.abs(theirs).max(initial=0), least_scale) or 1.0
+        return min(float(difference / scale), 1e30)
+
+
+def mismatch(got: Observed, want: Observed) -> str:
+    """Why `distance` gave None."""
+    if got.shape != want.shape:
+        return (
+            f"shape {list(got.shape)}, not {list(want.shape)} (in TensorFlow's order)"
+        )
+    if got.discrete != want.discrete:
+        return f"dtype {got.values.dtype}, not {want.values.dtype}"
+    return "NaN or infinite where TensorFlow is not, or the reverse"
+
+
+def has_nan(observed: Observed) -> bool:
+    return not observed.discrete and bool(np.isnan(observed.values).any())
+
+
+def is_informative(observed: Observed) -> bool:
+    """False for values that a wrong network would give too: empty, flat, saturated, NaN."""
+    values = observed.values
+    if observed.discrete:
+        return values.size == 1 or (
+            values.size > 1 and bool((values != values.flat[0]).any())
+        )
+    values = values[np.isfinite(values)]
+    magnitudes = np.abs(values)
+    if not magnitudes.any():
+        return False
+    scale = magnitudes.max()
+    if values.size > 1 and np.abs(values / scale - values[0] / scale).max() < FLAT:
+        return False
+    between = (magnitudes > FLAT) & (np.abs(magnitudes - 1) > FLAT)
+    return bool(abs(scale - 1) > FLAT or between.any())

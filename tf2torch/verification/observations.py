@@ -1,0 +1,44 @@
+"""What one side gave in one trial, keyed so that the two sides line up."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from tf2torch.verification.measure import Observed
+from tf2torch.verification.results import Subject
+
+Inputs = list[NDArray[Any]]  # in the order of `forward`, and TensorFlow's layout
+
+
+class Key(NamedTuple):
+    subject: Subject
+    name: str
+    tensor: str = ""
+    call: int = 0
+
+
+class Layer(NamedTuple):
+    """A row of a weight script's LAYERS."""
+
+    path: str
+    tensor: str | None
+    permutation: list[int] | None
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Inputs for a freshly loaded model: one set, or several in turn for one with state."""
+
+    calls: list[Inputs]
+    training: bool
+
+
+@dataclass
+class Observations:
+    values: dict[Key, Observed] = field(default_factory=dict)
+    # Second readings that are right too, by a known difference between the libraries.
+    alternatives: dict[Key, Observed] = field(default_factory=dict)
+    frozen: set[str] = field(default_factory=set)  # parameters that take no gradient

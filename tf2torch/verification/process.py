@@ -1,0 +1,177 @@
+"""The child process in which TensorFlow runs, so that its aborts are not ours."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import multiprocessing
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+from tf2torch.quiet import import_tensorflow_quietly
+from tf2torch.verification.results import Unverifiable
+
+# With -m, the user's folder would come first on the path, and could shadow a library.
+SPAWNED_MAIN = """\
+import sys
+sys.path[:] = sys.argv[1:]
+from tf2torch.verification.process import serve
+serve()
+"""
+
+
+class TensorFlowError(Exception):
+    """TensorFlow declined one request, and can take another."""
+
+
+class ReferenceProcess:
+    """Calls the methods of a `Runner` that lives in another process."""
+
+    def __init__(self, fork: bool) -> None:
+        self.owner = os.getpid()
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        child_reads, we_write = os.pipe()
+        we_read, child_writes = os.pipe()
+        self._requests = os.fdopen(we_write, "wb")
+        self._replies = os.fdopen(we_read, "rb")
+        self._child: Any
+        if fork:
+            self._child = multiprocessing.get_context("fork").Process(
+                target=self._serve_forked, args=(child_reads, child_writes), daemon=True
+            )
+            with warnings.catch_warnings():  # of threads, which `_can_fork` has weighed
+                warnings.simplefilter("ignore", DeprecationWarning)
+                self._child.start()
+        else:
+            self._child = subprocess.Popen(
+                [sys.executable, "-c", SPAWNED_MAIN, *sys.path],
+                stdin=child_reads,
+                stdout=child_writes,
+                stderr=self._log,
+            )
+        os.close(child_reads)
+        os.close(child_writes)
+        self.running = True
+        atexit.register(self.stop)
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        try:
+            _send(self._requests, (method, arguments))
+            succeeded, result = pickle.load(self._replies)
+        except (EOFError, OSError, pickle.UnpicklingError):
+            last_words = self._last_words()
+            self.stop()
+            raise Unverifiable(f"TensorFlow aborted{last_words}") from None
+        except BaseException:  # an interrupt leaves a reply in the pipe
+            self.stop()
+            raise
+        if not succeeded:
+            raise TensorFlowError(result)
+        return result
+
+    def stop(self) -> None:
+        if not self.running or self.owner != os.getpid():
+            return
+        self.running = False
+        self._child.kill()
+        if isinstance(self._child, subprocess.Popen):
+            self._child.wait()
+        else:
+            self._child.join()
+        for file in (self._requests, self._replies, self._log):
+            with contextlib.suppress(OSError):
+                file.close()
+
+    def _last_words(self) -> str:
+        self._log.seek(0)
+        lines = self._log.read().decode(errors="replace").splitlines()
+        fatal = [line.partition("] ")[2] for line in lines if line.startswith("F")]
+        return f" ({fatal[-1][:300]})" if any(fatal) else ", or ran out of memory"
+
+    def _serve_forked(self, requests: int, replies: int) -> None:
+        self._requests.close()
+        self._replies.close()
+        for source, target in ((requests, 0), (replies, 1), (self._log.fileno(), 2)):
+            os.dup2(source, target)
+        serve()
+
+
+_process: ReferenceProcess | None = None
+_lock = threading.Lock()
+
+
+def start_reference_process() -> None:
+    """Import TensorFlow and start the child early, while it can still be a cheap fork.
+
+    This is optional: verification starts a fresh interpreter where there is no child.
+    """
+    global _process
+    import_tensorflow_quietly()
+    if not _usable(_process):
+        _process = ReferenceProcess(fork=_can_fork())
+
+
+@contextlib.contextmanager
+def reference_process() -> Iterator[ReferenceProcess]:
+    """Borrow the child, which serves one verification after another."""
+    global _process
+    with _lock:
+        if _process is None or not _usable(_process):
+            _process = ReferenceProcess(fork=False)
+        try:
+            yield _process
+        finally:
+            if _process.running:
+                _process.call("close")
+
+
+def serve() -> None:
+    """The child's loop: requests come on descriptor 0, and replies go on 1."""
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # whatever TensorFlow prints must not reach the replies
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # a GPU would multiply in TF32
+    import_tensorflow_quietly()
+    from tf2torch.verification.runner import Runner, error_message
+
+    runner = Runner()
+    with contextlib.suppress(EOFError, BrokenPipeError):
+        while True:
+            method, arguments = pickle.load(requests)
+            try:
+                reply = True, getattr(runner, method)(*arguments)
+            except Exception as error:
+                reply = False, error_message(error)
+            _send(replies, reply)
+            del arguments, reply
+
+
+def _send(pipe: IO[bytes], message: object) -> None:
+    pickle.dump(message, pipe, protocol=5)
+    pipe.flush()
+
+
+def _usable(process: ReferenceProcess | None) -> bool:
+    return process is not None and process.running and process.owner == os.getpid()
+
+
+def _can_fork() -> bool:
+    """A fork would inherit TensorFlow's thread pools, but not their threads."""
+    if sys.platform != "linux" or threading.active_count() > 1:
+        return False
+    if multiprocessing.current_process().daemon:
+        return False
+    try:
+        names = [path.read_text() for path in Path("/proc/self/task").glob("*/comm")]
+    except OSError:
+        return False
+    return bool(names) and not any(name.startswith("tf_") for name in names)

@@ -1,0 +1,73 @@
+"""Which nodes of an untrusted graph TensorFlow may run."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from tf2torch.frontend.nodes import op_definition
+
+RANDOM = re.compile(
+    r"(Stateless)?(Random(Uniform|StandardNormal|Normal|Shuffle|Gamma|Poisson)"
+    r"|TruncatedNormal|Multinomial)(Int|FullInt)?(V\d)?"
+)
+WRITES_VARIABLE = re.compile(
+    r"Assign(Add|Sub)?(VariableOp)?|(Resource)?Scatter(Nd)?(Add|Sub|Update)|CountUpTo"
+)
+# Ops with state, or with strings, whose effects stay inside the session.
+CONTAINED = re.compile(
+    r"Variable(V2)?|VarHandleOp|ReadVariableOp|ResourceGather(Nd)?|VariableShape"
+    r"|VarIsInitializedOp|IsVariableInitialized|DisableCopyOnRead|TensorArray\w*"
+    r"|(Stateful)?PartitionedCall|If|Case|While|Assert|Print|CheckNumerics(V2)?"
+    r"|StatelessRandomGet\w+|RngReadAndSkip"
+)
+# Ops that reach outside although the registry calls them stateless.
+OUTREACHING = re.compile(
+    r".*(PyFunc|Debug|Xla|TPU|Rpc|Dataset|Collective).*|ImmutableConst"
+)
+
+
+@functools.cache
+def is_harmless(op: str) -> bool:
+    """Whether an op can touch no file, socket or Python object."""
+    if any(kind.fullmatch(op) for kind in (RANDOM, WRITES_VARIABLE, CONTAINED)):
+        return True
+    definition = op_definition(op)
+    if definition is None or definition.is_stateful or OUTREACHING.fullmatch(op):
+        return False
+    from tensorflow.core.framework.types_pb2 import DT_STRING
+
+    # A path can reach an op only as a string operand.
+    return all(operand.type != DT_STRING for operand in definition.input_arg)
+
+
+def called_functions(node: Any, library: Mapping[str, Any]) -> list[str]:
+    """The library functions that a NodeDef names."""
+    names = [node.op]
+    for attr in node.attr.values():
+        names += [attr.func.name, *(each.name for each in attr.list.func)]
+    return [name for name in names if name in library]
+
+
+def needed_functions(
+    nodes: Iterable[Any], library: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Every FunctionDef that these NodeDefs can come to run."""
+    needed: dict[str, Any] = {}
+    pending = list(nodes) if library else []
+    while pending:
+        for name in called_functions(pending.pop(), library):
+            if name not in needed:
+                needed[name] = library[name]
+                pending += library[name].node_def
+    return needed
+
+
+def are_harmless(functions: Mapping[str, Any]) -> bool:
+    return all(
+        node.op in functions or is_harmless(node.op)
+        for function in functions.values()
+        for node in function.node_def
+    )

@@ -1,0 +1,193 @@
+"""Inputs to compare on: made up to suit the graph, or read from the user's file."""
+
+from __future__ import annotations
+
+import math
+import zipfile
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tf2torch.errors import Refusal
+from tf2torch.frontend.nodes import Tensor
+from tf2torch.record import Port, Record
+from tf2torch.sources.model import TfModel
+from tf2torch.verification.observations import Inputs
+from tf2torch.verification.results import Unverifiable
+
+MOST_INPUT_VALUES = 1 << 27
+Sizes = dict[str, int]
+Generator = np.random.Generator
+
+
+class Spread(NamedTuple):
+    """How made-up values are distributed."""
+
+    label: str
+    floats: Callable[[Generator, tuple[int, ...]], NDArray[Any]]
+    integers: tuple[int, int]  # for an input with no known bound; the end is exclusive
+
+
+# The first suits most networks. The others are for those that it saturates or breaks.
+SPREADS = (
+    Spread("normal", lambda rng, shape: rng.standard_normal(shape), (0, 2)),
+    Spread("positive", lambda rng, shape: rng.uniform(0.05, 1, shape), (1, 4)),
+    Spread("pixel", lambda rng, shape: rng.uniform(0, 255, shape), (0, 256)),
+    Spread("small", lambda rng, shape: 0.01 * rng.standard_normal(shape), (1, 2)),
+)
+
+
+def batch_name(record: Record) -> str | None:
+    """The name of the size that the file fixes and the module leaves free."""
+    sizes = [port.shape[0] for port in record.inputs if port.shape]
+    names = [size for size in sizes if isinstance(size, str)]
+    return names[0] if names and record.freed_batch is not None else None
+
+
+def size_choices(record: Record) -> list[Sizes]:
+    """Values for the free sizes, best first, at a batch size that TensorFlow can run."""
+    shapes = [port.shape or [] for port in record.inputs]
+    names = [size for shape in shapes for size in shape if isinstance(size, str)]
+    batches = {shape[0] for shape in shapes if shape}
+    guesses = [
+        {name: batch if name in batches else size for name in names}
+        for batch, size in ((2, 32), (3, 64), (1, 224))
+    ]
+    choices: list[Sizes] = []
+    for sizes in record.sample_sizes or guesses:
+        sizes = guesses[0] | sizes
+        if (name := batch_name(record)) and record.freed_batch:
+            sizes[name] = record.freed_batch
+        if sizes not in choices:
+            choices.append(sizes)
+    return choices
+
+
+def made_up_inputs(
+    record: Record, sizes: Sizes, spread: Spread, rng: Generator
+) -> Inputs:
+    return [_made_up(port, sizes, spread, rng) for port in record.inputs]
+
+
+def _made_up(port: Port, sizes: Sizes, spread: Spread, rng: Generator) -> NDArray[Any]:
+    shape = tuple(
+        size if isinstance(size, int) else sizes[size] if size else 16 if axis else 2
+        for axis, size in enumerate([None, None] if port.shape is None else port.shape)
+    )
+    if math.prod(shape) > MOST_INPUT_VALUES:
+        raise Unverifiable(
+            f"input {port.name}, of shape {list(shape)}, is too large to make up"
+        )
+    dtype = _numpy_dtype(port)
+    if dtype.kind == "f" and not shape:  # a rate, a threshold or a scale
+        return np.asarray(rng.uniform(0.5, 0.8), dtype)
+    if dtype.kind in "fc":
+        values = spread.floats(rng, shape)
+        return np.asarray(
+            values + 1j * spread.floats(rng, shape) if dtype.kind == "c" else values,
+            dtype,
+        )
+    limit = sizes.get(port.limit) if isinstance(port.limit, str) else port.limit
+    low, high = (0, 2) if dtype.kind == "b" else spread.integers
+    if limit is not None:
+        low, high = min(low, max(limit - 1, 0)), max(limit, 1)
+    elif dtype == np.uint8 and spread is SPREADS[0]:
+        high = 256
+    elif dtype.kind != "b" and not shape:  # a count or a size
+        low, high = low + 2, min(high + 2, 8)
+    values = np.asarray(rng.integers(low, high, shape)).astype(dtype)
+    if limit is None and high == 2 and len(shape) > 1:
+        values[..., :1] = 1  # it may be a mask, and no row should be masked whole
+    return values
+
+
+def _numpy_dtype(port: Port) -> np.dtype[Any]:
+    return np.dtype("float32" if port.dtype == "bfloat16" else port.dtype)
+
+
+def read_inputs(path: Path, record: Record) -> Inputs:
+    """The arrays of an .npz file, named as the module's or TensorFlow's inputs."""
+    try:
+        with np.lib.npyio.NpzFile(path) as file:  # type: ignore[arg-type]
+            arrays = {name: np.asarray(array) for name, array in file.items()}
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise Refusal(
+            f"Cannot read {path} as an .npz file ({error}). Write it with numpy.savez, with one numeric array for each input."
+        ) from None
+    inputs = []
+    for port in record.inputs:
+        names = [port.name, port.tensor, Tensor.parse(port.tensor).node]
+        if len(arrays) == len(record.inputs) == 1:
+            names += arrays
+        if (name := next((name for name in names if name in arrays), None)) is None:
+            wanted = ", ".join(each.name for each in record.inputs)
+            raise Refusal(
+                f"{path} has no array for input {port.name!r}. It holds {sorted(arrays)}; name them {wanted}."
+            )
+        inputs.append(_fitted(arrays[name], port, record, f"Array {name!r} of {path}"))
+    return inputs
+
+
+def _fitted(
+    array: NDArray[Any], port: Port, record: Record, title: str
+) -> NDArray[Any]:
+    """The array in TensorFlow's layout, which it is taken to have wherever it fits."""
+    dtype = _numpy_dtype(port)
+    whole = array.dtype.kind in "biuf" and np.array_equal(array.astype(dtype), array)
+    if not (whole or np.can_cast(array.dtype, dtype, "same_kind")):
+        raise Refusal(
+            f"{title} holds {array.dtype} values, and the input takes {port.dtype}."
+        )
+    if (
+        not _fits(array.shape, port)
+        and port.permutation
+        and array.ndim == len(port.permutation)
+    ):
+        restored = array.transpose(np.argsort(port.permutation))
+        array = restored if _fits(restored.shape, port) else array
+    if not _fits(array.shape, port):
+        raise Refusal(
+            f"{title} has shape {list(array.shape)}, and the input takes {port.shape} in TensorFlow's order. Include the batch axis."
+        )
+    if (
+        record.freed_batch
+        and port.shape
+        and port.shape[0] == batch_name(record)
+        and len(array)
+    ):
+        array = array.take(range(record.freed_batch), axis=0, mode="wrap")
+    return array.astype(dtype)
+
+
+def _fits(shape: tuple[int, ...], port: Port) -> bool:
+    return port.shape is None or (
+        len(shape) == len(port.shape)
+        and all(
+            size == want
+            for size, want in zip(shape, port.shape)
+            if isinstance(want, int)
+        )
+    )
+
+
+def made_up_weights(model: TfModel) -> dict[str, NDArray[Any]]:
+    """Weights that keep activations near 1, and whose vectors can serve as variances."""
+    rng = np.random.default_rng(0)
+    weights = {}
+    for variable in model.variables.values():
+        shape = variable.whole_shape or variable.shape
+        if "float" not in variable.dtype:
+            values = np.zeros(shape)
+        elif len(shape) > 1:
+            values = (
+                rng.standard_normal(shape, np.float32)
+                / max(math.prod(shape[:-1]), 1) ** 0.5
+            )
+        else:
+            values = rng.uniform(0.5, 1, shape)
+        weights[variable.key] = np.asarray(values, variable.dtype)
+    return weights
