@@ -59,6 +59,8 @@ def find_checkpoint(path: str | Path) -> Path:
 def read_checkpoint(path: str | Path) -> Mapping[str, Any]:
     """The variables of a checkpoint, given by its prefix, any of its files or its folder."""
     prefix = str(find_checkpoint(path))
+    if "[" in prefix:
+        raise ValueError(f"TensorFlow reads the [ in {prefix} as a pattern. Rename it.")
     if not Path(prefix + ".index").exists() and not Path(prefix).exists():
         prefix += "-?????-of-?????"  # the shards of a V1 checkpoint
     advice = "One of its files is missing, cut short or damaged: copy it again"

@@ -106,7 +106,3 @@ def _attach_checkpoint(model: TfModel, located: Path | None, options: Options) -
         model.weights_problem = str(error)
         return
     attach_weights(model, read_checkpoint, prefix)
-    if prefix.name not in where.name:
-        model.notes.append(
-            f"The weights are those of {prefix.name}; --checkpoint chooses others."
-        )

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tf2torch.errors import Refusal
+from tf2torch.limits import MOST_KERAS_LAYERS
 
 BUILD_IT_YOURSELF = """\
 Build the model in Python and pass it in:
@@ -31,6 +32,15 @@ def entries(config: Any) -> Iterator[dict[str, Any]]:
             pending += reversed(item.values())
         elif isinstance(item, list):
             pending += reversed(item)
+
+
+def refuse_too_large(config: Any) -> None:
+    lists = (entry.get("layers") for entry in entries(config))
+    count = sum(len(layers) for layers in lists if isinstance(layers, list))
+    if count > MOST_KERAS_LAYERS:
+        raise Refusal(
+            f"The Keras file has {count:,} layers, past the limit of {MOST_KERAS_LAYERS:,}. Convert its parts one by one."
+        )
 
 
 def refuse_code(config: Any) -> None:

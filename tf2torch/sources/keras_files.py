@@ -2,60 +2,63 @@
 
 from __future__ import annotations
 
-import dataclasses
+import contextlib
 import functools
-import json
+import inspect
+import math
 import re
 import shutil
 import tempfile
 import warnings
-import zipfile
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from tf2torch.errors import Refusal
-from tf2torch.limits import MOST_ARCHIVE_RATIO
+from tf2torch.limits import MOST_CONSTANT_BYTES
 from tf2torch.options import Options
 from tf2torch.sources.keras_config import (
     BUILD_IT_YOURSELF,
     has_convolutions,
     refuse_code,
+    refuse_too_large,
     restore_old_defaults,
 )
+from tf2torch.sources.keras_contents import Contents, check_weights_file, read_contents
 from tf2torch.sources.keras_optimizer import arrange_slots
 from tf2torch.sources.model import TfModel
 from tf2torch.sources.tracing import from_keras_model, require_tensorflow_backend
 from tf2torch.sources.weights import attach_weights
 
-
-@dataclass
-class _Contents:
-    suffix: str  # that Keras expects of such a file
-    version: str
-    config: dict[str, Any]
-    training_config: dict[str, Any] | None = None
-    optimizer_state: list[Any] = field(default_factory=list)
+_TOO_MANY_WEIGHTS = f"The Keras config declares more weights than its file holds, by over the limit of {MOST_CONSTANT_BYTES:,} bytes. Give its weights with --checkpoint."
+_FORMATS = {
+    ".h5": "Keras HDF5",
+    ".keras": "Keras archive",
+    ".json": "Keras architecture",
+}
 
 
 def from_keras_file(path: Path, options: Options) -> TfModel:
-    contents = _read_contents(path, options)
+    contents = read_contents(path, options.training)
+    refuse_too_large(contents.config)
     if not options.allow_code:
         refuse_code(contents.config)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        network = _build(path, contents, options.allow_code)
+        network = _build(path, contents, options)
         model, trainable = from_keras_model(network, autograph=options.allow_code)
-    model.format = "Keras HDF5" if contents.suffix == ".h5" else "Keras archive"
+    model.format = _FORMATS[contents.suffix]
     model.written_by, model.path = f"Keras {contents.version}", path
     model.files = tuple(sorted(path.iterdir())) if path.is_dir() else (path,)
     model.keras_config, model.keras_training_config = (
         contents.config,
         contents.training_config,
     )
-    loaded = model.weights or {}
-    attach_keras_weights(model, path)
-    _check_against_keras(model, loaded)
+    loaded, model.weights = model.weights, None
+    if contents.suffix != ".json":
+        attach_keras_weights(model, path)
+        _check_against_keras(model, loaded)
     if options.checkpoint:
         attach_keras_weights(model, Path(options.checkpoint))
     else:
@@ -71,10 +74,7 @@ def attach_keras_weights(model: TfModel, path: Path) -> None:
     attach_weights(
         model, functools.partial(read_keras, table=model.reader_table or {}), path
     )
-    for name, variable in model.variables.items():
-        model.variables[name] = dataclasses.replace(
-            variable, stored=variable.key in (model.weights or ())
-        )
+    check_weights_file(path, has_convolutions(model.keras_config))
 
 
 def _check_against_keras(model: TfModel, loaded: Any) -> None:
@@ -90,109 +90,7 @@ def _check_against_keras(model: TfModel, loaded: Any) -> None:
             )
 
 
-def _read_contents(path: Path, options: Options) -> _Contents:
-    import h5py
-
-    try:
-        if not path.is_dir() and h5py.is_hdf5(path):
-            return _read_hdf5(path, options.training)
-        return _read_archive(path, options.training)
-    except Refusal:
-        raise
-    except Exception as error:  # h5py, zipfile, zlib and json each have their own
-        raise Refusal(
-            f"{path} is a Keras file that is cut short or damaged ({error!s:.200}). Download or copy it again."
-        ) from None
-
-
-def _read_hdf5(path: Path, with_optimizer: bool) -> _Contents:
-    import h5py
-
-    from tf2torch.templates.weights.keras_reading import keras_names
-
-    def text(name: str) -> str:
-        value = file.attrs.get(name, "")
-        return value.decode() if isinstance(value, bytes) else str(value)
-
-    with h5py.File(path) as file:
-        if not text("model_config"):
-            raise Refusal(
-                f"{path} is an HDF5 file with no network in it, as `save_weights` writes. {BUILD_IT_YOURSELF}"
-            )
-        _refuse_outside_data(path, file)
-        contents = _Contents(
-            ".h5",
-            text("keras_version") or "1",
-            json.loads(text("model_config")),
-            json.loads(text("training_config") or "null"),
-        )
-        if text("backend") == "theano" and has_convolutions(contents.config):
-            raise Refusal(
-                f"{path} was trained on Theano, whose convolution kernels are flipped. Load and save it with Keras 2.2 on TensorFlow, which flips them back."
-            )
-        if with_optimizer and (group := file.get("optimizer_weights")):
-            contents.optimizer_state = [
-                group[name][...] for name in keras_names(group, "weight_names")
-            ]
-    return contents
-
-
-def _read_archive(path: Path, with_optimizer: bool) -> _Contents:
-    from tf2torch.templates.weights.keras_reading import open_keras_weights
-
-    names = ("config.json", "metadata.json")
-    if path.is_dir():
-        config, metadata = (json.loads((path / name).read_bytes()) for name in names)
-    else:
-        with zipfile.ZipFile(path) as archive:
-            unpacked = sum(member.file_size for member in archive.infolist())
-            if unpacked > max(MOST_ARCHIVE_RATIO * path.stat().st_size, 1 << 26):
-                raise Refusal(
-                    f"{path} would unpack to over {MOST_ARCHIVE_RATIO} times its size, which is the limit. Unpack it yourself, and give the folder."
-                )
-            config, metadata = (json.loads(archive.read(name)) for name in names)
-    contents = _Contents(
-        ".keras",
-        str(metadata["keras_version"]),
-        config,
-        config.pop("compile_config", None) or None,
-    )
-    with open_keras_weights(path) as file:
-        _refuse_outside_data(path, file)
-        if with_optimizer and (group := file.get("optimizer/vars")):
-            contents.optimizer_state = [group[str(i)][...] for i in range(len(group))]
-    return contents
-
-
-def _refuse_outside_data(path: Path, file: Any) -> None:
-    """HDF5 can point at other files on this machine, and declare data that it lacks."""
-    import h5py
-
-    pending, seen = [file], set()
-    while pending:
-        group = pending.pop()
-        for name in group:
-            item = (
-                group[name]
-                if isinstance(group.get(name, getlink=True), h5py.HardLink)
-                else None
-            )
-            if isinstance(item, h5py.Group):
-                pending += [] if item in seen else [item]
-                seen.add(item)
-            elif (
-                item is None
-                or item.external
-                or item.is_virtual
-                or item.nbytes
-                > max(MOST_ARCHIVE_RATIO * item.id.get_storage_size(), 1 << 26)
-            ):
-                raise Refusal(
-                    f"{path} does not itself hold the data of {name!r:.200}, which Keras never writes so. Save the model again."
-                )
-
-
-def _build(path: Path, contents: _Contents, allow_code: bool) -> Any:
+def _build(path: Path, contents: Contents, options: Options) -> Any:
     if contents.version.startswith("3"):
         import keras as package
 
@@ -200,26 +98,61 @@ def _build(path: Path, contents: _Contents, allow_code: bool) -> Any:
     else:
         import tf_keras as package
 
+    stored = contents.weight_bytes
+    if options.checkpoint and Path(options.checkpoint).is_file():
+        stored += Path(options.checkpoint).stat().st_size
     try:
-        with tempfile.TemporaryDirectory() as folder:
+        with tempfile.TemporaryDirectory() as folder, _weights_capped(package, stored):
             # Keras goes by the extension, and reads "x.weights.h5" as another format.
             if not path.is_dir() and path.suffixes[-2:] != [contents.suffix]:
                 path = Path(
                     shutil.copyfile(path, Path(folder, "model" + contents.suffix))
                 )
-            if contents.version.startswith("3") or contents.suffix == ".keras":
-                return package.models.load_model(
-                    str(path), compile=False, safe_mode=not allow_code
-                )
-            restore_old_defaults(contents.config)
-            network = package.models.model_from_config(contents.config)
-            network.load_weights(str(path))
-            return network
+            return _load(package, path, contents, safe_mode=not options.allow_code)
     except Exception as error:  # Keras raises many kinds, and with --allow-code any
-        raise Refusal(_why_it_failed(error, contents.version, allow_code)) from None
+        raise Refusal(
+            _why_it_failed(error, contents.version, options.allow_code)
+        ) from None
+
+
+def _load(package: Any, path: Path, contents: Contents, safe_mode: bool) -> Any:
+    is_keras_2 = package.__name__ == "tf_keras"
+    if contents.suffix == ".json" and not is_keras_2:
+        return package.saving.deserialize_keras_object(
+            contents.config, safe_mode=safe_mode
+        )
+    if contents.suffix == ".keras" or not is_keras_2:
+        return package.models.load_model(str(path), compile=False, safe_mode=safe_mode)
+    restore_old_defaults(contents.config)
+    network = package.models.model_from_config(contents.config)
+    if contents.suffix == ".h5":
+        network.load_weights(str(path))
+    return network
+
+
+@contextlib.contextmanager
+def _weights_capped(package: Any, stored_bytes: int) -> Iterator[None]:
+    """Keras fills each weight that a config declares before it looks for its value."""
+    add_weight = package.layers.Layer.add_weight
+    signature = inspect.signature(add_weight)
+    values_left = stored_bytes + MOST_CONSTANT_BYTES // 4
+
+    def counted(*args: Any, **kwargs: Any) -> Any:
+        nonlocal values_left
+        given = signature.bind(*args, **kwargs).arguments
+        shape = given.get("shape") or next(iter(given.get("args", ())), ())
+        values_left -= math.prod(int(size or 1) for size in shape)
+        if values_left < 0:
+            raise Refusal(_TOO_MANY_WEIGHTS)
+        return add_weight(*args, **kwargs)
+
+    with mock.patch.object(package.layers.Layer, "add_weight", counted):
+        yield
 
 
 def _why_it_failed(error: BaseException, version: str, allow_code: bool) -> str:
+    if _TOO_MANY_WEIGHTS in str(error):  # Keras wraps what a layer raises
+        return _TOO_MANY_WEIGHTS
     custom = re.search(
         r"(?:Unknown [\w ]+: |Could not locate \w+ )'?([\w>.]+)", str(error)
     )

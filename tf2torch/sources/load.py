@@ -35,12 +35,11 @@ def load_model(source: object, options: Options) -> TfModel:
         )
     if options.no_weights:
         model.weights = None
-        model.variables = {
-            name: dataclasses.replace(v, stored=False)
-            for name, v in model.variables.items()
-        }
     else:
         choose_shadows(model, options.ema)
+    for name, variable in model.variables.items():
+        stored = variable.key in (model.weights or ())
+        model.variables[name] = dataclasses.replace(variable, stored=stored)
     return model
 
 
@@ -57,7 +56,13 @@ def _from_path(path: Path, options: Options) -> TfModel:
     if message.DESCRIPTOR.name == "SavedModel":
         return from_saved_model(message, located.file, options)
     read = from_graph_def if message.DESCRIPTOR.name == "GraphDef" else from_meta_graph
-    return read(message, located.file, located.checkpoint, options)
+    model = read(message, located.file, located.checkpoint, options)
+    named = Path(options.checkpoint or path).name
+    if model.weights_path and not named.startswith(model.weights_path.name):
+        model.notes.append(
+            f"The weights are those of {model.weights_path.name}; --checkpoint chooses others."
+        )
+    return model
 
 
 def _from_memory(source: Any, options: Options) -> TfModel:

@@ -11,7 +11,10 @@ from typing import Literal
 
 from tf2torch.errors import Refusal
 
-HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
+_HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
+_KERAS_JSON = (
+    rb'(\xef\xbb\xbf)?\s*\{\s*"(class_name|module|backend|keras_version|config)"'
+)
 _SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 _WANTED = "a GraphDef, a MetaGraph with its checkpoint, a SavedModel or a Keras file"
 _ORIGINAL = "Give the TensorFlow model that it was made from."
@@ -19,6 +22,7 @@ _UNPACK = "Unpack it, and give the model inside."
 
 # How a file starts, what that makes it, and what to do about it.
 _FOREIGN = (
+    (rb'\s*\{.*"(modelTopology|weightsManifest)"', "a TensorFlow.js model", _ORIGINAL),
     (rb"\s*\Z", "empty", "Download or copy it again."),
     (rb".{4}TFL3", "a TensorFlow Lite model", _ORIGINAL),
     (rb"\x08[\x03-\x14][\x12\x1a\x22\x28\x32\x3a\x42]", "an ONNX model", _ORIGINAL),
@@ -40,7 +44,7 @@ _FOREIGN = (
     (
         rb"(\xef\xbb\xbf)?\s*\{\s*\"",
         "a JSON file",
-        "For a Keras architecture, build the model with `model_from_json`, call its `load_weights`, and pass it to `tf2torch.convert(model, 'net.py')`.",
+        f"Give {_WANTED}.",
     ),
     (rb"\xff\xfe|\xfe\xff", "UTF-16 text", "Save it as UTF-8."),
     (rb"\x1f\x8b|BZh|\xfd7zXZ|7z\xbc\xaf|Rar!|.{257}ustar", "an archive", _UNPACK),
@@ -84,7 +88,7 @@ def locate(path: Path) -> Located:
     if re.search(r"\.data-\d+-of-\d+$", path.name) or is_checkpoint_table(path):
         return _locate_checkpoint(path)
     head = _head(path)
-    if head.startswith(HDF5_MAGIC):
+    if head.startswith(_HDF5_MAGIC) or re.match(_KERAS_JSON, head):
         return Located("keras", path)
     if head.startswith(b"PK\x03\x04"):
         return _locate_archive(path)

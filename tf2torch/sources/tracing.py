@@ -185,6 +185,7 @@ def _from_traces(
     """One graph that calls each trace, and the node of each captured tensor by its id."""
     import numpy as np
     import tensorflow as tf
+    from tensorflow.python.eager import context
 
     from tf2torch.templates.weights.lazy import LazyArrays
 
@@ -220,7 +221,12 @@ def _from_traces(
         )
         if stored:
             values[label] = variable
-    model.weights = LazyArrays(values, lambda key: np.asarray(values[key].numpy()))
+
+    def read(key: str) -> Any:
+        with context.eager_mode():  # the caller may be building a graph
+            return np.asarray(values[key].numpy())
+
+    model.weights = LazyArrays(values, read)
 
     functions = {
         function.signature.name: function for function in graph.library.function
