@@ -146,6 +146,23 @@ def test_recurrent_state_that_keras_does_not_save_starts_at_zero(tmp_path):
     assert_same(load(tmp_path / "m.h5"), network, X.reshape(2, 2, 2))
 
 
+@both_generations
+def test_other_weights_reach_a_normalization_layer(tmp_path, package):
+    first, later = (small(package, package.layers.Normalization()) for _ in range(2))
+    later.layers[0].adapt(X)
+    later.save_weights(str(tmp_path / "later.weights.h5"))
+    before = first(X)
+    assert_same(load(first, checkpoint=tmp_path / "later.weights.h5"), later)
+    np.testing.assert_array_equal(first(X), before)
+
+
+def test_a_layer_name_that_tensorflow_would_not_take():
+    network = small(keras, keras.layers.Dense(3, name='my "läyer"'))
+    model = load(network)
+    assert_same(model, network)
+    assert 'my "läyer"/kernel' in model.weights and network.get_layer('my "läyer"')
+
+
 def edit_config(file, edit):
     with h5py.File(file, "r+") as saved:
         config = json.loads(saved.attrs["model_config"])

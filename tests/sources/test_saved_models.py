@@ -27,12 +27,12 @@ class Scaler(tf.Module):
         return {"y": y * self.parts[1] if training else y}
 
 
-def save_scaler(path, signatures=None):
+def save_scaler(path, signatures=()):
     scaler = Scaler()
     traces = [
         scaler.__call__.get_concrete_function(SPEC, mode) for mode in (True, False)
     ]
-    tf.saved_model.save(scaler, str(path), {key: traces[1] for key in signatures or ()})
+    tf.saved_model.save(scaler, str(path), dict.fromkeys(signatures, traces[1]))
     return scaler
 
 
@@ -109,6 +109,13 @@ def test_tags_choose_a_graph_of_tensorflow_1(tmp_path, tag_sets, tags, chosen):
     first = save_tagged(tmp_path / "m", *tag_sets)
     model = load(tmp_path / "m", tags=tags)
     np.testing.assert_allclose(run_signature(model, X)["y"], first + chosen, atol=1e-6)
+
+
+def test_the_graph_tagged_train_gives_the_training_outputs(tmp_path):
+    first = save_tagged(tmp_path / "m", [], ["train"])
+    got = run_signature(load(tmp_path / "m"), X, training=True)["y"]
+    np.testing.assert_allclose(got, first + 1, atol=1e-6)
+    assert load(tmp_path / "m", tags=("train",)).signature.training_outputs is None
 
 
 def test_unknown_tags_are_refused_with_those_there(tmp_path):

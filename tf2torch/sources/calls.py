@@ -14,8 +14,8 @@ class GraphBuilder:
 
     def add(self, name: str, op: str, inputs: Sequence[str] = ()) -> Any:
         """A new NodeDef, under the nearest name that is legal and free."""
-        legal = re.sub(r"[^A-Za-z0-9_./-]", "_", name).lstrip("_/-") or op
-        return self.graph.node.add(name=unique(legal, self._taken), op=op, input=inputs)
+        name = unique(legal_name(name), self._taken)
+        return self.graph.node.add(name=name, op=op, input=inputs)
 
     def holder(self, name: str, op: str, spec: Any) -> str:
         """A Placeholder or a VarHandleOp, with the dtype and shape of `spec`."""
@@ -36,6 +36,11 @@ class GraphBuilder:
         node.attr["Tin"].list.type[:] = [a.type for a in signature.input_arg]
         node.attr["Tout"].list.type[:] = [a.type for a in signature.output_arg]
         return [f"{node.name}:{port}" for port in range(len(signature.output_arg))]
+
+
+def legal_name(name: str) -> str:
+    """The nearest name that TensorFlow takes for a node or a scope."""
+    return re.sub(r"[^A-Za-z0-9_./-]", "_", name).lstrip("_/-") or "unnamed"
 
 
 def unique(name: str, taken: set[str]) -> str:

@@ -28,7 +28,11 @@ from tf2torch.sources.keras_config import (
 from tf2torch.sources.keras_contents import Contents, check_weights_file, read_contents
 from tf2torch.sources.keras_optimizer import arrange_slots
 from tf2torch.sources.model import TfModel
-from tf2torch.sources.tracing import from_keras_model, require_tensorflow_backend
+from tf2torch.sources.tracing import (
+    from_keras_model,
+    plain_message,
+    require_tensorflow_backend,
+)
 from tf2torch.sources.weights import attach_weights
 
 _TOO_MANY_WEIGHTS = f"The Keras config declares more weights than its file holds, by over the limit of {MOST_CONSTANT_BYTES:,} bytes. Give its weights with --checkpoint."
@@ -158,7 +162,7 @@ def _why_it_failed(error: BaseException, version: str, allow_code: bool) -> str:
     )
     if custom:
         return f"The Keras file needs the custom object {custom[1]!r}, whose code it does not hold. {BUILD_IT_YOURSELF}"
-    lines = str(error).strip().splitlines() or [type(error).__name__]
+    lines = plain_message(error).splitlines()
     cause = (
         " Code in a Keras file loads only in the version of Python that saved it."
         if allow_code

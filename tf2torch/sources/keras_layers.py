@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import tempfile
 from collections.abc import Iterator
@@ -9,7 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tf2torch.sources.calls import unique
+import numpy as np
+
+from tf2torch.sources.calls import legal_name, unique
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,43 @@ def layer_table(network: Any, weights: dict[int, KerasWeight]) -> list[dict[str,
         for group in groups
         if group
     ]
+
+
+@contextlib.contextmanager
+def adapted_normalizers(network: Any) -> Iterator[list[Any]]:
+    """The Normalization layers, which compute with copies of their weights.
+
+    A trace must make those copies anew, or other weights would not reach them. The
+    layers get their own copies back at the end.
+    """
+    copies = {
+        layer: {"mean": layer.mean, "variance": layer.variance}
+        for _, layer in _layers(network)
+        if type(layer).__name__ == "Normalization"
+        and hasattr(layer, "adapt_mean")
+        and np.array_equal(np.ravel(layer.mean), np.ravel(layer.adapt_mean))
+        and np.array_equal(np.ravel(layer.variance), np.ravel(layer.adapt_variance))
+    }
+    try:
+        yield list(copies)
+    finally:
+        for layer, own in copies.items():
+            vars(layer).update(own)
+
+
+@contextlib.contextmanager
+def legal_names(network: Any) -> Iterator[None]:
+    """Keras 3 takes layer names, with spaces for one, that TensorFlow's scopes do not."""
+    names = {
+        layer: layer.name for _, layer in _layers(network) if "name" in vars(layer)
+    }
+    try:
+        for layer, name in names.items():
+            vars(layer)["name"] = legal_name(name)
+        yield
+    finally:
+        for layer, name in names.items():
+            vars(layer)["name"] = name
 
 
 def _sublayers(layer: Any) -> list[Any]:

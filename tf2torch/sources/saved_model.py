@@ -14,6 +14,7 @@ from tf2torch.sources.model import Signature, TfModel
 from tf2torch.sources.saved_objects import SavedObjects
 from tf2torch.sources.saved_traces import signature_from_traces, with_training_trace
 from tf2torch.sources.savers import node_of
+from tf2torch.sources.training_graph import with_training_graph
 from tf2torch.sources.variables import VARIABLE_OPS
 from tf2torch.sources.weights import attach_weights
 
@@ -40,6 +41,15 @@ def from_saved_model(saved: Any, file: Path, options: Options) -> TfModel:
     if options.training and model.weights is not None:
         model.keras_optimizer = arrange_slots(model, *objects.optimizer_state())
     _choose_signature(model, meta, objects, options)
+    training_tags = set(meta.meta_info_def.tags) - {"serve"} | {"train"}
+    for other in saved.meta_graphs:
+        if (
+            model.signature
+            and other is not meta
+            and set(other.meta_info_def.tags) == training_tags
+        ):
+            model.signature = with_training_graph(model, other, model.signature)
+            break
     return model
 
 

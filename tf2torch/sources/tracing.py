@@ -11,7 +11,12 @@ from typing import Any
 from tf2torch.errors import Refusal
 from tf2torch.options import Options
 from tf2torch.sources.calls import GraphBuilder, flatten_with_names, unique
-from tf2torch.sources.keras_layers import keras_weights, layer_table
+from tf2torch.sources.keras_layers import (
+    adapted_normalizers,
+    keras_weights,
+    layer_table,
+    legal_names,
+)
 from tf2torch.sources.keras_optimizer import arrange_slots
 from tf2torch.sources.model import Signature, TfModel, Variable
 
@@ -53,6 +58,8 @@ def from_keras_model(network: Any, autograph: bool = True) -> tuple[TfModel, lis
 
     def trace(training: bool) -> Any:
         def call(*tensors: Any) -> Any:
+            for layer in normalizers:
+                layer.finalize_state()
             return network(
                 tf.nest.pack_sequence_as(structure, list(tensors)), training=training
             )
@@ -62,10 +69,11 @@ def from_keras_model(network: Any, autograph: bool = True) -> tuple[TfModel, lis
         )
 
     try:
-        traces = [trace(training=False), trace(training=True)]
+        with legal_names(network), adapted_normalizers(network) as normalizers:
+            traces = [trace(training=False), trace(training=True)]
     except Exception as error:  # a layer's own code can raise anything
         raise Refusal(
-            f"Keras cannot trace the model as a TensorFlow graph: {error!s:.1500}\nMake it run under `tf.function` first."
+            f"Keras cannot trace the model as a TensorFlow graph: {plain_message(error):.1500}\nMake it run under `tf.function` first."
         ) from error
     results = [
         name
@@ -129,6 +137,11 @@ def require_tensorflow_backend() -> None:
         raise Refusal(
             f"Keras is running on {backend}. Set KERAS_BACKEND=tensorflow before it is imported."
         )
+
+
+def plain_message(error: BaseException) -> str:
+    """Keras 3 sets the cause of an error in bold, with terminal escapes."""
+    return re.sub(r"\x1b\[\d+m", "", str(error)).strip() or type(error).__name__
 
 
 def _tf_variable(variable: Any) -> Any:
