@@ -180,6 +180,12 @@ def calling_graph(callees):
     return graph
 
 
+def function_without_dtypes():
+    graph = calling_graph([[]])
+    graph.library.function[0].signature.output_arg[0].type = 0
+    return graph
+
+
 def call_of_nothing():
     graph = plain_graph(("bad", "PartitionedCall", "x"))
     graph.node[-1].attr["f"].func.name = "gone"
@@ -193,11 +199,12 @@ def call_of_nothing():
         (plain_graph(("bad", "Relu", "x"), ("bad", "Tanh", "x")), "defined twice"),
         (plain_graph(("a", "Add", "x", "a"), ("bad", "Relu", "a")), "'a' depends on"),
         (call_of_nothing(), "'gone', a function that the file lacks"),
+        (function_without_dtypes(), "no dtype"),
         (calling_graph([[1], [0]]), "recursive"),
         (calling_graph([[i + 1] * 2 for i in range(40)] + [[]]), "limit of 500,000"),
         (calling_graph([[i + 1] for i in range(5000)] + [[]]), f"of {MOST_NESTING}"),
     ],
-    ids=["dangling", "twice", "cycle", "missing", "recursive", "doubling", "deep"],
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_fault_is_refused_only_where_it_is_needed(graph, cause):
     for roots in (["bad"], None):

@@ -8,6 +8,7 @@ import tensorflow as tf
 import tf_keras
 from source_helpers import X, dense, load, run_signature, v1
 from tf2torch.templates.weights.reading import read_saved_model
+from tf2torch.templates.weights.reading_graph import parse_graph_file
 from tf2torch.templates.weights.writing import write_saved_model
 
 from tf2torch.errors import Refusal
@@ -67,6 +68,16 @@ def test_a_reusable_module_with_no_signature_gives_both_modes(tmp_path):
 def test_a_module_with_no_trace_is_refused(tmp_path):
     tf.saved_model.save(Scaler(), str(tmp_path))
     with pytest.raises(Refusal, match="no traced function"):
+        load(tmp_path)
+
+
+def test_a_trace_whose_structure_is_damaged_is_passed_over(tmp_path):
+    save_scaler(tmp_path)
+    saved = parse_graph_file(tmp_path / "saved_model.pb")
+    for trace in saved.meta_graphs[0].object_graph_def.concrete_functions.values():
+        trace.output_signature.Clear()
+    (tmp_path / "saved_model.pb").write_bytes(saved.SerializeToString())
+    with pytest.raises(Refusal, match="cannot be called"):
         load(tmp_path)
 
 

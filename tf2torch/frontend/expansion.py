@@ -217,7 +217,12 @@ class Expander:
             return self._make(
                 name, "Equal", [selector, constant], pivot, controls, T="int32"
             )
-        if (dtype := call.attrs.get("Tcond", "bool")) != "bool":
+        dtype = call.attrs.get("Tcond", "bool")
+        if not isinstance(dtype, str) or not re.fullmatch(
+            r"bool|(u?int|b?float)\d+", dtype
+        ):
+            raise BrokenFunction("has a condition that is neither a bool nor a number")
+        if dtype != "bool":
             return self._make(
                 name, "Cast", [selector], pivot, controls, SrcT=dtype, DstT="bool"
             )

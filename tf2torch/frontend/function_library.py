@@ -124,6 +124,12 @@ class Library:
         if len(known) != len(proto.node_def) + len(arguments):
             raise BrokenFunction(f"{calls} in which two nodes have one name")
 
+        if any(
+            dtype_name(a.type) == "invalid"
+            for a in (*signature.input_arg, *signature.output_arg)
+        ):
+            raise BrokenFunction(f"{calls} whose arguments or results have no dtype")
+
         def tensor(reference: str) -> Tensor:
             name, *output = reference.split(":")
             if name not in known:

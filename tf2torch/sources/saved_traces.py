@@ -29,7 +29,7 @@ def signature_from_traces(
     traces = _traces(model, objects, method)
     if not traces:
         raise Refusal(
-            f"The SavedModel has no signature, and its method {method!r} uses a table, an asset or a sparse tensor. Export it again with `signatures=...`."
+            f"The SavedModel has no signature, and its method {method!r} cannot be called without Python, as when it uses a table or a sparse tensor. Export it again with `signatures=...`."
         )
     main = min(traces, key=lambda trace: trace.training)
     builder = GraphBuilder(model.graph)
@@ -151,7 +151,10 @@ def _output_keys(
 def _traces(model: TfModel, objects: SavedObjects, method: str) -> list[_Trace]:
     """Those traces of one of the root's methods that can be called from the graph."""
     import tensorflow as tf
-    from tensorflow.python.saved_model.nested_structure_coder import decode_proto
+    from tensorflow.python.saved_model.nested_structure_coder import (
+        NotEncodableError,
+        decode_proto,
+    )
 
     if (number := objects.child(method)) is None:
         return []
@@ -164,7 +167,7 @@ def _traces(model: TfModel, objects: SavedObjects, method: str) -> list[_Trace]:
             parameters = list(decode_proto(saved.function_spec.fullargspec).args)
             positional, named = decode_proto(trace.canonicalized_input_signature)
             results = decode_proto(trace.output_signature)
-        except (ValueError, TypeError, AttributeError, KeyError):
+        except (NotEncodableError, ValueError, TypeError, AttributeError, KeyError):
             continue  # a type that this TensorFlow does not know
         parameters = parameters[parameters[:1] == ["self"] :]
         parameters += [f"input_{i}" for i in range(len(parameters), len(positional))]
