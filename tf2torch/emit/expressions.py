@@ -1,0 +1,111 @@
+"""Decide which values are written inside the expression that uses them."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from tf2torch.emit.steps import MEMBER, OPERAND, Step
+from tf2torch.emit.structure import Block, Structure
+from tf2torch.ir.graph import Value
+from tf2torch.ops.control import LoopEnd, LoopStart, Select, State
+from tf2torch.ops.values import Stored
+
+WIDEST = 74  # leaves room for the indent and `x = `
+MOST_CALLS = 3  # of layers, in one statement
+# Layers that adjust another's result, and so may share its statement.
+_MINOR_ROLES = frozenset({"bn", "norm", "dropout", "pool", "act", "pad"})
+
+
+@dataclass
+class _Bulk:
+    width: int
+    calls: int
+    has_major: bool
+
+
+class Expressions:
+    def __init__(self, structure: Structure, member: Callable[[Step], str]) -> None:
+        self.structure, self.member = structure, member
+        self.inlined: set[Value] = set()
+        steps = structure.steps
+        self.counts = Counter(
+            v for s in steps for part in s.parts for v in s.reads(part)
+        )
+        self._mutated = {s.reads(s.parts[0])[0] for s in steps if s.op and s.op.mutates}
+        self._bulks: dict[Value, _Bulk] = {}
+        for step in steps:
+            if isinstance(step.op, Stored):
+                self.inlined.update(step.results)
+            for part, block in structure.uses(step):
+                bulk = self._absorb(step, part, block)
+                self._bulks.update(dict.fromkeys(step.results, bulk))
+
+    def _absorb(self, step: Step, part: str, block: Block) -> _Bulk:
+        calls = int(step.member is not None and step.member.tensor is None)
+        major = bool(calls and step.member and step.member.role not in _MINOR_ROLES)
+        named = part.replace(MEMBER, self.member(step)) if step.member else part
+        bulk = _Bulk(len(OPERAND.sub("xy", named)), calls, major)
+        operands = step.reads(part)
+        candidates = [
+            v for v in operands if v in self.inlined or self._is_movable(v, block)
+        ]
+        if step.op and step.op.mutates:
+            candidates = [value for value in candidates if value is not operands[0]]
+        # A list reads well with one whole call to a line.
+        is_list = part.count(",") >= len(operands) - 1 > 1 and "[" in part
+        for value in candidates:
+            inner = self._bulks[value]
+            fits = (
+                bulk.width + inner.width - 2 <= WIDEST
+                and bulk.calls + inner.calls <= MOST_CALLS
+            )
+            if value in self.inlined or (
+                (fits or is_list) and not (major and inner.has_major)
+            ):
+                self.inlined.add(value)
+                bulk.width += inner.width - 2
+                bulk.calls += inner.calls
+                bulk.has_major |= inner.has_major
+        return bulk
+
+    def _is_movable(self, value: Value, block: Block) -> bool:
+        step = self.structure.producers.get(value)
+        if step is None or self.counts[value] != 1 or len(step.results) != 1:
+            return False
+        if isinstance(step.op, Select | LoopStart | LoopEnd | State) or (
+            step.op and step.op.mutates
+        ):
+            return False
+        is_short = self._bulks[value].width <= WIDEST
+        same_block = self.structure.statements[step].block is block
+        return is_short and same_block and self._mutated.isdisjoint(step.operands)
+
+    def leaves(self, step: Step, part: str) -> Iterator[Value]:
+        """The variables that a part reads, with its inlined values."""
+        for value in step.reads(part):
+            if value in self.inlined:
+                producer = self.structure.producers[value]
+                yield from self.leaves(producer, producer.parts[0])
+            else:
+                yield value
+
+    def text(self, step: Step, part: str, name: Callable[[Value], str]) -> str:
+        def operand(token: re.Match[str]) -> str:
+            value = step.operands[int(token[1])]
+            if value not in self.inlined:
+                return name(value)
+            producer = self.structure.producers[value]
+            return f"({self.text(producer, producer.parts[0], name)})"
+
+        return OPERAND.sub(
+            operand, part.replace(MEMBER, self.member(step)) if step.member else part
+        )
+
+
+def tidy(expression: str) -> str:
+    """Without the parentheses that it does not need."""
+    return ast.unparse(ast.parse(expression, mode="eval"))

@@ -1,0 +1,142 @@
+"""Print each node of the layer graph as a step."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from tf2torch.emit.printer import NodePrinter
+from tf2torch.emit.steps import MEMBER, Body, Member, Step
+from tf2torch.ir.graph import Graph, Node, Return, Value
+from tf2torch.ir.op import Layer
+from tf2torch.ir.symbols import Expr
+from tf2torch.ir.weights import Weight
+from tf2torch.ops.control import LoopEnd, LoopStart, Select, State, Store
+from tf2torch.ops.values import Input, Stored
+
+
+def lower(graph: Graph) -> Body:
+    nodes = graph.nodes()
+    # Stores come last, so that every read of a variable sees what the call began with.
+    nodes.sort(key=lambda node: (node is graph.result, isinstance(node.op, Store)))
+    lowering = _Lowering(nodes)
+    steps = [lowering.step(node) for node in nodes if not isinstance(node.op, Input)]
+    needed: set[Value] = set()
+    kept = []
+    for step in reversed(steps):
+        is_start = isinstance(step.op, LoopStart)
+        if not step.results or is_start or not needed.isdisjoint(step.results):
+            needed.update(step.operands)
+            kept.append(step)
+    return Body(list(graph.inputs), kept[::-1])
+
+
+class _Lowering:
+    def __init__(self, nodes: list[Node]) -> None:
+        self.position = {node: index for index, node in enumerate(nodes)}
+        self.unconditional = _unconditional(nodes)
+        self.earlier: dict[Expr, Value] = (
+            {}
+        )  # for each size, the tensor to read it from
+        self.last_use: dict[Value, int] = {}
+        self.loops: dict[Node, frozenset[Node]] = {}
+        self.members: dict[Hashable, Member] = {}
+        for node in nodes:
+            if isinstance(node.op, Input):
+                self._offer_sizes(node)
+
+    def step(self, node: Node) -> Step:
+        p = NodePrinter(node, self.earlier)
+        parts, member = self._parts(node, p)
+        loops = frozenset[Node]().union(
+            *(self.loops.get(x.node, ()) for x in node.operands)
+        )
+        if isinstance(node.op, LoopEnd):
+            loops -= {node.inputs[0].node}
+        self.loops[node] = loops | {node} if isinstance(node.op, LoopStart) else loops
+        if node in self.unconditional:
+            self._offer_sizes(node)
+        return Step(node.op, parts, list(p.operands), node.outputs, member, node, loops)
+
+    def _offer_sizes(self, node: Node) -> None:
+        """Sizes are read from the tensor that lives longest anyway."""
+        for y in node.outputs:
+            self.last_use[y] = max(
+                (self.position.get(u, 0) for u in y.users), default=0
+            )
+            for dim in y.shape or () if y.kind == "tensor" else ():
+                if isinstance(dim, Expr):
+                    rival = self.earlier.setdefault(dim, y)
+                    self.earlier[dim] = (
+                        y if self.last_use[y] > self.last_use[rival] else rival
+                    )
+
+    def _parts(self, node: Node, p: NodePrinter) -> tuple[list[str], Member | None]:
+        op = node.op
+        if isinstance(op, Stored):
+            return [MEMBER], self._tensor(op.weight, is_state=False)
+        if isinstance(op, State):
+            return [MEMBER], self._tensor(op.variable, is_state=True)
+        if isinstance(op, Store):
+            return [f"{p(node.inputs[0])}.detach()"], self._tensor(
+                op.variable.base, is_state=True
+            )
+        if isinstance(op, Return):
+            return [p(x) for x in node.inputs], None
+        if isinstance(op, Select):
+            return [p(op.condition), *map(p, node.inputs)], None
+        if isinstance(op, LoopStart):
+            return _carried(node.outputs[1:], node.inputs, op.numbers, p), None
+        if isinstance(op, LoopEnd):
+            control = p(op.condition if op.trips is None else op.trips)
+            return [
+                control,
+                *_carried(node.outputs, node.inputs[1:], op.numbers, p),
+            ], None
+        if layer := op.layer(node):
+            return [op.call(node, p, MEMBER)], self._layer(layer, node)
+        return [op.code(node, p)], None
+
+    def _tensor(self, weight: Weight, is_state: bool) -> Member:
+        role = "state" if is_state else "weight" if weight.trainable else "constant"
+        member = Member(
+            role, tuple(weight.label.split("/")), tensor=weight, is_state=is_state
+        )
+        return self.members.setdefault((weight, is_state), member)
+
+    def _layer(self, layer: Layer, node: Node) -> Member:
+        weights = [
+            w
+            for w in (*layer.parameters.values(), *layer.buffers.values())
+            if w.sources
+        ]
+        label = weights[0].label if weights else node.name
+        *scope, last = label.split("/")
+        member = Member(layer.role, tuple(scope or [last]), layer=layer)
+        if not weights:
+            return member
+        tensors = (*layer.parameters.items(), *layer.buffers.items())
+        key = (layer.kind, layer.identity, tuple(layer.arguments.items()), tensors)
+        return self.members.setdefault(key, member)
+
+
+def _carried(
+    carried: list[Value],
+    tensors: list[Value],
+    numbers: tuple[object, ...],
+    p: NodePrinter,
+) -> list[str]:
+    from_tensors, from_numbers = iter(tensors), iter(numbers)
+    return [
+        p(next(from_numbers if v.kind == "number" else from_tensors)) for v in carried
+    ]
+
+
+def _unconditional(nodes: list[Node]) -> set[Node]:
+    """The nodes that every call runs exactly once."""
+    found = {node for node in nodes if node.op.is_root}
+    for node in reversed(nodes):
+        if node in found and isinstance(node.op, LoopEnd):
+            found.update(x.node for x in node.inputs[0].node.inputs)
+        elif node in found and not isinstance(node.op, Select):
+            found.update(x.node for x in node.inputs)
+    return found

@@ -1,0 +1,74 @@
+"""Write the module's file."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tf2torch.emit.classes import root_class
+from tf2torch.emit.render import render_python
+from tf2torch.emit.steps import Body
+from tf2torch.record import Port, Record
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """What the docstring says besides the inputs and outputs."""
+
+    source: str
+    written_by: str
+    remarks: Sequence[str]
+
+
+def module_source(body: Body, record: Record, provenance: Provenance) -> str:
+    arguments = dict(zip(body.arguments, (port.name for port in record.inputs)))
+    ending = body.steps[-1]
+    values = [ending.reads(part)[0] for part in ending.parts]
+    fields = [port.name for port in record.outputs] if len(values) > 1 else []
+    outputs_class = (
+        "" if not fields else "Results" if record.class_name == "Outputs" else "Outputs"
+    )
+    root = root_class(
+        record.class_name, body, arguments, list(zip(values, fields)), outputs_class
+    )
+    rows = _aligned([_row(port) for port in (*record.inputs, *record.outputs)])
+    loader = (
+        "safetensors.torch.load_file"
+        if str(record.weights).endswith(".safetensors")
+        else "torch.load"
+    )
+    return render_python(
+        "net.py.jinja",
+        source=provenance.source,
+        written_by=provenance.written_by,
+        loading=record.weights and f'{loader}("{record.weights}")',
+        tables=[
+            ("Inputs", rows[: len(arguments)]),
+            ("Outputs", rows[len(arguments) :]),
+        ],
+        remarks=[
+            line for remark in provenance.remarks for line in textwrap.wrap(remark, 88)
+        ],
+        classes=[root],
+        outputs_class=outputs_class,
+        fields=fields,
+    )
+
+
+def _row(port: Port) -> list[str]:
+    shape = port.shape
+    if shape and port.permutation:
+        shape = [shape[axis] for axis in port.permutation]
+    sizes = ", ".join("?" if size is None else str(size) for size in shape or ())
+    return [
+        port.name,
+        port.dtype,
+        "any rank" if shape is None else f"[{sizes}]",
+        port.tensor,
+    ]
+
+
+def _aligned(rows: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    return ["    " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

@@ -1,0 +1,89 @@
+"""Fill a Jinja template, add what its code uses, and format it."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import re
+from importlib.resources import files
+from typing import Any
+
+import jinja2
+
+from tf2torch.emit.definitions import (
+    STOCK_IMPORTS,
+    free_names,
+    import_lines,
+    needed_definitions,
+)
+
+_LATE_MARK = "# MORE DEFINITIONS"
+
+
+def in_docstring(text: str) -> str:
+    """Untrusted text as one inert line of a docstring."""
+    return (
+        text.encode("unicode_escape")
+        .decode()
+        .replace('""', r"\"\"")
+        .replace(r'\""', r"\"\"")
+    )
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    folder = files("tf2torch.templates")
+    environment = jinja2.Environment(
+        loader=jinja2.FunctionLoader(
+            lambda name: (folder / name).read_text(encoding="utf-8")
+        ),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters.update(in_docstring=in_docstring, literal=ascii)
+    return environment
+
+
+def render_python(template: str, **context: Any) -> str:
+    """The template marks, each by a comment, where imports and copied definitions go."""
+    import black
+
+    source = _environment().get_template(template).render(**context)
+    head, late_mark, tail = source.partition(f"\n{_LATE_MARK}\n")
+    early_names, late_names = _global_names(head), _global_names(tail)
+    early = needed_definitions(early_names)
+    late = [d for d in needed_definitions(late_names) if d not in early]
+    imports = {
+        STOCK_IMPORTS[name]
+        for name in (*early_names, *late_names)
+        if name in STOCK_IMPORTS
+    }
+    imports.update(*(definition.imports for definition in (*early, *late)))
+
+    # The copied definitions are formatted already, and are most of a small file.
+    text = black.format_str(
+        source.replace("\n# IMPORTS\n", f"\n{import_lines(imports)}\n", 1),
+        mode=black.Mode(),
+    )
+    for mark, copied in (("# DEFINITIONS", early), (_LATE_MARK, late)):
+        parts = re.split(rf"\n+{mark}\n+", text, maxsplit=1)
+        if len(parts) == 2:
+            text = _joined(
+                [parts[0], *(definition.text for definition in copied), parts[1]]
+            )
+    return text
+
+
+def _global_names(source: str) -> list[str]:
+    return list(dict.fromkeys(n for s in ast.parse(source).body for n in free_names(s)))
+
+
+def _joined(parts: list[str]) -> str:
+    """Two blank lines apart, but one between imports and an assignment, as black has it."""
+    text = parts[0]
+    for part in parts[1:]:
+        after_import = text.rpartition("\n")[2].startswith(("import ", "from "))
+        is_block = re.match(r"(#.*\n)*(def |class |@)", part)
+        text += ("\n\n" if after_import and not is_block else "\n\n\n") + part
+    return text

@@ -1,0 +1,151 @@
+"""Nest a module's flat steps into `if` statements and loops."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+
+from tf2torch.emit.steps import Step
+from tf2torch.ir.graph import Node, Value
+from tf2torch.ops.control import LoopEnd, LoopStart, Select
+
+
+@dataclass(eq=False)
+class Block:
+    owner: Statement | None = None
+    parent: Block | None = None
+    depth: int = 0
+    statements: list[Statement] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Statement:
+    """A plain step; the selects of one `if`; or a loop's start and end."""
+
+    block: Block
+    steps: list[Step]
+    # An `if` has its two sides. A loop has its test, and inside that its body.
+    inner: list[Block] = field(default_factory=list)
+    needs: dict[Statement, None] = field(default_factory=dict)
+
+    @property
+    def is_loop(self) -> bool:
+        return isinstance(self.steps[0].op, LoopStart | LoopEnd)
+
+
+class Structure:
+    def __init__(self, steps: list[Step]) -> None:
+        self.steps = steps
+        self.producers = {value: step for step in steps for value in step.results}
+        # The results of one cond share an `if`, unless one of them needs another.
+        if not self._build(share_ifs=True):
+            self._build(share_ifs=False)
+
+    def uses(self, step: Step) -> Iterator[tuple[str, Block]]:
+        """Each part of a step, with the block in which it is computed."""
+        statement = self.statements[step]
+        blocks = [statement.block] * len(step.parts)
+        if isinstance(step.op, Select):
+            blocks[1:] = statement.inner
+        elif isinstance(step.op, LoopEnd):
+            test, body = statement.inner
+            blocks = [
+                test if step.op.trips is None else statement.block,
+                *[body] * len(blocks),
+            ]
+        return zip(step.parts, blocks)
+
+    def _build(self, share_ifs: bool) -> bool:
+        self.top = Block()
+        self.statements: dict[Step, Statement] = {}
+        self._place(share_ifs)
+        for step in self.steps:
+            for part, block in self.uses(step):
+                for value in step.reads(part):
+                    self._link(step, block, value)
+        return self._order()
+
+    def _place(self, share_ifs: bool) -> None:
+        """Sink each step into the innermost block that holds all its uses."""
+        homes: dict[Step, Block] = {}
+        compound: dict[Hashable, Statement] = {}
+        for step in reversed(self.steps):
+            block = _outside_other_loops(homes.get(step, self.top), step)
+            key: Hashable = step
+            if isinstance(step.op, Select) and share_ifs:
+                key = (block, step.op.condition, step.op.group)
+            elif isinstance(step.op, LoopStart | LoopEnd):
+                key = _loop_start(step)
+            if key not in compound:
+                compound[key] = _new_statement(block, step)
+            self.statements[step] = statement = compound[key]
+            statement.steps.insert(0, step)
+            for part, where in self.uses(step):
+                for value in step.reads(part):
+                    if producer := self.producers.get(value):
+                        homes[producer] = _common(homes.get(producer, where), where)
+
+    def _link(self, step: Step, block: Block, value: Value) -> None:
+        if (producer := self.producers.get(value)) is None:
+            return
+        needed, user = self.statements[producer], self.statements[step]
+        if block is not user.block and needed.block.depth > user.block.depth:
+            return  # read at the end of the block that computes it
+        while user.block is not needed.block:
+            assert user.block.owner is not None
+            user = user.block.owner
+            if user.is_loop and needed.block is user.inner[0]:
+                return  # a loop's test comes before its body
+        if user is not needed or not user.is_loop:
+            user.needs[needed] = None
+
+    def _order(self) -> bool:
+        done: set[Statement] = set()
+        opened: set[Statement] = set()
+        for step in self.steps:
+            pending = (
+                [self.statements[step]] if not isinstance(step.op, LoopStart) else []
+            )
+            while pending:
+                statement = pending[-1]
+                missing = [other for other in statement.needs if other not in done]
+                if missing and statement in opened:
+                    return False
+                opened.add(statement)
+                if missing:
+                    pending += reversed(missing)
+                elif pending.pop() not in done:
+                    done.add(statement)
+                    statement.block.statements.append(statement)
+        return True
+
+
+def _new_statement(block: Block, step: Step) -> Statement:
+    statement = Statement(block, [])
+    if isinstance(step.op, Select):
+        statement.inner = [Block(statement, block, block.depth + 1) for _ in range(2)]
+    elif isinstance(step.op, LoopEnd):
+        test = Block(statement, block, block.depth + 1)
+        statement.inner = [test, Block(statement, test, block.depth + 2)]
+    return statement
+
+
+def _loop_start(step: Step) -> Node:
+    assert step.node is not None
+    return step.node if isinstance(step.op, LoopStart) else step.node.inputs[0].node
+
+
+def _outside_other_loops(block: Block, step: Step) -> Block:
+    while block.owner and block.owner.is_loop:
+        if _loop_start(block.owner.steps[-1]) in step.loops:
+            break
+        block = block.owner.block
+    return block
+
+
+def _common(a: Block, b: Block) -> Block:
+    while a is not b:
+        deeper, other = (a, b) if a.depth >= b.depth else (b, a)
+        assert deeper.parent is not None
+        a, b = deeper.parent, other
+    return a

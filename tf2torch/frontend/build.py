@@ -1,0 +1,199 @@
+"""Lift a model, again if that teaches more about its inputs' sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from tf2torch.frontend.conds import Conds
+from tf2torch.frontend.constants import Constants
+from tf2torch.frontend.endpoints import choose_endpoints
+from tf2torch.frontend.inline import flatten
+from tf2torch.frontend.input_shapes import input_dtype, input_shape
+from tf2torch.frontend.lifter import Lifter, Subject
+from tf2torch.frontend.nodes import Tensor
+from tf2torch.frontend.refusals import Problem, problems_of
+from tf2torch.frontend.variables import optional_updates
+from tf2torch.ir.dtypes import FLOATS
+from tf2torch.ir.graph import Graph, in_order
+from tf2torch.ir.op import Type
+from tf2torch.ir.symbols import Dim, Expr, Symbol, substitute
+from tf2torch.ops.control import Store, Stub
+from tf2torch.ops.reductions import Reduce
+from tf2torch.options import Options
+from tf2torch.sources.model import TfModel
+
+MOST_ROUNDS = 4
+
+
+@dataclass(frozen=True)
+class Lifted:
+    subject: Subject
+    graph: Graph
+    problems: list[Problem]
+    constants: Constants
+    variable_nodes: dict[str, str]  # by key
+    forced: list[str]  # the nodes that assign variables on every run
+    freed_batch: int | None
+
+
+def choose_subject(model: TfModel, options: Options) -> Subject:
+    roots = None
+    if signature := model.signature:
+        keyed = signature.inputs, signature.outputs, signature.training_outputs or {}
+        roots = [
+            Tensor.parse(name).node for tensors in keyed for name in tensors.values()
+        ]
+    nodes = flatten(model.graph, roots)
+    conds = Conds(nodes)
+    endpoints = choose_endpoints(nodes, conds, model.signature, options)
+    return Subject(
+        model, nodes, conds, endpoints, optional_updates(nodes, model, endpoints)
+    )
+
+
+def lift(subject: Subject) -> Lifted:
+    types = _declared_types(subject)
+    if freed := _with_free_batch(subject, types):
+        batch, symbol, free_types = freed
+        lifted = _settled(subject, free_types, (batch, symbol))
+        if _keeps_batch(lifted, symbol):
+            note = f"The batch size, fixed at {batch} in the file, is free."
+            lifted.graph.notes[note] = None
+            return lifted
+    return _settled(subject, types, None)
+
+
+def _declared_types(subject: Subject) -> list[Type]:
+    types = []
+    signature, producer = subject.model.signature, subject.model.graph.versions.producer
+    for number, endpoint in enumerate(subject.endpoints.inputs, 1):
+        shape = endpoint.shape
+        if shape is None and signature:
+            shape = signature.input_shapes.get(endpoint.key)
+        if shape is None:
+            shape = input_shape(subject.nodes, endpoint.tensor, producer)
+        dims = shape and _with_symbols(shape, "" if number == 1 else str(number))
+        types.append(Type(input_dtype(subject.nodes, endpoint.tensor), dims))
+    return types
+
+
+def _with_symbols(shape: Sequence[int | None], suffix: str) -> tuple[Dim, ...]:
+    letters = {2: "NL", 3: "NLC", 4: "NHWC", 5: "NDHWC"}.get(
+        len(shape), "NABCDEFGHIJK" * 22
+    )
+    if len(shape) in (3, 4) and shape[-1] is None and shape[1] is not None:
+        letters = "NCL" if len(shape) == 3 else "NCHW"
+    return tuple(
+        Symbol(f"{a}{suffix}").expr if n is None else n for a, n in zip(letters, shape)
+    )
+
+
+def _settled(
+    subject: Subject, types: list[Type], freed: tuple[int, Dim] | None
+) -> Lifted:
+    for _ in range(MOST_ROUNDS):
+        lifter = Lifter(subject, types, freed)
+        graph = lifter.lift_all()
+        if not (learnt := _solved(graph, types)):
+            break
+        types = [
+            replace(
+                t, shape=t.shape and tuple(substitute(dim, learnt) for dim in t.shape)
+            )
+            for t in types
+        ]
+    _drop_needless_stores(graph)
+    graph.sweep()
+    problems = problems_of(graph, lifter.reasons)
+    variables, batch = lifter.variables.node_names, freed[0] if freed else None
+    return Lifted(
+        subject, graph, problems, lifter.constants, variables, lifter.forced, batch
+    )
+
+
+def _solved(graph: Graph, types: Sequence[Type]) -> dict[Symbol, Dim]:
+    """The input sizes that the graph fixes, or makes equal to another."""
+    free = {dim.atom for t in types for dim in t.shape or () if isinstance(dim, Expr)}
+    learnt: dict[Symbol, Dim] = {}
+    for a, b in graph.requirements:
+        gap = substitute(a - b, learnt)
+        if not isinstance(gap, Expr):
+            continue
+        terms = [(m[0], c) for m, c in gap.terms if len(m) == 1 and m[0] in free]
+        if not terms:
+            continue
+        symbol, scale = terms[-1]
+        assert isinstance(symbol, Symbol)
+        solution = (symbol.expr * scale - gap) // scale
+        is_size = solution > 0 if isinstance(solution, int) else solution.atom in free
+        if (
+            is_size
+            and solution != symbol.expr
+            and substitute(gap, {symbol: solution}) == 0
+        ):
+            learnt = {
+                s: substitute(dim, {symbol: solution}) for s, dim in learnt.items()
+            }
+            learnt[symbol] = solution
+    return learnt
+
+
+def _with_free_batch(
+    subject: Subject, types: Sequence[Type]
+) -> tuple[int, Expr, list[Type]] | None:
+    leading = {t.shape[0] for t in types if t.shape and len(t.shape) > 1}
+    if len(leading) != 1 or any(e.shape is not None for e in subject.endpoints.inputs):
+        return None
+    (batch,), symbol = leading, Symbol("N").expr
+    if not isinstance(batch, int):
+        return None
+    freed = [
+        (
+            replace(t, shape=(symbol, *t.shape[1:]))
+            if t.shape and t.shape[0] == batch
+            else t
+        )
+        for t in types
+    ]
+    return batch, symbol, freed
+
+
+def _keeps_batch(lifted: Lifted, batch: Expr) -> bool:
+    """Whether the batch axis runs from the inputs to every output, whatever its size."""
+    graph = lifted.graph
+
+    def mentions(dims: Sequence[Dim]) -> bool:
+        return any(
+            isinstance(dim, Expr) and batch.symbols <= dim.symbols for dim in dims
+        )
+
+    if lifted.problems or any(mentions([a - b]) for a, b in graph.requirements):
+        return False
+    for node in graph.nodes():
+        takes = any(mentions(x.shape or ()) for x in node.inputs)
+        loses = any(
+            y.kind == "tensor" and not mentions(y.shape or ()) for y in node.outputs
+        )
+        if takes and loses and not isinstance(node.op, Reduce):
+            return False
+    return all(y.shape and y.shape[0] == batch for y in graph.outputs)
+
+
+def _drop_needless_stores(graph: Graph) -> None:
+    """Drop counters and seeds that nothing reads, and updates that cannot be converted."""
+    read = {node.output.weight for node in in_order([graph.result]) if node.outputs}
+    stubbed = set()
+    for node in graph.nodes():
+        if isinstance(node.op, Stub) or any(x.node in stubbed for x in node.inputs):
+            stubbed.add(node)
+    for node in list(graph.roots):
+        if not isinstance(node.op, Store):
+            continue
+        variable = node.op.variable
+        if variable.dtype not in FLOATS and variable not in read:
+            graph.remove_root(node)
+        elif node.op.optional and node in stubbed:
+            if variable in read:
+                graph.differences[f"Training does not update {variable.label}."] = None
+            graph.remove_root(node)

@@ -1,0 +1,226 @@
+"""Const nodes as weights, and TensorFlow's kernels as the constant evaluator."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tf2torch.errors import Unsupported
+from tf2torch.frontend.nodes import (
+    Nodes,
+    Tensor,
+    TfNode,
+    decode_shape,
+    dtype_name,
+    op_definition,
+)
+from tf2torch.frontend.walks import original
+from tf2torch.ir.dtypes import COMPLEX, FLOATS, SUPPORTED, python_number
+from tf2torch.ir.graph import Graph, Value
+from tf2torch.ir.weights import Weight
+from tf2torch.limits import MOST_CONSTANT_BYTES
+from tf2torch.ops.values import Stored, constant, stored
+
+MOST_FOLDED = 4096  # elements of a constant whose data the passes may look at
+MOST_EMBEDDED_BYTES = 65536  # a larger constant is read from the file, if it is in one
+MOST_RECIPE_STEPS = 40
+_QUANTIZED = frozenset({"qint8", "quint8", "qint16", "quint16", "qint32"})
+
+
+def _decode(node: TfNode) -> NDArray[Any]:
+    import tensorflow as tf
+
+    array: NDArray[Any] = tf.make_ndarray(node.attrs["value"])
+    return array
+
+
+def _declared(node: TfNode) -> tuple[tuple[int, ...], str]:
+    tensor = node.attrs.get("value")
+    shape = (
+        decode_shape(tensor.tensor_shape) if hasattr(tensor, "tensor_shape") else None
+    )
+    if tensor is None or shape is None or None in shape:
+        raise Unsupported("it holds no valid tensor")
+    return tuple(size or 0 for size in shape), dtype_name(tensor.dtype)
+
+
+def small_array(nodes: Nodes, tensor: Tensor) -> NDArray[Any] | None:
+    """The data of a small Const behind `tensor`."""
+    node = nodes[original(nodes, tensor).node]
+    if node.op != "Const":
+        return None
+    try:
+        shape, dtype = _declared(node)
+        return (
+            _decode(node) if dtype in SUPPORTED and 0 < math.prod(shape) <= 64 else None
+        )
+    except (Unsupported, ValueError):
+        return None
+
+
+class Constants(Mapping[str, NDArray[Any]]):
+    """Lifts Const nodes, and reads those that weights name, as `read_constants` does."""
+
+    def __init__(
+        self, nodes: Nodes, needed: Collection[str], frozen: bool, in_file: bool
+    ) -> None:
+        self.frozen, self.in_file = frozen, in_file
+        self.named: dict[str, TfNode] = {}
+        # Freezing leaves a variable's read behind it, which tells it from other constants.
+        reads = (
+            nodes[name] for name in needed if frozen and nodes[name].op == "Identity"
+        )
+        self.variables = {
+            source
+            for node in reads
+            for source, _ in node.inputs
+            if nodes[source].op == "Const"
+            and (node.name == f"{source}/read" or node.name.endswith("ReadVariableOp"))
+        }
+
+    def __getitem__(self, key: str) -> NDArray[Any]:
+        return _decode(self.named[key])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.named)
+
+    def __len__(self) -> int:
+        return len(self.named)
+
+    def lift(self, graph: Graph, node: TfNode) -> Value:
+        shape, dtype = _declared(node)
+        if dtype not in SUPPORTED | _QUANTIZED:
+            raise Unsupported(f"it holds {dtype} values")
+        size, stored_bytes = math.prod(shape), node.attrs["value"].ByteSize()
+        if size * 4 > max(MOST_CONSTANT_BYTES, stored_bytes * 8):
+            raise Unsupported(f"it declares {size:,} values in {stored_bytes:,} bytes")
+        was_variable = node.name in self.variables and dtype in FLOATS
+        unmarked = self.frozen and not self.variables and dtype in FLOATS | _QUANTIZED
+        trainable = None if unmarked else was_variable
+        label = node.name.removesuffix("/resource").removesuffix("/ReadVariableOp")
+
+        may_train = was_variable or (unmarked and shape != ())
+        if self.in_file and (
+            may_train
+            or stored_bytes > MOST_EMBEDDED_BYTES
+            or self.frozen
+            and dtype in FLOATS
+        ):
+            assert node.proto is not None
+            key = (
+                f"{node.function}:{node.proto.name}"
+                if node.function
+                else node.proto.name
+            )
+            self.named[key] = node
+            weight = Weight("constant", (), (key,), shape, dtype, trainable, label)
+            is_data = size <= MOST_FOLDED and not was_variable and dtype in SUPPORTED
+            return stored(graph, weight, _decode(node) if is_data else None)
+        array = _decode(node)
+        if size > 1 and dtype in SUPPORTED - COMPLEX and (array == array.flat[0]).all():
+            weight = Weight.full(shape, python_number(array.flat[0]), dtype)
+        else:
+            weight = Weight("literal", (), (array.tobytes(),), shape, dtype)
+        return stored(
+            graph,
+            replace(weight, trainable=trainable if may_train else False, label=label),
+        )
+
+
+def _arguments(node: TfNode, inputs: Sequence[Any]) -> list[Any]:
+    """The inputs, with those that the op takes as one list put in a list."""
+    arguments, remaining = [], list(inputs)
+    for declared in op_definition(node.op).input_arg:
+        if declared.number_attr or declared.type_list_attr:
+            listed = node.attrs[declared.number_attr or declared.type_list_attr]
+            count = listed if isinstance(listed, int) else len(listed)
+            arguments.append(remaining[:count])
+            remaining = remaining[count:]
+        else:
+            arguments.append(remaining.pop(0))
+    return arguments
+
+
+def _kernel(node: TfNode) -> tuple[Any, list[str], dict[str, Any]]:
+    """The op as a Python function, its parameters' names, and the attributes it takes."""
+    import tensorflow as tf
+
+    kernel = getattr(tf.raw_ops, node.op, None)
+    names = list(inspect.signature(kernel).parameters) if kernel else []
+    return kernel, names, {k: v for k, v in sorted(node.attrs.items()) if k in names}
+
+
+def evaluate(node: TfNode, arrays: Sequence[NDArray[Any]]) -> list[NDArray[Any]] | None:
+    """Run one node in TensorFlow. None if it has no kernel for these inputs."""
+    import tensorflow as tf
+
+    kernel, names, attrs = _kernel(node)
+    try:
+        with tf.init_scope(), tf.device("CPU"):
+            inputs = _arguments(node, [tf.constant(array) for array in arrays])
+            results = kernel(**dict(zip(names, inputs)), **attrs)
+    except (tf.errors.OpError, TypeError, ValueError):
+        return None
+    listed = results if isinstance(results, list | tuple) else [results]
+    return [np.asarray(result.numpy()) for result in listed]
+
+
+def fold(
+    node: TfNode, inputs: Sequence[Value], outputs: Sequence[Value]
+) -> list[Value]:
+    """Work out what is known of `outputs` where all the inputs are constant.
+
+    Arrays of floats stay as ops until the patterns have seen them, since a frozen
+    batch norm is such arithmetic. Their weights say how to compute them later.
+    """
+    weights = [
+        x.weight for x in inputs if x.weight is not None and x.weight.is_constant
+    ]
+    settled = all(y.made_by(Stored) or y in inputs for y in outputs)
+    if settled or len(weights) < len(inputs) or any(y.node.op.random for y in outputs):
+        return list(outputs)
+    if any(y.kind != "tensor" for y in outputs):
+        return list(outputs)
+    arrays = [
+        x.array for x in inputs if x.array is not None and x.array.size <= MOST_FOLDED
+    ]
+    small = all(math.prod(y.static_shape or ()) <= MOST_FOLDED for y in outputs)
+    results = evaluate(node, arrays) if small and len(arrays) == len(inputs) else None
+    folded = []
+    for index, y in enumerate(outputs):
+        array = results[index] if results else None
+        recipe = _recipe(node, weights, y) if len(outputs) == 1 else None
+        if array is not None and (
+            recipe is None or y.dtype not in FLOATS or array.ndim == 0
+        ):
+            y = constant(y.node.graph, array, y.dtype)
+        elif not y.made_by(Stored) and y not in inputs:
+            y.weight, y.array = recipe, array
+        folded.append(y)
+    return folded
+
+
+def _recipe(node: TfNode, weights: Sequence[Weight], y: Value) -> Weight | None:
+    kernel, _, attrs = _kernel(node)
+    shape, grouped = y.static_shape, _arguments(node, weights)
+    if kernel is None or shape is None or any(isinstance(a, list) for a in grouped[1:]):
+        return None
+    if node.op == "Fill" and (value := weights[1].array()) is not None:
+        return Weight.full(shape, python_number(value), y.dtype)
+    generated = not any(weight.sources for weight in weights)
+    too_large = math.prod(shape) * 4 > max(
+        MOST_CONSTANT_BYTES, *(w.size * 16 for w in weights), 0
+    )
+    if too_large or (generated and math.prod(shape) <= 16):
+        return None
+    if sum(weight.step_count for weight in weights) > MOST_RECIPE_STEPS:
+        return None
+    if grouped and isinstance(grouped[0], list):
+        attrs["listed"] = len(grouped[0])
+    return Weight.computed(node.op, weights, attrs, shape, y.dtype)

@@ -1,0 +1,204 @@
+"""Decide where the module begins and ends, and which placeholders are mode switches."""
+
+from __future__ import annotations
+
+import ast
+import difflib
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from tf2torch.errors import Refusal
+from tf2torch.frontend import modes
+from tf2torch.frontend.conds import Conds
+from tf2torch.frontend.default_outputs import default_outputs
+from tf2torch.frontend.nodes import Nodes, Tensor, TfShape, output_dtypes
+from tf2torch.frontend.walks import FEEDERS, behind_calls, bypass_calls, needed_nodes
+from tf2torch.options import Options
+from tf2torch.sources.model import Signature
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    key: str  # the tensor's name, the signature's key or the Keras layer
+    tensor: Tensor
+    shape: TfShape = None  # as the user gave it
+
+
+@dataclass(frozen=True)
+class DropoutFeed:
+    keeps: bool  # a keep probability, not a rate
+    given: float | None  # its value in training, from --set
+
+
+@dataclass
+class Endpoints:
+    inputs: list[Endpoint] = field(default_factory=list)
+    outputs: list[Endpoint] = field(default_factory=list)
+    training_outputs: list[Tensor] | None = None
+    flags: dict[Tensor, bool] = field(default_factory=dict)
+    dropout_feeds: dict[Tensor, DropoutFeed] = field(default_factory=dict)
+    fixed: dict[Tensor, Any] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def cut(self) -> set[Tensor]:
+        """The tensors whose own nodes are not converted."""
+        return {
+            *(e.tensor for e in self.inputs),
+            *self.flags,
+            *self.dropout_feeds,
+            *self.fixed,
+        }
+
+    @property
+    def has_switch(self) -> bool:
+        """Whether the file can choose between training and inference."""
+        return bool(self.flags or self.dropout_feeds or self.training_outputs)
+
+    @property
+    def results(self) -> list[Tensor]:
+        return [e.tensor for e in self.outputs] + (self.training_outputs or [])
+
+
+def choose_endpoints(
+    nodes: Nodes, conds: Conds, signature: Signature | None, options: Options
+) -> Endpoints:
+    input_keys = signature.inputs if signature else {}
+    output_keys = signature.outputs if signature else {}
+    chosen = Endpoints(
+        [_given_input(nodes, text, input_keys) for text in options.inputs]
+    )
+    _choose_modes(chosen, nodes, conds, input_keys, options)
+
+    if names := options.outputs or list(output_keys):
+        chosen.outputs = [
+            _endpoint(nodes, name, output_keys, "--outputs") for name in names
+        ]
+    else:
+        given = [endpoint.tensor for endpoint in chosen.inputs]
+        found = default_outputs(nodes, given, chosen.cut - set(given))
+        if not found:
+            raise Refusal(
+                "No output could be found in this graph. Name one with --outputs."
+            )
+        chosen.outputs = [Endpoint(str(tensor), tensor) for tensor in found]
+        chosen.notes.append(
+            "The outputs were found in the graph; --outputs chooses others."
+        )
+
+    traced = signature.training_outputs if signature else None
+    on_signature = all(e.key in input_keys for e in chosen.inputs)
+    if traced and on_signature and all(e.key in traced for e in chosen.outputs):
+        chosen.training_outputs = [Tensor.parse(traced[e.key]) for e in chosen.outputs]
+    elif traced:
+        chosen.notes.append(
+            "The training trace is not used where inner tensors are named."
+        )
+    bypass_calls(nodes, chosen.cut)
+    _complete_inputs(chosen, nodes, input_keys)
+    return chosen
+
+
+def _choose_modes(
+    chosen: Endpoints,
+    nodes: Nodes,
+    conds: Conds,
+    keys: Mapping[str, str],
+    options: Options,
+) -> None:
+    for name, text in options.set.items():
+        chosen.fixed[_endpoint(nodes, name, keys, "--set").tensor] = _parse_value(
+            name, text
+        )
+    for tensor, keeps in modes.dropout_feeds(nodes).items():
+        given = chosen.fixed.pop(tensor, None)
+        if given is not None and not (
+            isinstance(given, int | float) and 0 <= given <= 1
+        ):
+            raise Refusal(
+                f"--set {tensor} controls dropout, and must be between 0 and 1."
+            )
+        chosen.dropout_feeds[tensor] = DropoutFeed(keeps, given)
+    chosen.flags = modes.training_flags(nodes, conds)
+    if options.training_flag:
+        flag = _endpoint(nodes, options.training_flag, keys, "--training-flag").tensor
+        chosen.flags[flag] = modes.polarity_votes(nodes, conds)[flag] >= 0
+    for tensor in (*chosen.fixed, *(endpoint.tensor for endpoint in chosen.inputs)):
+        chosen.flags.pop(tensor, None)
+        chosen.dropout_feeds.pop(tensor, None)
+
+
+def _complete_inputs(chosen: Endpoints, nodes: Nodes, keys: Mapping[str, str]) -> None:
+    """Add the inputs that the outputs need, and forget the switches that they do not."""
+    cut = chosen.cut
+    results = [behind_calls(nodes, tensor, cut) for tensor in chosen.results]
+    roots = [tensor.node for tensor in results if tensor not in cut]
+    needed = [nodes[name] for name in needed_nodes(nodes, roots, cut, controls=False)]
+    used = {t for n in needed if n.op not in FEEDERS for t in n.inputs} | set(results)
+    chosen.flags = {t: holds for t, holds in chosen.flags.items() if t in used}
+    chosen.dropout_feeds = {
+        t: feed for t, feed in chosen.dropout_feeds.items() if t in used
+    }
+    if unused := [e.key for e in chosen.inputs if e.tensor not in used]:
+        chosen.notes.append(f"The outputs do not depend on {', '.join(unused)}.")
+
+    missing = {tensor for tensor in used - cut if nodes[tensor.node].op in FEEDERS}
+    keyed = [Endpoint(key, Tensor.parse(name)) for key, name in keys.items()]
+    chosen.inputs += [endpoint for endpoint in keyed if endpoint.tensor in missing]
+    position = {name: index for index, name in enumerate(nodes)}
+    unkeyed = missing - {endpoint.tensor for endpoint in keyed}
+    for tensor in sorted(unkeyed, key=lambda t: (position[t.node], t.port)):
+        chosen.inputs.append(Endpoint(str(tensor), tensor))
+
+
+def _given_input(nodes: Nodes, text: str, keys: Mapping[str, str]) -> Endpoint:
+    match = re.fullmatch(r"(.+)\[([^\[\]]*)\]", text)
+    if not match or text in nodes:
+        return _endpoint(nodes, text, keys, "--inputs")
+    sizes = [size.strip() for size in match[2].split(",")] if match[2].strip() else []
+    if not all(re.fullmatch(r"\d{1,9}|\?|-1|None", size) for size in sizes):
+        raise Refusal(f"--inputs {text!r}: write a shape as in 'image[?,224,224,3]'.")
+    endpoint = _endpoint(nodes, match[1], keys, "--inputs")
+    shape = tuple(int(size) if size.isdecimal() else None for size in sizes)
+    return Endpoint(endpoint.key, endpoint.tensor, shape)
+
+
+def _endpoint(nodes: Nodes, name: str, keys: Mapping[str, str], flag: str) -> Endpoint:
+    if name in keys:
+        return Endpoint(name, Tensor.parse(keys[name]))
+    tensor = find_tensor(nodes, name, flag, keys)
+    return Endpoint(str(tensor), tensor)
+
+
+def find_tensor(
+    nodes: Nodes, name: str, flag: str, keys: Mapping[str, str] = {}
+) -> Tensor:
+    """The tensor that the user named after `flag`."""
+    tensor = Tensor.parse(name)
+    if tensor.node not in nodes:
+        ending = [other for other in nodes if other.endswith(f"/{tensor.node}")][:3]
+        nearest = ending or difflib.get_close_matches(
+            tensor.node, [*keys, *nodes], cutoff=0.5
+        )
+        hint = f"The nearest are {', '.join(map(repr, nearest))}. " if nearest else ""
+        raise Refusal(
+            f"{flag}: the graph has no tensor {name!r}. {hint}"
+            "`tf2torch inspect` lists the likely inputs and outputs."
+        )
+    dtypes = output_dtypes(nodes[tensor.node])
+    if dtypes is not None and tensor.port >= len(dtypes):
+        raise Refusal(
+            f"{flag}: {tensor.node!r} has {len(dtypes)} outputs, so no {name!r}."
+        )
+    return tensor
+
+
+def _parse_value(name: str, text: str) -> Any:
+    try:
+        return ast.literal_eval({"true": "True", "false": "False"}.get(text, text))
+    except (ValueError, SyntaxError):
+        raise Refusal(
+            f"--set {name}={text}: give a number, true, false or a list."
+        ) from None

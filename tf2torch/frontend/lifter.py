@@ -1,0 +1,375 @@
+"""Turn the nodes between the endpoints into the layer graph, one by one."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from tf2torch.errors import Refusal, Unsupported
+from tf2torch.frontend.conds import Conds, Guard
+from tf2torch.frontend.constants import Constants, fold, small_array
+from tf2torch.frontend.endpoints import DropoutFeed, Endpoints
+from tf2torch.frontend.input_shapes import input_dtype
+from tf2torch.frontend.loops import Loops
+from tf2torch.frontend.nodes import (
+    Nodes,
+    Tensor,
+    TfNode,
+    default_attrs,
+    op_definition,
+    output_dtypes,
+)
+from tf2torch.frontend.size_arithmetic import on_numbers
+from tf2torch.frontend.variables import Conditions, Variables, forced_assignments
+from tf2torch.frontend.walks import (
+    ASSIGNMENTS,
+    BACK_EDGES,
+    FEEDERS,
+    MERGES,
+    SWITCHES,
+    VARIABLES,
+    behind_calls,
+    needed_nodes,
+    postorder,
+)
+from tf2torch.ir.dtypes import FLOATS, SUPPORTED, short_fraction
+from tf2torch.ir.graph import Graph, Node, Value
+from tf2torch.ir.op import Type
+from tf2torch.ir.symbols import TRAINING, Dim, Number, Setting, apply, unknown
+from tf2torch.ops.control import Stub, select
+from tf2torch.ops.registry import Entry, TfOp, registry
+from tf2torch.ops.values import Input, Item, constant, from_numbers, numbers_in
+from tf2torch.sources.model import TfModel
+
+# What a handler raises on a node whose inputs or attributes no TensorFlow would write.
+_MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError)
+
+
+@dataclass(frozen=True)
+class Subject:
+    """The part of a model that is to be converted."""
+
+    model: TfModel
+    nodes: Nodes
+    conds: Conds
+    endpoints: Endpoints
+    updates: Sequence[str]  # assignments that only training runs
+
+
+class Lifter:
+    def __init__(
+        self,
+        subject: Subject,
+        types: Sequence[Type],
+        freed_batch: tuple[int, Dim] | None,
+    ) -> None:
+        self.nodes, self.conds, self.endpoints = (
+            subject.nodes,
+            subject.conds,
+            subject.endpoints,
+        )
+        self.subject, self.freed_batch = subject, freed_batch
+        self.graph = Graph()
+        self.values: dict[Tensor, Value] = {}
+        self.reasons: dict[Node, str] = {}  # for each stub; empty if the op is unknown
+        self.forced: list[str] = []
+        self.variables = Variables(self.graph, subject.model)
+        self._cut = self.endpoints.cut
+        self._done: set[str] = set()
+        self._trace: Conditions = ()
+        self._is_forced = True
+
+        roots = [tensor.node for tensor in self.endpoints.results]
+        needed = needed_nodes(self.nodes, roots, self._cut, controls=False)
+        model = subject.model
+        frozen = not any(
+            model.variables[n].dtype in FLOATS for n in needed if n in model.variables
+        )
+        in_file = model.constants_in_file or (
+            frozen and model.path is None and not model.signature
+        )
+        self.constants = Constants(self.nodes, needed, frozen, in_file)
+        self.loops = Loops(self)
+        self._bind_endpoints(types)
+
+    def lift_all(self) -> Graph:
+        outputs = [endpoint.tensor for endpoint in self.endpoints.outputs]
+        if self.endpoints.training_outputs is None:
+            results = self.lift(outputs)
+        else:
+            self._trace = ((TRAINING, False),)
+            inference = self.lift(outputs)
+            self._trace = ((TRAINING, True),)
+            training = self.lift(self.endpoints.training_outputs)
+            results = [
+                select(self.graph, TRAINING, *pair) for pair in zip(training, inference)
+            ]
+        self._trace, self._is_forced = (), False
+        self._lift_nodes(self.subject.updates)
+        self.variables.store_all()
+        self.graph.set_inputs(self.graph.result, results)
+        return self.graph
+
+    def lift(self, tensors: Sequence[Tensor]) -> list[Value]:
+        roots = [tensor.node for tensor in tensors if tensor not in self._cut]
+        forced = forced_assignments(self.nodes, roots, self.endpoints)
+        self.forced += [] if self._trace == ((TRAINING, True),) else forced
+        direct = [behind_calls(self.nodes, tensor, self._cut) for tensor in tensors]
+        self._lift_nodes([*(t.node for t in direct if t not in self._cut), *forced])
+        return [self.value(tensor) for tensor in direct]
+
+    def value(self, tensor: Tensor) -> Value:
+        if tensor not in self.values:
+            node = self.nodes[tensor.node]
+            reason = f"its output {tensor.port} is not available"
+            self.values[tensor] = self._stub(node, [], reason, tensor.port + 1)[
+                tensor.port
+            ]
+        return self.values[tensor]
+
+    def condition(self, predicate: Value) -> Number:
+        if numbers := numbers_in(predicate):
+            return numbers[0]
+        symbol = self.graph.add(Item(), predicate).symbol
+        assert symbol is not None
+        return symbol
+
+    def _bind_endpoints(self, types: Sequence[Type]) -> None:
+        graph = self.graph
+        for endpoint, type in zip(self.endpoints.inputs, types):
+            graph.naming = endpoint.key
+            self.values[endpoint.tensor] = value = graph.add(Input(type))
+            value.tensors.append(str(endpoint.tensor))
+            graph.inputs.append(value)
+        numbers = {
+            tensor: TRAINING if holds else apply("not", TRAINING)
+            for tensor, holds in self.endpoints.flags.items()
+        }
+        for index, (tensor, feed) in enumerate(self.endpoints.dropout_feeds.items()):
+            name = f"dropout_rate{index + 1 if len(self.endpoints.dropout_feeds) > 1 else ''}"
+            rate = apply(
+                "if", TRAINING, Setting(name, self._rate(tensor, feed)).expr, 0.0
+            )
+            numbers[tensor] = apply("-", 1.0, rate) if feed.keeps else rate
+        for tensor, number in numbers.items():
+            dtype = self.nodes[tensor.node].attrs.get("dtype", "bool")
+            self.values[tensor] = from_numbers(graph, [number], (), dtype)
+        for tensor, data in self.endpoints.fixed.items():
+            dtype = input_dtype(self.nodes, tensor)
+            try:
+                self.values[tensor] = constant(graph, data, dtype)
+            except _MALFORMED:
+                raise Refusal(
+                    f"--set {tensor}: {data!r} is no {dtype} tensor."
+                ) from None
+
+    def _rate(self, tensor: Tensor, feed: DropoutFeed) -> float:
+        node, given = self.nodes[tensor.node], feed.given
+        if (
+            given is None
+            and node.inputs
+            and (default := small_array(self.nodes, node.inputs[0]))
+        ):
+            given = float(default.flat[0])
+        rate = (
+            0.0 if given is None else short_fraction(1 - given if feed.keeps else given)
+        )
+        if feed.given is None and rate == 0:
+            self.graph.notes[
+                f"Warning: the file does not record the dropout that {tensor} was fed, so its "
+                f"rate is 0. Give it with --set {tensor.node}=VALUE, or to the constructor."
+            ] = None
+        return float(rate)
+
+    def _lift_nodes(self, roots: Sequence[str]) -> None:
+        def data_needs(name: str) -> list[str]:
+            node = self.nodes[name]
+            if name in self._done or node.op in FEEDERS:
+                return []
+            if (needs := self.loops.needs(node)) is not None:
+                return needs
+            tensors = list(node.inputs)
+            if node.op in MERGES or node.op in ASSIGNMENTS:
+                guards = map(self.conds.guard_of, [Tensor(name), *node.inputs])
+                tensors += sorted(
+                    {predicate for guard in guards for predicate, _ in guard}
+                )
+            return [t.node for t in tensors if t not in self._cut]
+
+        def all_needs(name: str) -> list[str]:
+            # Control edges put reads and assignments in order.
+            controls = [] if name in self._done else self.nodes[name].controls
+            return [
+                n
+                for n in data_needs(name) + controls
+                if self.nodes[n].op not in BACK_EDGES or n in data_needs(name)
+            ]
+
+        needed = set(postorder(roots, data_needs)) - self._done
+        for name in postorder(roots, all_needs):
+            if name in needed:
+                self._lift_node(self.nodes[name])
+        self._done |= needed
+
+    def _lift_node(self, node: TfNode) -> None:
+        guard = self.conds.guards[node.name]
+        self.graph.naming = node.name
+        self.graph.is_conditional = any(p not in self.endpoints.flags for p, _ in guard)
+        try:
+            outputs = self.loops.lift(node)
+            outputs = self._outputs(node, guard) if outputs is None else outputs
+        except (Unsupported, *_MALFORMED) as problem:
+            inputs = [
+                self.values[tensor] for tensor in node.inputs if tensor in self.values
+            ]
+            reason = (
+                str(problem)
+                if isinstance(problem, Unsupported)
+                else f"it is malformed ({problem!r})"
+            )
+            outputs = self._stub(node, inputs, reason)
+        self.graph.is_conditional = False
+        fetchable = (
+            not guard and self._trace != ((TRAINING, True),) and node.op not in SWITCHES
+        )
+        for port, value in enumerate(outputs):
+            tensor = Tensor(node.name, port)
+            if tensor not in self._cut:
+                self.values[tensor] = value
+                if (
+                    fetchable
+                    and self.loops.step_of(node) is None
+                    and len(value.tensors) < 8
+                ):
+                    value.tensors.append(str(tensor))
+
+    def _conditions(self, guard: Guard) -> Conditions:
+        known = [
+            (self.values.get(predicate), holds) for predicate, holds in sorted(guard)
+        ]
+        return [*((self.condition(p), holds) for p, holds in known if p), *self._trace]
+
+    def _outputs(self, node: TfNode, guard: Guard) -> Sequence[Value]:
+        if node.op == "Const":
+            return [self.constants.lift(self.graph, node)]
+        if node.op in VARIABLES:
+            return [self.variables.declare(node)]
+        if node.op in MERGES:
+            return [self._merge(node, self.conds.live_inputs(node))]
+        if node.op in FEEDERS:
+            raise Unsupported("it is needed, but is no input")
+        inputs = [self.value(tensor) for tensor in node.inputs]
+        if node.op in SWITCHES:
+            return [inputs[0], inputs[0]]
+        if node.op == "PlaceholderWithDefault":
+            self.graph.notes[
+                f"{node.name} keeps its default; --inputs makes it an argument."
+            ] = None
+            return inputs
+        if node.op in ASSIGNMENTS:
+            return [
+                self.variables.assign(
+                    node, inputs, self._conditions(guard), self._is_forced
+                )
+            ]
+        reads_ref = (
+            node.op == "Identity"
+            and node.controls
+            and self.nodes[node.inputs[0].node].op.startswith("Variable")
+        )
+        if node.op in ("ReadVariableOp", "ResourceGather") or reads_ref:
+            inputs[0] = self.variables.read(inputs[0], self._conditions(guard))
+            if node.op != "ResourceGather":
+                return inputs
+        return self._apply(node, inputs)
+
+    def _merge(self, node: TfNode, inputs: Sequence[Tensor]) -> Value:
+        if len(inputs) == 1:
+            return self.value(inputs[0])
+        guards = [self.conds.guard_of(tensor) for tensor in inputs]
+        for predicate, _ in sorted(guards[0]):
+            sides = [
+                [t for t, g in zip(inputs, guards) if (predicate, holds) in g]
+                for holds in (True, False)
+            ]
+            if all(sides) and sum(map(len, sides)) == len(inputs):
+                a, b = (self._merge(node, side) for side in sides)
+                condition = self.condition(self.value(predicate))
+                return select(self.graph, condition, a, b, node.name.rpartition("/")[0])
+        raise Unsupported("its inputs are not the two sides of a condition")
+
+    def _apply(self, node: TfNode, inputs: Sequence[Value]) -> Sequence[Value]:
+        entry, dtypes = registry().get(node.op), output_dtypes(node) or []
+        if entry is None or entry.lift is None:
+            raise Unsupported("")
+        _check_attrs(node, entry)
+        if not node.op.startswith("Identity"):
+            if foreign := [
+                d for d in dtypes if d not in SUPPORTED | {"variant", "resource"}
+            ]:
+                raise Unsupported(f"it computes in {foreign[0]}")
+            if (numbers := on_numbers(node, inputs, dtypes)) is not None:
+                return numbers
+        step = self.loops.step_of(node)
+        tf = TfOp(
+            self.graph,
+            node.op,
+            node.name,
+            node.attrs,
+            inputs,
+            dtypes,
+            self.freed_batch,
+            step,
+        )
+        lifted = entry.lift(tf)
+        return fold(node, inputs, [lifted] if isinstance(lifted, Value) else lifted)
+
+    def _stub(
+        self, node: TfNode, inputs: Sequence[Value], reason: str, least: int = 0
+    ) -> list[Value]:
+        dtypes = output_dtypes(node)
+        if dtypes is None:
+            ports = [
+                t.port
+                for other in self.nodes.values()
+                for t in other.inputs
+                if t.node == node.name
+            ]
+            dtypes = [input_dtype(self.nodes, Tensor(node.name))] * min(
+                max(ports, default=0) + 1, 64
+            )
+        dtypes += ["float32"] * (max(min(least, 100_000), 1) - len(dtypes))
+        types = []
+        for port, dtype in enumerate(dtypes):
+            shape = node.recorded_shape(port)
+            dims = shape and tuple(unknown() if n is None else n for n in shape)
+            types.append(Type(dtype, dims))
+        plain = {
+            k: v
+            for k, v in sorted(node.attrs.items())
+            if isinstance(v, int | float | str)
+        }
+        attrs = ", ".join(f"{key}={value!r}" for key, value in plain.items())[:200]
+        stub = self.graph.add_node(Stub(node.op, attrs, tuple(types)), *inputs)
+        stub.name = node.name
+        self.reasons[stub] = reason
+        return stub.outputs
+
+
+@functools.cache
+def _bookkeeping_attrs(op: str) -> frozenset[str]:
+    """The attributes that only state the operands' dtypes and number."""
+    definition = op_definition(op)
+    arguments = [*definition.input_arg, *definition.output_arg] if definition else []
+    return frozenset(
+        n for a in arguments for n in (a.type_attr, a.number_attr, a.type_list_attr)
+    )
+
+
+def _check_attrs(node: TfNode, entry: Entry) -> None:
+    defaults: Mapping[str, object] = default_attrs(node.op)
+    for name, value in node.attrs.items():
+        understood = name in entry.attrs or name in _bookkeeping_attrs(node.op)
+        if not understood and (name not in defaults or value != defaults[name]):
+            raise Unsupported(f"its attribute {name} is not understood")

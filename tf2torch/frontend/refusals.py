@@ -1,0 +1,86 @@
+"""Say what cannot be converted, and where the graph could be cut instead."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from tf2torch.errors import Refusal
+from tf2torch.ir.dtypes import SUPPORTED
+from tf2torch.ir.graph import Graph, Node, Value
+from tf2torch.ops.control import Stub
+
+MOST_NAMED = 4
+
+
+@dataclass(frozen=True)
+class Problem:
+    op: str
+    reason: str  # empty where the op as a whole is unsupported
+    nodes: list[str]
+
+
+def problems_of(graph: Graph, reasons: Mapping[Node, str]) -> list[Problem]:
+    """The stubs that are in use, less those that only an earlier one has caused."""
+    found: dict[tuple[str, str], list[str]] = {}
+    behind: set[Node] = set()
+    for node in graph.nodes():
+        follows = any(value.node in behind for value in node.inputs)
+        if follows or isinstance(node.op, Stub):
+            behind.add(node)
+        if isinstance(node.op, Stub) and not (follows and reasons[node]):
+            found.setdefault((node.op.op, reasons[node]), []).append(node.name)
+    return [Problem(op, reason, names) for (op, reason), names in sorted(found.items())]
+
+
+def refusal(graph: Graph, problems: Iterable[Problem]) -> Refusal:
+    lines = ["These nodes cannot be converted:"]
+    for problem in problems:
+        names = ", ".join(map(repr, problem.nodes[:MOST_NAMED]))
+        if len(problem.nodes) > MOST_NAMED:
+            names += f" and {len(problem.nodes) - MOST_NAMED} more"
+        lines.append(
+            f"  {problem.op} at {names}: {problem.reason or 'the op is not supported'}"
+        )
+    lines.append("Ways forward:")
+    before, after = cut_points(graph)
+    if after:
+        lines.append(f"  begin after them with --inputs {shlex.join(after)}")
+    if before:
+        lines.append(f"  end before them with --outputs {shlex.join(before)}")
+    lines.append("  convert the rest with --allow-unsupported, and fill in the stubs")
+    return Refusal("\n".join(lines))
+
+
+def cut_points(graph: Graph) -> tuple[list[str], list[str]]:
+    """The tensors just before the first stubs, and just after the last."""
+    nodes = graph.nodes()
+    stubs = {node for node in nodes if isinstance(node.op, Stub)}
+    behind, ahead = set(stubs), set(stubs)
+    for node in nodes:
+        if any(value.node in behind for value in node.inputs):
+            behind.add(node)
+    for node in reversed(nodes):
+        if node in ahead:
+            ahead.update(value.node for value in node.inputs)
+    before = [
+        x
+        for n in nodes
+        if n in stubs
+        for x in n.inputs
+        if x.node not in behind and x.node.inputs
+    ]
+    after = [
+        x
+        for n in nodes
+        if n not in ahead
+        for x in n.inputs
+        if x.node in ahead and x.node in behind
+    ]
+    return _names(before), _names(x for x in after if x not in graph.outputs)
+
+
+def _names(values: Iterable[Value]) -> list[str]:
+    usable = (value for value in values if value.tensors and value.dtype in SUPPORTED)
+    return list(dict.fromkeys(value.tensors[0] for value in usable))[:8]

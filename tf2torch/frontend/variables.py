@@ -1,0 +1,138 @@
+"""Variables: their weights, and their assignments as a flow of values."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from tf2torch.errors import Unsupported
+from tf2torch.frontend.default_outputs import is_gradient
+from tf2torch.frontend.endpoints import Endpoints
+from tf2torch.frontend.nodes import Nodes, TfNode
+from tf2torch.frontend.walks import (
+    ASSIGNMENTS,
+    FEEDERS,
+    VARIABLES,
+    forward_order,
+    needed_nodes,
+    original,
+)
+from tf2torch.ir.graph import Graph, Value
+from tf2torch.ir.symbols import Expr, Number
+from tf2torch.ir.weights import Weight
+from tf2torch.ops.control import Store, assuming, select
+from tf2torch.ops.elementwise import pointwise
+from tf2torch.ops.values import stored
+from tf2torch.sources.model import TfModel, Variable
+
+Conditions = Sequence[tuple[Number, bool]]
+_WRITES_VARIABLE = ("Scatter", "ResourceScatter", "Apply", "ResourceApply", "CountUpTo")
+
+
+def variable_weight(variable: Variable) -> Weight:
+    shape = variable.whole_shape or variable.shape
+    weight = Weight(
+        "variable",
+        (),
+        (variable.key,),
+        shape,
+        variable.dtype,
+        variable.trainable,
+        variable.label,
+    )
+    for axis, start in enumerate(variable.offset or ()):
+        weight = weight.narrow(axis, start, variable.shape[axis])
+    return weight
+
+
+def forced_assignments(
+    nodes: Nodes, roots: Collection[str], endpoints: Endpoints
+) -> list[str]:
+    """The nodes that change a variable whenever the roots are computed."""
+    needed = needed_nodes(nodes, roots, endpoints.cut, controls=True)
+    return [name for name in needed if _writes_variable(nodes[name])]
+
+
+def _writes_variable(node: TfNode) -> bool:
+    is_write = node.op.startswith(_WRITES_VARIABLE) and node.op != "ScatterNd"
+    return node.op in ASSIGNMENTS or is_write or node.op.endswith("StridedSliceAssign")
+
+
+def optional_updates(nodes: Nodes, model: TfModel, endpoints: Endpoints) -> list[str]:
+    """Assignments, such as moving averages, that are computed from the inputs alone."""
+    inputs, cut = {e.tensor for e in endpoints.inputs}, endpoints.cut
+    fed: set[str] = set()
+    foreign: set[str] = set()
+    updates = []
+    for node in forward_order(nodes):
+        sources = [t.node for t in node.inputs if t not in cut]
+        if node.op in FEEDERS or is_gradient(node) or not foreign.isdisjoint(sources):
+            foreign.add(node.name)
+        elif not inputs.isdisjoint(node.inputs) or not fed.isdisjoint(sources):
+            fed.add(node.name)
+            if node.op in ASSIGNMENTS:
+                variable = model.variables.get(original(nodes, node.inputs[0]).node)
+                if variable and variable.stored and not variable.trainable:
+                    updates.append(node.name)
+    return updates
+
+
+class Variables:
+    """Follows each variable's value through the reads and assignments, in their order."""
+
+    def __init__(self, graph: Graph, model: TfModel) -> None:
+        self.graph, self.model = graph, model
+        self.node_names: dict[str, str] = {}  # by key
+        self._current: dict[Value, Value] = {}  # by the value that it starts with
+        self._forced: set[Value] = set()
+        self._handles: dict[Value, Value] = {}
+
+    def declare(self, node: TfNode) -> Value:
+        assert node.op in VARIABLES
+        if (variable := self.model.variables.get(node.name)) is None:
+            raise Unsupported("the shape of this variable is not recorded")
+        self.node_names[variable.key] = node.name
+        handle = stored(self.graph, variable_weight(variable))
+        self._handles[handle] = handle
+        return handle
+
+    def read(self, handle: Value, conditions: Conditions) -> Value:
+        value = self._current.get(handle, handle)
+        for condition, holds in conditions:
+            value = (
+                assuming(value, condition, holds)
+                if isinstance(condition, Expr)
+                else value
+            )
+        return value
+
+    def assign(
+        self,
+        node: TfNode,
+        inputs: Sequence[Value],
+        conditions: Conditions,
+        forced: bool,
+    ) -> Value:
+        target, value = inputs
+        if (handle := self._handles.get(target)) is None:
+            raise Unsupported("the variable that it assigns is chosen at run time")
+        if operation := ASSIGNMENTS[node.op]:
+            value = pointwise(operation, self.read(handle, conditions), value)
+        before, after = self.read(handle, ()), value
+        for condition, holds in conditions:
+            after = select(
+                self.graph, condition, *((after, before) if holds else (before, after))
+            )
+        self._current[handle] = after
+        self._handles.setdefault(value, handle)
+        if forced:
+            self._forced.add(handle)
+        return value
+
+    def store_all(self) -> None:
+        for handle, value in self._current.items():
+            assert handle.weight is not None
+            if value is not handle:
+                self.graph.naming = handle.weight.label
+                self.graph.add_node(
+                    Store(handle.weight, handle not in self._forced), value
+                )

@@ -1,0 +1,180 @@
+"""Branches, loops, state and stubs: the ops that the emitter prints as statements."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from tf2torch.ir.graph import Graph, Node, Value
+from tf2torch.ir.op import Op, Order, Placement, Printer, Type
+from tf2torch.ir.symbols import (
+    TRAINING,
+    TRAINING_SYMBOL,
+    Dim,
+    Expr,
+    Number,
+    applied,
+    apply,
+    substitute,
+    unknown,
+)
+from tf2torch.ir.weights import Weight
+from tf2torch.ops.axes import leading_order
+from tf2torch.ops.registry import structural
+from tf2torch.ops.values import FromNumbers, from_numbers, numbers_in
+
+structural("Const", "Placeholder", "PlaceholderV2", family="plumbing")
+structural(
+    "PlaceholderWithDefault",
+    family="plumbing",
+    limits="Its default is used, unless it is a mode switch or is named in `--inputs`.",
+)
+structural(
+    "Variable", "VariableV2", "VarHandleOp", "ReadVariableOp", family="variables"
+)
+structural(
+    *("Assign", "AssignAdd", "AssignSub"),
+    *("AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp"),
+    family="variables",
+    limits="The variable becomes a buffer, and no gradient passes from call to call.",
+)
+structural(
+    *("PartitionedCall", "StatefulPartitionedCall", "If", "StatelessIf"),
+    *("Case", "StatelessCase", "Switch", "RefSwitch", "Merge"),
+    family="branches",
+)
+
+
+@dataclass(frozen=True)
+class Select(Op):
+    """The first input if `condition` holds, else the second. Only that one is computed."""
+
+    condition: Expr
+    group: str = field(default="", compare=False)  # shared by the results of one cond
+
+    def infer(self, node: Node) -> Type:
+        a, b = node.inputs
+        if a.shape is None or b.shape is None or a.rank != b.rank:
+            return Type(a.dtype, None, a.kind)
+        dims = tuple(m if m == n else unknown() for m, n in zip(a.shape, b.shape))
+        return Type(a.dtype, dims, a.kind)
+
+    def place(self, node: Node, held: Sequence[Order]) -> Placement:
+        order = leading_order(node, held)
+        return Placement(self, [order, order], [order])
+
+
+def select(
+    graph: Graph, condition: Number, a: Value, b: Value, group: str = ""
+) -> Value:
+    if not isinstance(condition, Expr) or a is b:
+        return a if condition else b
+    if negated := applied(condition, "not"):
+        return select(graph, negated[0], b, a, group)
+    a, b = assuming(a, condition, True), assuming(b, condition, False)
+    first, second = numbers_in(a), numbers_in(b)
+    # Numbers read from a tensor inside a branch must not be read outside it.
+    free = not any(value.node.anchors for value in (a, b))
+    if first and second and len(first) == 1 and a.shape == b.shape and free:
+        chosen = apply("if", condition, first[0], second[0])
+        return from_numbers(graph, [chosen], a.static_shape or (), a.dtype)
+    return graph.add(Select(condition, group), a, b)
+
+
+def assuming(value: Value, condition: Expr, holds: bool) -> Value:
+    """What `value` is where `condition` is known."""
+    while (op := value.made_by(Select)) and op.condition == condition:
+        value = value.node.inputs[0 if holds else 1]
+    return value
+
+
+def in_mode(value: Value, training: bool) -> Value:
+    """What `value` is in one mode, looking through the selects at its top."""
+    value = assuming(value, TRAINING, training)
+    if op := value.made_by(FromNumbers):
+        numbers = [
+            substitute(number, {TRAINING_SYMBOL: training}) for number in op.numbers
+        ]
+        return from_numbers(value.node.graph, numbers, op.shape, op.dtype)
+    return value
+
+
+@dataclass(frozen=True, eq=False)
+class LoopStart(Op):
+    """Takes the initial values. Gives the step number, then the carried variables.
+
+    A carried number starts from its entry in `numbers`, and takes no input.
+    """
+
+    types: tuple[Type, ...]
+    numbers: tuple[Number, ...] = ()
+
+    def infer(self, node: Node) -> list[Type]:
+        return [Type("int32", (), "number"), *self.types]
+
+
+@dataclass(frozen=True)
+class LoopEnd(Op):
+    """Takes the step number, then the next values. Gives the carried variables' last values.
+
+    The loop runs `trips` times, or while `condition` holds of the carried variables.
+    """
+
+    trips: Dim | None = None
+    condition: Number = True
+    numbers: tuple[Number, ...] = ()  # the next values of the carried numbers
+    data_dependent = True
+
+    def infer(self, node: Node) -> list[Type]:
+        carried = node.inputs[0].node.outputs[1:]
+        following = iter(node.inputs[1:])
+        types = []
+        for value in carried:
+            shape = value.shape
+            if value.kind != "number" and (after := next(following)).kind == "list":
+                shape = after.shape
+            types.append(Type(value.dtype, shape, value.kind))
+        return types
+
+
+@dataclass(frozen=True)
+class Store(Op):
+    """Leaves its input in a variable for the next call."""
+
+    variable: Weight
+    # Whether TensorFlow runs it only when asked to, as a train op does its updates.
+    optional: bool = False
+    is_root = True
+
+    def infer(self, node: Node) -> list[Type]:
+        for size, declared in zip(node.inputs[0].shape or (), self.variable.shape):
+            node.require(size, declared)
+        return []
+
+
+@dataclass(frozen=True)
+class State(Op):
+    """What a variable that is stored to holds as the call begins."""
+
+    variable: Weight
+    interned = True
+
+    def infer(self, node: Node) -> Type:
+        return Type(self.variable.dtype, self.variable.shape)
+
+
+@dataclass(frozen=True)
+class Stub(Op):
+    """Stands for a node that cannot be converted, and raises when it runs."""
+
+    op: str
+    attrs: str
+    types: tuple[Type, ...]
+    data_dependent = True
+
+    def infer(self, node: Node) -> Sequence[Type]:
+        return self.types
+
+    def code(self, node: Node, p: Printer) -> str:
+        arguments = ", ".join(map(p, [self.op, node.name, self.attrs, *node.inputs]))
+        return f"unsupported_op({arguments})"

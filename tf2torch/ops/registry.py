@@ -1,0 +1,126 @@
+"""Which function lifts each TensorFlow op, and what that function is given."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import pkgutil
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from numpy.typing import NDArray
+
+import tf2torch.ops
+from tf2torch.errors import Unsupported
+from tf2torch.ir.graph import Graph, Value
+from tf2torch.ir.op import Op
+from tf2torch.ir.symbols import Dim, Number
+from tf2torch.ops.values import Item, numbers_in
+
+
+@dataclass(frozen=True)
+class TfOp:
+    """One TensorFlow node, with its inputs already lifted."""
+
+    graph: Graph
+    op: str
+    name: str
+    attrs: Mapping[str, Any]  # plain Python, with defaults filled in
+    inputs: Sequence[Value]
+    dtypes: Sequence[str]  # of its outputs
+    # The batch size that the file fixes, and the symbol that is being tried in its place.
+    freed_batch: tuple[int, Dim] | None = None
+    loop_step: Value | None = None  # the step number of the loop that it is in
+
+    def add(self, op: Op, *inputs: Value) -> Value:
+        # A random op draws again on each step, even if its inputs do not change.
+        after = [self.loop_step] if op.random and self.loop_step else []
+        return self.graph.add_node(op, *inputs, after=after).output
+
+    def array(self, position: int, what: str) -> NDArray[Any]:
+        """An input that must be a constant."""
+        if (array := self.inputs[position].array) is None:
+            raise Unsupported(
+                f"its {what} is computed at run time, and must be constant"
+            )
+        return array
+
+    def ints(self, position: int, what: str) -> tuple[int, ...]:
+        return tuple(int(item) for item in self.array(position, what).flat)
+
+    def axis(self, position: int, x: Value) -> int:
+        (axis,) = self.ints(position, "axis")
+        return positive_axis(axis, x)
+
+    def numbers(self, position: int) -> tuple[Number, ...]:
+        """The elements of an input as Python numbers, read at run time if need be."""
+        value = self.inputs[position]
+        if (known := numbers_in(value)) is not None:
+            return known
+        shape = () if value.shape is None else value.static_shape
+        if shape is None:
+            raise Unsupported("the length of an operand that holds sizes is unknown")
+        items = self.graph.add_node(Item(), value).outputs
+        return tuple(item.symbol for item in items if item.symbol is not None)
+
+    def sizes(self, position: int) -> tuple[Dim, ...]:
+        return tuple(
+            int(n) if isinstance(n, float) else n for n in self.numbers(position)
+        )
+
+
+def positive_axis(axis: int, x: Value, added: int = 0) -> int:
+    """Count an axis from the front of `x`, with `added` new axes, where its rank is known."""
+    if x.shape is None:
+        return axis
+    rank = x.rank + added
+    if not -rank <= axis < rank:
+        raise Unsupported(f"axis {axis} is out of range for rank {rank}")
+    return axis % rank
+
+
+Lift: TypeAlias = Callable[[TfOp], Value | Sequence[Value]]
+
+
+@dataclass(frozen=True)
+class Entry:
+    lift: Lift | None  # None where the frontend itself handles the op
+    attrs: frozenset[str]  # those understood, besides dtypes and operand counts
+    limits: str  # for the table of supported ops
+    family: str
+
+
+_entries: dict[str, Entry] = {}
+
+
+def lifts(*ops: str, attrs: str = "", limits: str = "") -> Callable[[Lift], Lift]:
+    """Register a function for TensorFlow ops.
+
+    `attrs` names, apart by spaces, the attributes that it honours or may ignore. A node
+    that sets any other to a value that is not its default is refused.
+    """
+
+    def register(lift: Lift) -> Lift:
+        _register(ops, Entry(lift, frozenset(attrs.split()), limits, lift.__module__))
+        return lift
+
+    return register
+
+
+def structural(*ops: str, family: str, limits: str = "") -> None:
+    """Register ops that the frontend turns into the structure of the graph."""
+    _register(ops, Entry(None, frozenset(), limits, family))
+
+
+def _register(ops: Sequence[str], entry: Entry) -> None:
+    for op in ops:
+        if _entries.setdefault(op, entry) is not entry:
+            raise ValueError(f"{op} is registered twice")
+
+
+@functools.cache
+def registry() -> Mapping[str, Entry]:
+    for module in pkgutil.iter_modules(tf2torch.ops.__path__):
+        importlib.import_module(f"tf2torch.ops.{module.name}")
+    return _entries

@@ -1,0 +1,124 @@
+"""Where values come from: arguments, stored tensors and Python numbers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tf2torch.ir.dtypes import COMPLEX, FLOATS, python_number
+from tf2torch.ir.graph import Graph, Node, Value
+from tf2torch.ir.op import Op, Printer, Type
+from tf2torch.ir.symbols import Expr, Number
+from tf2torch.ir.weights import Weight
+
+MOST_NUMBERS = 64  # a longer tensor is data, not sizes
+
+
+@dataclass(frozen=True)
+class Input(Op):
+    """An argument of `forward`."""
+
+    type: Type
+    is_root = True
+
+    def infer(self, node: Node) -> Type:
+        return self.type
+
+
+@dataclass(frozen=True)
+class Stored(Op):
+    """A parameter, a buffer or a constant. Make one with `stored` or `constant`."""
+
+    weight: Weight
+    interned = True
+
+    def infer(self, node: Node) -> Type:
+        return Type(self.weight.dtype, self.weight.shape)
+
+
+@dataclass(frozen=True)
+class FromNumbers(Op):
+    """A small tensor of Python numbers, as `tf.shape` gives."""
+
+    numbers: tuple[Number, ...]
+    shape: tuple[int, ...]
+    dtype: str
+    interned = True
+
+    def infer(self, node: Node) -> Type:
+        return Type(self.dtype, self.shape)
+
+    def code(self, node: Node, p: Printer) -> str:
+        nested = np.array(self.numbers, object).reshape(self.shape).tolist()
+        return f"torch.tensor({p(nested)}, {p.factory(self.dtype)})"
+
+
+@dataclass(frozen=True)
+class Item(Op):
+    """The elements of a small tensor as Python numbers, one output each."""
+
+    interned = True
+    data_dependent = True
+
+    def infer(self, node: Node) -> list[Type]:
+        (x,) = node.inputs
+        return [
+            Type(x.dtype, (), "number") for _ in range(math.prod(x.static_shape or ()))
+        ]
+
+    def code(self, node: Node, p: Printer) -> str:
+        (x,) = node.inputs
+        if len(node.outputs) != 1:
+            return f"{p(x)}{'' if x.rank == 1 else '.flatten()'}.tolist()"
+        kind = "bool" if x.dtype == "bool" else "float" if x.dtype in FLOATS else "int"
+        return f"{kind}({p(x)})"
+
+
+def stored(graph: Graph, weight: Weight, array: NDArray[Any] | None = None) -> Value:
+    value = graph.add(Stored(weight))
+    value.weight = weight
+    if value.array is None:
+        value.array = weight.array() if array is None else array
+    return value
+
+
+def constant(graph: Graph, data: Any, dtype: str) -> Value:
+    return stored(graph, Weight.literal(np.asarray(data, dtype)))
+
+
+def from_numbers(
+    graph: Graph, numbers: Sequence[Number], shape: Sequence[int], dtype: str
+) -> Value:
+    if any(isinstance(number, Expr) for number in numbers):
+        return graph.add(FromNumbers(tuple(numbers), tuple(shape), dtype))
+    return constant(graph, np.array(numbers).reshape(shape), dtype)
+
+
+def numbers_in(value: Value) -> tuple[Number, ...] | None:
+    """The elements of a small tensor, where they are known without reading it."""
+    if op := value.made_by(FromNumbers):
+        return op.numbers
+    if value.array is None or value.array.size > MOST_NUMBERS or value.dtype in COMPLEX:
+        return None
+    return tuple(python_number(element) for element in value.array.flat)
+
+
+def scalar_in(value: Value) -> Number | None:
+    """The number that a tensor of rank 0 holds."""
+    numbers = numbers_in(value) if value.shape == () else None
+    return numbers[0] if numbers else None
+
+
+def uniform_value(value: Value) -> float | None:
+    """The number that fills a constant of any shape."""
+    array = value.array
+    if array is None or array.size == 0 or value.dtype in COMPLEX:
+        return None
+    uniform = not any(array.strides) or bool((array == array.flat[0]).all())
+    number: float | None = python_number(array.flat[0]) if uniform else None
+    return number

@@ -1,0 +1,175 @@
+"""Give every value the axis order that PyTorch wants, permuting as seldom as possible.
+
+One sweep rebuilds the graph. Each op says how it can run on its inputs as they are held,
+and a permute is made only where an op, or an output, needs another order.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tf2torch.ir.graph import Graph, Node, Value, defined_symbols
+from tf2torch.ir.op import Order, Placement
+from tf2torch.ops.axes import Elementwise, inverse, permuted
+from tf2torch.ops.linear import Linear
+from tf2torch.ops.reshaping import Reshape, reshape, transpose
+from tf2torch.ops.values import Input, Stored
+
+
+@dataclass(frozen=True)
+class _Held:
+    value: Value
+    order: Order
+
+
+def lay_out(
+    graph: Graph,
+    inputs: Sequence[Order],
+    outputs: Sequence[Order],
+    propagate: bool = True,
+) -> None:
+    """Without `propagate`, every op gets TensorFlow's order unless it needs another."""
+    layout = _Layout(graph, propagate)
+    nodes = graph.nodes()
+    graph.inputs = [
+        layout.hold_input(x, order) for x, order in zip(graph.inputs, inputs)
+    ]
+    for node in nodes:
+        graph.naming = node.name
+        if node is graph.result:
+            results = [
+                layout.in_order(y, order) for y, order in zip(node.inputs, outputs)
+            ]
+        elif not isinstance(node.op, Input):
+            layout.rebuild(node)
+    graph.set_inputs(graph.result, results)
+    for node in nodes:
+        if node.op.is_root and node is not graph.result:
+            graph.remove_root(node)
+    graph.sweep()
+
+
+def _normal(order: Order) -> Order:
+    return None if order is None or list(order) == sorted(order) else tuple(order)
+
+
+class _Layout:
+    def __init__(self, graph: Graph, propagate: bool) -> None:
+        self.graph, self.propagate = graph, propagate
+        self.held: dict[Value, _Held] = {}
+        self.copies: dict[tuple[Value, Order], Value] = {}
+
+    def hold_input(self, x: Value, order: Order) -> Value:
+        self.graph.naming = x.node.name
+        new = self.graph.add(Input(x.type))
+        self._hold(x, new, order)
+        return new
+
+    def in_order(self, old: Value, order: Order) -> Value:
+        """The value that is `old` in the given order, with leading axes added to fit it."""
+        order = _normal(order)
+        if old.made_by(Stored):
+            self.held[old] = _Held(old, None)
+        held = self.held[old]
+        if held.order == order:
+            return held.value
+        if (old, order) not in self.copies:
+            self.copies[old, order] = self._permuted(held, order)
+        return self.copies[old, order]
+
+    def _permuted(self, held: _Held, order: Order) -> Value:
+        x = held.value
+        added = len(order or ()) - x.rank if order else 0
+        current = (
+            *range(added),
+            *(axis + added for axis in held.order or range(x.rank)),
+        )
+        steps = permuted(inverse(current), order)
+        dims = (1,) * added + x.dims
+        shape = permuted(dims, steps)
+        # Broadcasting puts leading axes back.
+        while added and len(shape) > 1 and shape[0] == 1:
+            shape = shape[1:]
+        large = [axis for axis in steps if dims[axis] != 1]
+        if large == sorted(large):
+            return reshape(x, shape)
+        return reshape(transpose(reshape(x, dims), steps), shape)
+
+    def rebuild(self, node: Node) -> None:
+        if isinstance(node.op, Stored):
+            return
+        orders = [self.held[x].order if x in self.held else None for x in node.inputs]
+        if not self.propagate:
+            orders = [None] * len(orders)
+        placement = self._absorbed(node, orders) or node.op.place(node, orders)
+        wanted = [*placement.inputs, *[None] * len(node.inputs)]
+        inputs = [self.in_order(x, order) for x, order in zip(node.inputs, wanted)]
+        results = [*placement.outputs, *[None] * len(node.outputs)]
+        if placement.op is None:
+            self.held[node.output] = _Held(inputs[0], _normal(results[0]))
+            return
+        if isinstance(placement.op, Reshape) and -1 not in placement.op.shape:
+            y = reshape(inputs[0], placement.op.shape)
+            self.held[node.output] = _Held(y, _normal(results[0]))
+            return
+        after = [self.held[anchor].value for anchor in node.anchors]
+        new = self.graph.add_node(placement.op, *inputs, after=after)
+        for old, value, order in zip(node.outputs, new.outputs, results):
+            if value is old:
+                self.held[old] = _Held(old, None)
+            else:
+                self._hold(old, value, order)
+
+    def _hold(self, old: Value, new: Value, order: Order) -> None:
+        order = _normal(order)
+        new.shape = old.shape and permuted(old.shape, order)
+        new.symbol, new.tensors, new.order = old.symbol, old.tensors, order
+        for symbol in defined_symbols(old):
+            if self.graph.origins.get(symbol) is old:
+                self.graph.origins[symbol] = new
+        self.held[old] = _Held(new, order)
+
+    def _absorbed(self, node: Node, orders: Sequence[Order]) -> Placement | None:
+        """Flatten a tensor as it is held, if dense layers can take up the difference."""
+        if not isinstance(node.op, Reshape) or (order := orders[0]) is None:
+            return None
+        x, y = node.inputs[0], node.output
+        sizes = [size for size in x.dims[1:] if isinstance(size, int)]
+        flattens = y.rank == 2 and order[0] == 0 and y.dims[0] == x.dims[0]
+        if (
+            not flattens
+            or len(sizes) < x.rank - 1
+            or (layers := _dense_users(y)) is None
+        ):
+            return None
+        for layer in layers:
+            data, weight, *bias = layer.inputs
+            split = reshape(weight, (weight.dims[0], *sizes))
+            reordered = reshape(transpose(split, order), weight.dims)
+            self.graph.set_inputs(layer, [data, reordered, *bias])
+        return Placement(node.op, [order])
+
+
+def _dense_users(features: Value) -> list[Node] | None:
+    """The dense layers that use `features`, if nothing else minds their order."""
+    layers, pending = [], [features]
+    while pending:
+        value = pending.pop()
+        for user in value.users:
+            others = [x for x in user.inputs if x is not value]
+            if (
+                isinstance(user.op, Linear)
+                and user.inputs[0] is value
+                and user.inputs[1].weight
+            ):
+                layers.append(user)
+            elif isinstance(user.op, Elementwise) and all(
+                x.shape == () for x in others
+            ):
+                # Its TensorFlow tensor is in another order, so cannot be compared with it.
+                user.output.tensors = []
+                pending.append(user.output)
+            else:
+                return None
+    return layers

@@ -1,0 +1,106 @@
+"""Which input sizes a graph accepts: samples for verification, and words for people."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping
+
+from tf2torch.ir.graph import Graph, defined_symbols
+from tf2torch.ir.symbols import Expr, Symbol, substitute
+
+LARGEST_TRIED = 1100
+SMALLEST_SAMPLE = 8  # smaller images leave too little for a comparison to see
+MOST_CHECKS = 400
+Sizes = Mapping[Symbol, int]
+
+
+class SizeConstraints:
+    def __init__(self, graph: Graph) -> None:
+        self.symbols = list(
+            dict.fromkeys(s for x in graph.inputs for s in defined_symbols(x))
+        )
+        self.batches = [s for s in self.symbols if s.name.startswith("N")]
+        self.others = [s for s in self.symbols if s not in self.batches]
+        dims = (
+            dim for node in graph.nodes() for y in node.outputs for dim in y.shape or ()
+        )
+        free = set(self.symbols)
+
+        def decidable(number: object) -> bool:
+            return isinstance(number, Expr) and number.symbols <= free
+
+        gaps = dict.fromkeys(a - b for a, b in graph.requirements)
+        self.zero = [gap for gap in gaps if decidable(gap)][:MOST_CHECKS]
+        self.positive = [dim for dim in dict.fromkeys(dims) if decidable(dim)][
+            -MOST_CHECKS:
+        ]
+        self.samples = self._samples()
+        self._accepted: dict[Symbol, list[int]] = {}
+
+    def accepts(self, sizes: Sizes) -> bool:
+        try:
+            fits = all(substitute(gap, sizes) == 0 for gap in self.zero)
+            return fits and all(substitute(dim, sizes) > 0 for dim in self.positive)
+        except ZeroDivisionError:
+            return False
+
+    def _samples(self) -> list[dict[Symbol, int]]:
+        """Two accepted sets of sizes, as unlike each other and as uneven as can be."""
+        found: list[dict[Symbol, int]] = []
+        least = SMALLEST_SAMPLE
+        for batches in ((2, 1, 4, 6, 8, 16), (3, 4, 2, 1, 12, 32)):
+            sizes = (
+                [*range(least, LARGEST_TRIED), *range(1, least)] if self.others else [0]
+            )
+            even = (
+                dict.fromkeys(self.batches, batch) | dict.fromkeys(self.others, size)
+                for batch, size in itertools.product(batches, sizes)
+            )
+            sample = next(filter(self.accepts, even), None)
+            if sample is None:
+                break
+            for previous, symbol in itertools.pairwise(self.others):
+                start = sample[previous] + 1
+                larger = (
+                    sample | {symbol: size} for size in range(start, 2 * start + 8)
+                )
+                sample = next(filter(self.accepts, larger), sample)
+            least = max((sample[symbol] for symbol in self.others), default=0) + 2
+            found += [sample] if sample not in found else []
+        return found
+
+    def sentences(self) -> list[str]:
+        if not self.samples:
+            return []
+        by_rule: dict[str, list[str]] = {}
+        for symbol in self.others:
+            if rule := self._rule(symbol):
+                by_rule.setdefault(rule, []).append(symbol.name)
+        return [
+            f"{' and '.join(names)} must {'each ' * (len(names) > 1)}be {rule}."
+            for rule, names in by_rule.items()
+        ]
+
+    def _limit(self, symbol: Symbol) -> int:
+        return 2 * self.samples[0][symbol] + 34
+
+    def accepted(self, symbol: Symbol) -> list[int]:
+        """The smallest values of one size that fit, with the others as in the first sample."""
+        if symbol not in self._accepted:
+            sizes, sample = range(1, self._limit(symbol)), self.samples[0]
+            self._accepted[symbol] = [
+                n for n in sizes if self.accepts(sample | {symbol: n})
+            ]
+        return self._accepted[symbol]
+
+    def _rule(self, symbol: Symbol) -> str | None:
+        limit, valid = self._limit(symbol), self.accepted(symbol)
+        step = valid[1] - valid[0] if len(valid) > 1 else 0
+        if not step or valid != list(range(valid[0], limit, step)):
+            listed = ", ".join(map(str, valid[:6]))
+            return f"a size that the layers fit, such as {listed}"
+        least = "" if valid[0] <= step else f"at least {valid[0]}"
+        if step == 1:
+            return least or None
+        remainder = f" plus {valid[0] % step}" if valid[0] % step else ""
+        return f"a multiple of {step}{remainder}{least and ', and '}{least}"

@@ -1,0 +1,200 @@
+"""Formulas over the layer graph, and rules that rewrite what they match."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias, TypeVar
+
+from tf2torch.ir.check import check_graph
+from tf2torch.ir.graph import Graph, Node, Value
+from tf2torch.ir.op import Op
+from tf2torch.ops.values import uniform_value
+
+OpT = TypeVar("OpT", bound=Op)
+
+
+@dataclass(frozen=True)
+class Match:
+    """The values that a formula's names stand for."""
+
+    root: Value
+    bound: dict[str, Value] = field(default_factory=dict)
+    inner: tuple[Node, ...] = ()
+
+    @property
+    def graph(self) -> Graph:
+        return self.root.node.graph
+
+    def __getitem__(self, name: str) -> Value:
+        return self.bound[name]
+
+    def get(self, name: str) -> Value | None:
+        return self.bound.get(name)
+
+    def op(self, name: str, kind: type[OpT]) -> OpT:
+        op = self.bound[name].node.op
+        assert isinstance(op, kind)
+        return op
+
+
+@dataclass(frozen=True)
+class Formula:
+    """Build one with `var`, `number`, `call` and Python's operators; `|` gives a choice."""
+
+    kind: str | None = None  # of the op that makes the value; None for any value
+    operands: tuple[Formula, ...] | None = None  # None for any
+    name: str | None = None
+    test: Callable[[Value], object] | None = None
+    choices: tuple[Formula, ...] = ()
+
+    def named(self, name: str) -> Formula:
+        return replace(self, name=name)
+
+    def where(self, test: Callable[[Value], object]) -> Formula:
+        return replace(self, test=test)
+
+    def __or__(self, other: Formula) -> Formula:
+        return Formula(choices=(self, other))
+
+    def __add__(self, other: Term) -> Formula:
+        return call("add", self, other)
+
+    def __sub__(self, other: Term) -> Formula:
+        return call("sub", self, other)
+
+    def __rsub__(self, other: Term) -> Formula:
+        return call("sub", other, self)
+
+    def __mul__(self, other: Term) -> Formula:
+        return call("mul", self, other)
+
+    def __truediv__(self, other: Term) -> Formula:
+        return call("div", self, other)
+
+    def __rtruediv__(self, other: Term) -> Formula:
+        return call("div", other, self)
+
+    def __neg__(self) -> Formula:
+        return call("neg", self)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def kinds(self) -> set[str | None]:
+        return {k for choice in self.choices for k in choice.kinds()} or {self.kind}
+
+    def matches(self, value: Value, so_far: Match) -> Iterator[Match]:
+        if self.name in so_far.bound:
+            if so_far.bound[self.name] is value:
+                yield so_far
+            return
+        if self.kind not in (None, value.node.op.kind) or (
+            self.test and not self.test(value)
+        ):
+            return
+        bound = {**so_far.bound, self.name: value} if self.name else so_far.bound
+        inner = (*so_far.inner, value.node) if self.kind else so_far.inner
+        match, inputs = Match(so_far.root, bound, inner), value.node.inputs
+        if self.choices:
+            for choice in self.choices:
+                yield from choice.matches(value, match)
+        elif self.operands is None:
+            yield match
+        elif len(self.operands) == len(inputs) and value.index == 0:
+            yield from _all_match(self.operands, inputs, match)
+            if value.node.op.commutative:
+                yield from _all_match(self.operands, inputs[::-1], match)
+
+
+Term: TypeAlias = Formula | float
+
+
+def _all_match(
+    formulas: Sequence[Formula], values: Sequence[Value], match: Match
+) -> Iterator[Match]:
+    if not formulas:
+        yield match
+        return
+    for partial in formulas[0].matches(values[0], match):
+        yield from _all_match(formulas[1:], values[1:], partial)
+
+
+def var(name: str) -> Formula:
+    """Any value, and the same one wherever the name recurs."""
+    return Formula(name=name)
+
+
+def weight(name: str) -> Formula:
+    """A variable, or anything computed from constants."""
+    return var(name).where(lambda value: value.weight)
+
+
+def number(expected: float) -> Formula:
+    """A constant of one element, equal to `expected` but for round-off."""
+
+    def test(value: Value) -> bool:
+        found = (
+            uniform_value(value)
+            if value.array is not None and value.array.size == 1
+            else None
+        )
+        return found is not None and math.isclose(found, expected, rel_tol=1e-6)
+
+    return Formula(test=test)
+
+
+def call(kind: str, *operands: Term) -> Formula:
+    """The result of an op of this kind, on any inputs if none are given."""
+    formulas = tuple(o if isinstance(o, Formula) else number(o) for o in operands)
+    return Formula(kind, formulas or None)
+
+
+Rewrite: TypeAlias = Callable[[Match], Value | None]
+
+
+@dataclass(frozen=True)
+class Rule:
+    formula: Formula
+    rewrite: Rewrite  # gives None to decline
+    shared: bool  # whether the match's inner values may be used elsewhere too
+
+    def apply(self, value: Value) -> bool:
+        for match in self.formula.matches(value, Match(value)):
+            if self.shared or _is_closed(match):
+                match.graph.naming = value.node.name
+                replacement = self.rewrite(match)
+                if replacement is not None and replacement is not value:
+                    match.graph.replace(value, replacement)
+                    return True
+        return False
+
+
+def rule(formula: Formula, shared: bool = False) -> Callable[[Rewrite], Rule]:
+    return lambda rewrite: Rule(formula, rewrite, shared)
+
+
+def _is_closed(match: Match) -> bool:
+    inner = set(match.inner)
+    hidden = (v for node in inner if node is not match.root.node for v in node.outputs)
+    return all(
+        user in inner for value in hidden if not value.weight for user in value.users
+    )
+
+
+def apply_rules(graph: Graph, rules: Sequence[Rule]) -> None:
+    """Rewrite until no rule applies. Where several do, the earliest listed wins."""
+    by_kind: dict[str | None, list[Rule]] = {}
+    for each in rules:
+        for kind in each.formula.kinds():
+            by_kind.setdefault(kind, []).append(each)
+    changed = True
+    while changed:
+        changed = False
+        for node in graph.nodes():
+            if node in graph.members and node.outputs and node.output.users:
+                changed |= any(
+                    each.apply(node.output) for each in by_kind.get(node.op.kind, ())
+                )
+        graph.sweep()
+    check_graph(graph)
