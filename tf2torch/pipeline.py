@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from tf2torch.emit.grouping import organise
 from tf2torch.emit.lowering import lower
-from tf2torch.emit.members import name_members
 from tf2torch.emit.steps import Body
 from tf2torch.frontend.build import Lifted, choose_subject, lift
 from tf2torch.frontend.refusals import refusal
@@ -45,5 +45,5 @@ def translate(model: TfModel, options: Options) -> Translation:
     check_graph(graph)
 
     body = lower(graph)
-    name_members(body)
+    organise(body, options.flat)
     return Translation(lifted, modes, input_orders, output_orders, body)

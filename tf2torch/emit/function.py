@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import bisect
 import itertools
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -11,7 +10,7 @@ from dataclasses import dataclass, field
 from tf2torch.emit.expressions import Expressions, tidy
 from tf2torch.emit.steps import DEVICE, FLOAT, Step
 from tf2torch.emit.structure import Block, Statement, Structure
-from tf2torch.emit.variables import SCRATCH, Variables
+from tf2torch.emit.variables import Variables
 from tf2torch.ir.graph import Return, Value
 from tf2torch.ops.control import LoopEnd, Select, Store
 
@@ -46,14 +45,12 @@ class _Writer:
         self.defined_at: dict[Value, int] = {}
         self._counter = itertools.count(1)
         self._number(structure.top, [])
-        self._lasting = sorted(
-            at for v, at in self.defined_at.items() if self._lives_on(v)
-        )
 
-        self.variables = Variables(self.last_use, [context.result_class])
+        self.variables = Variables(
+            self.defined_at, self.last_use, context.results, [context.result_class]
+        )
         for value, name in context.arguments.items():
             self.variables.bind(value, name)
-        self.preferred: dict[Value, str] = dict(context.results)
         self.in_loop = False
         self.lines = self._block(structure.top)
 
@@ -117,9 +114,6 @@ class _Writer:
                     if self.defined_at.get(value, 0) < first:
                         outer.append(value)
 
-    def _lives_on(self, value: Value) -> bool:
-        return self.last_use.get(value, 0) > self.defined_at[value] + 1
-
     def _text(self, step: Step, part: str, line: int) -> str:
         text = self.expressions.text(step, part, self.variables.names.__getitem__)
         if DEVICE in text or FLOAT in text:
@@ -141,25 +135,12 @@ class _Writer:
             text = text.replace(DEVICE, f"{anywhere[0]}.device" if anywhere else "None")
         return tidy(text)
 
-    def _name(self, step: Step, value: Value, line: int, until: int = 0) -> str:
-        wanted = [self.preferred[value]] if value in self.preferred else []
-        if (
-            value.kind == "tensor"
-            and len(step.results) == 1
-            and self._is_passing(value)
-        ):
-            parts = (self.expressions.leaves(step, part) for part in step.parts)
-            read = [self.variables.names.get(v, "") for v in itertools.chain(*parts)]
-            wanted += ["x", *(name for name in read if name in SCRATCH), *SCRATCH]
-        return self.variables.choose(
-            value, line, wanted, self.context.hint(step, value), until
+    def _name(self, step: Step, value: Value, line: int) -> str:
+        parts = (self.expressions.leaves(step, part) for part in step.parts)
+        hint = self.context.hint(step, value)
+        return self.variables.assign(
+            value, line, itertools.chain(*parts), hint, len(step.results) == 1
         )
-
-    def _is_passing(self, value: Value) -> bool:
-        """Whether it dies before any other lasting value is made, as in a residual block."""
-        line, last = self.defined_at[value], self.last_use.get(value, 0)
-        following = bisect.bisect_right(self._lasting, line)
-        return following == len(self._lasting) or self._lasting[following] >= last
 
     def _block(self, block: Block) -> list[str]:
         lines = []
@@ -220,7 +201,7 @@ class _Writer:
         names = []
         for value, part, result in zip(carried, start.parts, end.results):
             wanted = [
-                self.preferred.get(result),
+                self.context.results.get(result),
                 *map(self.variables.names.get, start.reads(part)[:1]),
             ]
             own = [

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import heapq
 from collections.abc import Iterable, Mapping
 
@@ -14,8 +15,17 @@ SCRATCH = ("x", "y", "z")
 class Variables:
     """`last_use` gives, for each value, the number of the last line that needs it."""
 
-    def __init__(self, last_use: Mapping[Value, int], reserved: Iterable[str]) -> None:
-        self.last_use = last_use
+    def __init__(
+        self,
+        defined_at: Mapping[Value, int],
+        last_use: Mapping[Value, int],
+        preferred: Mapping[Value, str],
+        reserved: Iterable[str],
+    ) -> None:
+        self.defined_at, self.last_use, self.preferred = defined_at, last_use, preferred
+        self._lasting = sorted(
+            at for v, at in defined_at.items() if last_use.get(v, 0) > at + 1
+        )
         self.reserved = global_names() | set(reserved)
         self.names: dict[Value, str] = {}
         self.bound: dict[str, Value] = {}  # what each name certainly holds now
@@ -28,6 +38,22 @@ class Variables:
         self._kinds[name] = _kind(value)
         self._busy_until[name] = max(self.last_use.get(value, 0), until)
         return name
+
+    def assign(
+        self, value: Value, line: int, reads: Iterable[Value], hint: str, alone: bool
+    ) -> str:
+        """Name the result of a statement that reads these values."""
+        wanted = [self.preferred[value]] if value in self.preferred else []
+        if value.kind == "tensor" and alone and self._is_passing(value):
+            read = [self.names.get(other, "") for other in reads]
+            wanted += ["x", *(name for name in read if name in SCRATCH), *SCRATCH]
+        return self.choose(value, line, wanted, hint)
+
+    def _is_passing(self, value: Value) -> bool:
+        """Whether it dies before any other lasting value is made, as in a residual block."""
+        line, last = self.defined_at[value], self.last_use.get(value, 0)
+        following = bisect.bisect_right(self._lasting, line)
+        return following == len(self._lasting) or self._lasting[following] >= last
 
     def is_free(self, name: str, value: Value, line: int) -> bool:
         """Whether `name` can take `value` once the reads on this line are done."""

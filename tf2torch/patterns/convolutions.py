@@ -1,0 +1,5 @@
+"""Fold the other spellings of convolutions and pools."""
+
+from tf2torch.patterns.matcher import Rule
+
+RULES: list[Rule] = []
