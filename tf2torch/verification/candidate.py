@@ -6,6 +6,7 @@ import contextlib
 import copy
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -49,7 +50,7 @@ class Candidate:
         module.train(trial.training)
         calls = [self._arguments(inputs) for inputs in trial.calls]
         if jitter:
-            for tensor in (*module.parameters(), *module.buffers(), *sum(calls, [])):
+            for tensor in (*module.parameters(), *module.buffers(), *chain(*calls)):
                 if tensor.is_floating_point() or tensor.is_complex():
                     tensor.data = tensor.data * (1 + jitter * torch.randn_like(tensor))
         seen = Observations()

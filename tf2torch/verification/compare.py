@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import traceback
 import warnings
+from collections import ChainMap
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,6 +12,7 @@ from tf2torch.errors import Refusal
 from tf2torch.sources.model import TfModel
 from tf2torch.verification import samples
 from tf2torch.verification.generated import Script, load_module, made_state, read_state
+from tf2torch.verification.graph import ReferenceGraph
 from tf2torch.verification.judge import Judge
 from tf2torch.verification.process import TensorFlowError, reference_process
 from tf2torch.verification.reference import Reference, Weights
@@ -71,8 +73,12 @@ def _compare(
     module, source = _with_weights(model, module_path, script, weights, notes)
     candidate = Candidate(module, script)
     train_mode = record.modes == "training" or (train and record.modes == "both")
+    modes = {record.modes == "training", train_mode}
+    graph = ReferenceGraph(model, record, modes, updates=train)
+    if train:
+        source = _with_constants(model, source)
     with reference_process() as process:
-        reference = Reference(process, model, source, script, train_mode)
+        reference = Reference(process, source, script, graph)
         trials = Trials(Judge(reference, candidate, script), inputs)
         if record.modes == "training":
             notes.append(
@@ -119,7 +125,11 @@ def _with_weights(
             )
     if weights is None and script.record.weights is not None:
         weights = module_path.parent / script.record.weights
-    state = read_state(weights) if weights else made_state(script, source)
+    state = (
+        read_state(weights)
+        if weights
+        else made_state(script, _with_constants(model, source))
+    )
     try:
         module.load_state_dict(state)
     except RuntimeError as error:
@@ -128,6 +138,15 @@ def _with_weights(
             f"{weights or script.path} does not fit {module_path}: {cause} Name the module's own weights with --weights."
         ) from None
     return module, source
+
+
+def _with_constants(model: TfModel, weights: Weights) -> Weights:
+    """All that the weight script's recipes read."""
+    from tf2torch.templates.weights.reading_graph import read_constants
+
+    if not model.constants_in_file or model.path is None:
+        return weights
+    return ChainMap(weights, read_constants(model.path))  # type: ignore[arg-type]
 
 
 def _failure(error: Exception, module_path: Path, script: Script) -> Verification:

@@ -109,10 +109,7 @@ def _literals(path: Path) -> dict[str, Any]:
 
 def _record(fields: dict[str, Any]) -> Record:
     ports: dict[str, Any] = {
-        kind: [
-            Port(**{"permutation": None, "shape": None, **port})
-            for port in fields.get(kind, [])
-        ]
+        kind: [Port(**port) for port in fields.get(kind, [])]
         for kind in ("inputs", "outputs", "training_inputs")
     }
     return Record(**(fields | ports))

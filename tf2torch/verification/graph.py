@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from itertools import chain
 from typing import Any
 
+from tf2torch.errors import Refusal
 from tf2torch.frontend.inline import flatten, to_graph_def
 from tf2torch.frontend.nodes import (
     Nodes,
@@ -15,6 +17,13 @@ from tf2torch.frontend.nodes import (
     consumers,
     output_dtypes,
 )
+from tf2torch.frontend.walks import (
+    PLACEHOLDERS,
+    VARIABLES,
+    behind_calls,
+    bypass_calls,
+    original,
+)
 from tf2torch.record import Record
 from tf2torch.sources.model import TfModel
 from tf2torch.verification import safety
@@ -23,7 +32,6 @@ from tf2torch.verification.results import Unverifiable
 
 FED = "tf2torch_fed/"
 ORIGINAL = "tf2torch_original/"
-VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
 ENTERS, EXITS = ("Enter", "RefEnter"), ("Exit", "RefExit")
 
 
@@ -33,52 +41,61 @@ class ReferenceGraph:
     The two share their weights and inputs. Where the file calls no function they are one.
     """
 
-    def __init__(self, model: TfModel, record: Record, train: bool) -> None:
+    def __init__(
+        self, model: TfModel, record: Record, modes: Collection[bool], updates: bool
+    ) -> None:
+        """`modes` holds True for train mode. With `updates`, that moves the statistics."""
         self.model = model
         self._library = {f.signature.name: f for f in model.graph.library.function}
+        declared = [Tensor.parse(port.graph_tensor) for port in record.outputs]
+        self._declared = {
+            m: _training_outputs(model, declared) if m else declared for m in modes
+        }
+        self.targets = {
+            m: record.state + (record.updates if m and updates else []) for m in modes
+        }
+        dtypes = {Tensor.parse(port.graph_tensor): port.dtype for port in record.inputs}
+        switches = [*record.training_flags, *record.dropout_feeds, *record.fixed]
+        fed = dict.fromkeys([*dtypes, *map(Tensor.parse, switches)])
+        targets = [Tensor(name) for each in self.targets.values() for name in each]
+
         flat = flatten(model.graph, [], keep_rest=True)
-        self.outputs = {False: [Tensor.parse(p.graph_tensor) for p in record.outputs]}
-        self.targets = {False: record.state}
-        if train:
-            self.outputs[True] = _training_outputs(model, self.outputs[False])
-            self.targets[True] = [*record.state, *record.updates]
-        fed = [port.graph_tensor for port in record.inputs]
-        fed += [*record.training_flags, *record.dropout_feeds, *record.fixed]
-        roots = [tensor for each in self.outputs.values() for tensor in each]
-        roots += [Tensor(name) for each in self.targets.values() for name in each]
-        for name, _ in (*roots, *map(Tensor.parse, fed)):
+        for name, _ in (*declared, *targets, *fed):
             if name not in flat:
-                raise Unverifiable(
-                    f"the module was converted from another graph: this one has no node {name!r}"
+                raise Refusal(
+                    f"The module was converted from another graph: this one has no node {name!r}. Give the source that it came from."
                 )
-        declared = {
-            Tensor.parse(port.graph_tensor): port.dtype for port in record.inputs
-        }
         self.placeholders = {
-            tensor: _placeholder(index, flat, tensor, declared.get(tensor))
-            for index, tensor in enumerate(dict.fromkeys(map(Tensor.parse, fed)))
+            tensor: _placeholder(index, flat, tensor, dtypes.get(tensor))
+            for index, tensor in enumerate(fed)
+            if flat[tensor.node].op
+            != "VarHandleOp"  # a switch that is assigned instead
         }
-        self.nodes = self._pruned(flat, roots)
-        # A variable that no checkpoint holds starts from its initialiser.
-        unsaved = [
-            n for n, v in model.variables.items() if n in self.nodes and not v.stored
-        ]
-        self.initialisers = [f"{n}/Assign" for n in unsaved if f"{n}/Assign" in flat]
-        if self.initialisers:
-            self.nodes |= self._pruned(flat, map(Tensor, self.initialisers))
+        bypass_calls(flat, fed)
+        self.outputs = {
+            mode: [behind_calls(flat, tensor, fed) for tensor in tensors]
+            for mode, tensors in self._declared.items()
+        }
+        self.nodes = self._pruned(flat, chain(*self.outputs.values(), targets))
         self.masks = neutralise_dropout(self.nodes)
         self._originals: Nodes = {}
-        self.original_modes = {
-            mode for mode in self.outputs if self._add_originals(mode)
-        }
+        self.original_modes = {mode for mode in modes if self._add_originals(mode)}
         self.in_loops = self._inside_loops()
 
-    def name(self, tensor: Tensor, original: bool = False) -> str:
-        """What a tensor of the model is called in `graph_def`."""
-        if tensor in self.placeholders:
-            return f"{self.placeholders[tensor].name}:0"
-        shared = not original or tensor.node not in self._originals
-        return str(tensor) if shared else f"{ORIGINAL}{tensor}"
+    def name(self, tensor: Tensor) -> Tensor:
+        """What a tensor of the flat graph is called in `graph_def`."""
+        return (
+            Tensor(self.placeholders[tensor].name)
+            if tensor in self.placeholders
+            else tensor
+        )
+
+    def output_names(self, training: bool, own: bool) -> list[str]:
+        tensors = map(self.name, (self._declared if own else self.outputs)[training])
+        return [
+            f"{ORIGINAL if own and t.node in self._originals else ''}{t}"
+            for t in tensors
+        ]
 
     def original_targets(self, training: bool) -> list[str]:
         names = self.targets[training]
@@ -86,7 +103,7 @@ class ReferenceGraph:
 
     def upstream(self, training: bool) -> set[str]:
         """The nodes that run for the outputs of one mode."""
-        names = [Tensor.parse(self.name(each)).node for each in self.outputs[training]]
+        names = [self.name(each).node for each in self.outputs[training]]
         return ancestors(self.nodes, names)
 
     def downstream(self, names: Iterable[str]) -> set[str]:
@@ -97,16 +114,11 @@ class ReferenceGraph:
         return [name for name, node in self.nodes.items() if node.op in VARIABLES]
 
     def written_variables(self) -> list[str]:
-        written = set()
-        for node in self.nodes.values():
-            if safety.WRITES_VARIABLE.fullmatch(node.op):
-                tensor, seen = node.inputs[0], set()
-                while (source := self.nodes[tensor.node]).inputs and tensor not in seen:
-                    seen.add(tensor)
-                    tensor = source.inputs[
-                        tensor.port if source.op == "IdentityN" else 0
-                    ]
-                written.add(source.name)
+        written = {
+            original(self.nodes, node.inputs[0]).node
+            for node in self.nodes.values()
+            if node.inputs and safety.WRITES_VARIABLE.fullmatch(node.op)
+        }
         return [name for name in self.variables() if name in written]
 
     def graph_def(self) -> bytes:
@@ -198,7 +210,7 @@ class ReferenceGraph:
 
     def _objection(self, node: TfNode) -> str | None:
         """Why a node must not, or cannot, run."""
-        if node.op in ("Placeholder", "PlaceholderV2") and node.proto is not None:
+        if node.op in PLACEHOLDERS and node.proto is not None:
             return f"the graph needs {node.name!r}, which is not an input of the module"
         protos = [node.proto] if node.proto is not None else []
         if not safety.are_harmless(safety.needed_functions(protos, self._library)):
@@ -237,7 +249,7 @@ class ReferenceGraph:
         targets = [
             Tensor(name) for name in self.targets[training] if name not in upstream
         ]
-        roots = [*self.outputs[training], *targets]
+        roots = [*self._declared[training], *targets]
         if any(name not in nodes for name, _ in (*roots, *self.placeholders)):
             return False
         try:

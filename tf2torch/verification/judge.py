@@ -177,7 +177,7 @@ class Judge:
             and each.informative
             and not each.discrete
         ]
-        starts = [Tensor.parse(graph.name(tensor)).node for tensor in witnesses]
+        starts = [graph.name(tensor).node for tensor in witnesses]
         cleared = ancestors(graph.nodes, starts, controls=False)
         aside = {
             each.name

@@ -69,9 +69,7 @@ def distance(
     finite = np.isfinite(want.values)
     if skip_nan:
         finite &= np.isfinite(got.values)
-    elif np.any(~np.isfinite(got.values) & (got.values != want.values)):
-        return None
-    elif np.any(np.isinf(want.values) & (got.values != want.values)):
+    elif np.any(~(finite & np.isfinite(got.values)) & (got.values != want.values)):
         return None
     wide = np.result_type(want.values, np.float64)
     ours, theirs = got.values[finite].astype(wide), want.values[finite].astype(wide)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import ChainMap
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -9,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tf2torch.frontend.nodes import Tensor, output_dtypes
-from tf2torch.sources.model import TfModel, Variable
+from tf2torch.frontend.nodes import Tensor, TfNode, output_dtypes
+from tf2torch.sources.model import Variable
 from tf2torch.verification import safety
 from tf2torch.verification.dropout import Mask
 from tf2torch.verification.generated import Script
@@ -30,14 +31,13 @@ class Reference:
     def __init__(
         self,
         process: ReferenceProcess,
-        model: TfModel,
         weights: Weights,
         script: Script,
-        train: bool,
+        graph: ReferenceGraph,
     ) -> None:
-        self._process, self._model, self._weights = process, model, weights
+        self._process, self._model, self._weights = process, graph.model, weights
         self._script, self._record = script, script.record
-        self.graph = graph = ReferenceGraph(model, script.record, train)
+        self.graph = graph
         self.precision = coarsest_precision(
             dtype
             for node in graph.nodes.values()
@@ -73,7 +73,9 @@ class Reference:
             if n in self._model.variables
         }
         saved = {
-            n: v.key for n, v in variables.items() if v.stored and v.offset is None
+            n: v.key
+            for n, v in variables.items()
+            if v.key in self._weights and v.offset is None
         }
         moved = dict(zip(saved.values(), self._process.call("read", list(saved))))
         after = ChainMap(moved, self._weights)  # type: ignore[arg-type]
@@ -98,23 +100,34 @@ class Reference:
             if name in graph.nodes and each.trainable
         }
         recipes = self._script.recipes()
+        used = {
+            key for recipe in recipes.values() for key in recipe.keys()
+        }  # noqa: SIM118
         constants = {
-            key
-            for recipe in recipes.values()
-            for key in recipe.keys()  # noqa: SIM118
-            if key in graph.nodes and graph.nodes[key].op == "Const"
+            name: key
+            for name, node in graph.nodes.items()
+            if node.op == "Const" and (key := _constant_key(node)) in used
         }
-        seeds = {
-            graph.name(tensor, original): cotangent
-            for tensor, cotangent in zip(graph.outputs[trial.training], cotangents)
-            if cotangent is not None
-        }
+        # A constant inside a function has no gradient that could be asked for.
+        original = original and not constants
+        if not original and not graph.in_loops.isdisjoint(
+            self._upstream[trial.training]
+        ):
+            raise TensorFlowError(
+                "a loop of Enter and Exit nodes loses its gradient when it is saved"
+            )
+        seeds: dict[str, Any] = {}
+        for name, cotangent in zip(
+            graph.output_names(trial.training, original), cotangents
+        ):
+            if cotangent is not None:
+                seeds[name] = seeds.get(name, 0) + cotangent
         self._load(self._written)
         feeds = self._feeds(trial.calls[0], trial.training)
-        found = self._process.call(
-            "gradients", feeds, seeds, [*variables, *sorted(constants)]
-        )
-        gradients = {name: found[name] for name in constants if name in found}
+        found = self._process.call("gradients", feeds, seeds, [*variables, *constants])
+        gradients: dict[str, Any] = {}
+        for name in constants.keys() & found.keys():
+            gradients[constants[name]] = gradients.get(constants[name], 0) + found[name]
         for name, variable in variables.items():
             if name in found:
                 whole = np.zeros(
@@ -123,11 +136,14 @@ class Reference:
                 gradients.setdefault(variable.key, whole)[_part(variable)] += found[
                     name
                 ]
-        return {
-            Key("gradient", name): observe(recipe.rearranged(gradients))
-            for name, recipe in recipes.items()
-            if (keys := list(recipe.keys())) and all(key in gradients for key in keys)
-        }
+        rearranged = {}
+        for name, recipe in recipes.items():
+            if recipe.keys() and gradients.keys() >= set(recipe.keys()):
+                with contextlib.suppress(ValueError):  # weights folded into one another
+                    rearranged[Key("gradient", name)] = observe(
+                        recipe.rearranged(gradients)
+                    )
+        return rearranged
 
     def are_variables(self, keys: Iterable[str]) -> bool:
         return set(keys) <= {
@@ -146,7 +162,7 @@ class Reference:
 
     def _run(self, trial: Trial, original: bool) -> dict[Key, Observed]:
         graph, training = self.graph, trial.training
-        outputs = [graph.name(tensor, original) for tensor in graph.outputs[training]]
+        outputs = graph.output_names(training, original)
         targets = (
             graph.original_targets(training) if original else graph.targets[training]
         )
@@ -158,7 +174,7 @@ class Reference:
             if layer.tensor and Tensor.parse(layer.tensor).node in fetchable
         ]
         noises = [name for name in self._noises if name in fetchable]
-        inner = [graph.name(Tensor.parse(key.tensor)) for key in layers]
+        inner = [str(graph.name(Tensor.parse(key.tensor))) for key in layers]
         inner += [f"{name}:0" for name in noises]
         self._load(self._written)
         values = {}
@@ -182,8 +198,11 @@ class Reference:
         values |= {
             port.graph_tensor: value for port, value in zip(record.inputs, inputs)
         }
+        tensors = {Tensor.parse(name): value for name, value in values.items()}
+        if assigned := tensors.keys() - self.graph.placeholders.keys():
+            self._process.call("assign", {t.node: tensors.pop(t) for t in assigned})
         return {
-            self.graph.name(Tensor.parse(name)): value for name, value in values.items()
+            str(self.graph.name(tensor)): value for tensor, value in tensors.items()
         }
 
     def _load(self, names: list[str]) -> None:
@@ -193,7 +212,7 @@ class Reference:
         for name in names:
             if (variable := self._model.variables.get(name)) is None:
                 continue
-            if variable.stored and variable.key in self._weights:
+            if variable.key in self._weights:
                 batch[name] = np.asarray(self._weights[variable.key])[_part(variable)]
             else:
                 batch[name] = np.zeros(variable.shape, variable.dtype)
@@ -203,8 +222,15 @@ class Reference:
                 batch, size = {}, 0
         if batch:
             self._process.call("assign", batch)
-        if self.graph.initialisers:
-            self._process.call("run", {}, [], [], self.graph.initialisers)
+
+
+def _constant_key(node: TfNode) -> str:
+    """What a weight script calls a Const node."""
+    return (
+        f"{node.function}:{node.proto.name}"
+        if node.function and node.proto
+        else node.name
+    )
 
 
 def _part(variable: Variable) -> Any:

@@ -34,6 +34,8 @@ class Runner:
         # The reference is the file's nodes, not what Grappler makes of them.
         config.graph_options.rewrite_options.disable_meta_optimizer = True
         config.graph_options.optimizer_options.opt_level = v1.OptimizerOptions.L0
+        # Differentiating leaves unused nodes behind, some of which have no kernel.
+        config.graph_options.place_pruned_graph = True
         config.operation_timeout_in_ms = TIME_LIMIT_SECONDS * 1000
         self._session = v1.Session(graph=graph, config=config)
 
@@ -143,7 +145,9 @@ def _handle_switch_gradient(switch: Any, *gradients: Any) -> tuple[Any, None]:
         (
             given[port]
             if port in given
-            else tf.zeros_like(tf.raw_ops.ReadVariableOp(resource=handle, dtype=dtype))
+            else tf.raw_ops.ZerosLike(
+                x=tf.raw_ops.ReadVariableOp(resource=handle, dtype=dtype)
+            )
         )
         for port, handle in enumerate(switch.outputs)
     ]
