@@ -2,19 +2,8 @@
 
 from collections.abc import Sequence
 
-import torch.nn.functional as F
+from tf2torch.templates.layers.padding import pad_same
 from torch import Tensor, nn
-
-
-def pad_same(
-    x: Tensor, window: Sequence[int], stride: Sequence[int], value: float = 0
-) -> Tensor:
-    """TensorFlow's SAME padding: an odd row or column goes after the image."""
-    pads: list[int] = []
-    for size, reach, step in zip(x.shape[2:], window, stride):
-        total = max(reach - 1 - (size - 1) % step, 0)
-        pads = [total // 2, total - total // 2, *pads]
-    return F.pad(x, pads, value=value)
 
 
 class Conv1dSame(nn.Conv1d):
@@ -58,15 +47,8 @@ class ConvTranspose3dSame(nn.ConvTranspose3d):
         return super().forward(x)[..., :depth, :height, :width]
 
 
-def conv_transpose_to_size(
-    conv: nn.ConvTranspose1d | nn.ConvTranspose2d | nn.ConvTranspose3d,
-    x: Tensor,
-    starts: Sequence[int],
-    sizes: Sequence[int],
-) -> Tensor:
-    """Cut the given sizes out of a transposed convolution's result."""
-    # One more row of zeros, so that the result is never too short.
-    y = conv(F.pad(x, (0, 1) * len(sizes)))
-    for dim, (start, size) in enumerate(zip(starts, sizes), 2):
-        y = y.narrow(dim, start, size)
-    return y
+def crop_center(x: Tensor, sizes: Sequence[int]) -> Tensor:
+    """Undo TensorFlow's SAME padding, which puts an odd row or column last."""
+    for dim, size in enumerate(sizes, 2):
+        x = x.narrow(dim, (x.shape[dim] - size) // 2, size)
+    return x

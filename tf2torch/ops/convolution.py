@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from tf2torch.errors import Unsupported
+from tf2torch.ir.dtypes import FLOATS
 from tf2torch.ir.graph import Node, Value
 from tf2torch.ir.op import Layer, Printer, Type
-from tf2torch.ir.symbols import Expr
+from tf2torch.ir.symbols import Dim, product
 from tf2torch.ops import windows
 from tf2torch.ops.axes import Spatial
 from tf2torch.ops.linear import weight_and_bias
@@ -16,30 +18,43 @@ from tf2torch.ops.registry import TfOp, lifts
 from tf2torch.ops.reshaping import reshape, transpose, with_rank
 from tf2torch.ops.windows import Padding, collapsed
 
-
-def kernel_shape(weight: Value) -> tuple[int, ...]:
-    if weight.static_shape is None:
-        raise Unsupported("the shape of its filter is computed at run time")
-    return weight.static_shape
-
-
-def channels_to_front(weight: Value) -> Value:
-    """A TensorFlow filter [*kernel, a, b] as PyTorch's [b, a, *kernel]."""
-    rank = weight.rank
-    return transpose(weight, [rank - 1, rank - 2, *range(rank - 2)])
+CONV_ATTRS = "strides dilations padding explicit_paddings data_format use_cudnn_on_gpu"
 
 
 @dataclass(frozen=True)
-class Conv(Spatial):
-    """Takes x, a weight of shape [out, in / groups, *kernel], and perhaps a bias."""
+class Convolution(Spatial):
+    """What plain and transposed convolutions share. The second input is the weight."""
 
     stride: tuple[int, ...]
     dilation: tuple[int, ...]
     padding: Padding
-    groups: int = 1
+    groups: int
+
+    def kernel(self, node: Node) -> tuple[int, ...]:
+        sizes = tuple(n for n in node.inputs[1].dims[2:] if isinstance(n, int))
+        if len(sizes) < len(self.stride):
+            raise Unsupported("its kernel size is computed at run time")
+        return sizes
 
     def extent(self, node: Node) -> tuple[int, ...]:
-        return windows.extents(kernel_shape(node.inputs[1])[2:], self.dilation)
+        return windows.extents(self.kernel(node), self.dilation)
+
+    @staticmethod
+    def keywords(options: Mapping[str, Any]) -> list[str]:
+        """The options of a functional call, without its defaults."""
+        return [
+            f"{name}={value}"
+            for name, value in options.items()
+            if value != (0 if name.endswith("padding") else 1)
+        ]
+
+
+@dataclass(frozen=True)
+class Conv(Convolution):
+    """Takes x, a weight of shape [out, in / groups, *kernel], and perhaps a bias."""
+
+    # Other than zeros only for a layer whose padding is the same on both sides.
+    padding_mode: Literal["zeros", "reflect", "replicate"] = "zeros"
 
     def infer(self, node: Node) -> Type:
         x, weight = node.inputs[:2]
@@ -87,6 +102,7 @@ class Conv(Spatial):
             "kernel_size": collapsed(kernel),
             **self._options(node),
             "bias": "bias" in parameters,
+            "padding_mode": self.padding_mode,
         }
         return Layer(kind, "conv", arguments, parameters)
 
@@ -95,34 +111,62 @@ class Conv(Spatial):
         return f"{layer}({x})"
 
     def code(self, node: Node, p: Printer) -> str:
-        defaults = {"stride": 1, "padding": 0, "dilation": 1, "groups": 1}
-        options = [
-            f"{k}={v}" for k, v in self._options(node).items() if v != defaults[k]
-        ]
-        arguments = [self._padded_input(node, p), *map(p, node.inputs[1:]), *options]
+        x, options = self._padded_input(node, p), self._options(node)
+        if self.padding_mode != "zeros":
+            assert self.padding != "same"
+            amounts = windows.last_axis_first(self.padding)
+            x, options["padding"] = f"F.pad({x}, {amounts}, {self.padding_mode!r})", 0
+        arguments = [x, *map(p, node.inputs[1:]), *self.keywords(options)]
         return f"F.conv{len(self.stride)}d({', '.join(arguments)})"
 
 
-@lifts(
-    "Conv2D",
-    "Conv3D",
-    "DepthwiseConv2dNative",
-    attrs="strides dilations padding explicit_paddings data_format use_cudnn_on_gpu",
-)
-def lift_conv(tf: TfOp) -> Value:
-    rank = len(tf.attrs["strides"])
-    x, weight = (with_rank(value, rank) for value in tf.inputs[:2])
-    *kernel, inputs, outputs = kernel_shape(weight)
-    channels_last = windows.is_channels_last(tf)
-    channels = x.dims[-1 if channels_last else 1]
-    groups = 1 if isinstance(channels, Expr) else max(channels // inputs, 1)
-    if tf.op == "DepthwiseConv2dNative":
+def torch_filter(tf: TfOp, weight: Value, channels: Dim) -> tuple[Value, int]:
+    """A filter [*kernel, in, out] over `channels` as [out, in, *kernel], and its groups."""
+    if weight.dtype not in FLOATS:
+        raise Unsupported(f"it convolves {weight.dtype} values")
+    *kernel, inputs, outputs = weight.dims
+    groups = channels // inputs
+    if "Depthwise" in tf.op:
+        if not isinstance(inputs, int):
+            raise Unsupported("its number of channels is computed at run time")
         weight, groups = reshape(weight, (*kernel, 1, inputs * outputs)), inputs
+    rank = weight.rank
+    weight = transpose(weight, [rank - 1, rank - 2, *range(rank - 2)])
+    return weight, max(groups, 1) if isinstance(groups, int) else 1
+
+
+def convolve(tf: TfOp, x: Value, weight: Value) -> Value:
+    """The convolution that the attributes of `tf` describe."""
+    rank = len(tf.attrs["strides"])
+    x, channels_last = with_rank(x, rank), windows.is_channels_last(tf)
+    channels = x.dims[-1 if channels_last else 1]
+    weight, groups = torch_filter(tf, with_rank(weight, rank), channels)
     conv = Conv(
         channels_last,
-        windows.spatial_part(tf, tf.attrs["strides"], 1),
-        windows.spatial_part(tf, tf.attrs["dilations"], 1),
+        windows.steps(tf, tf.attrs["strides"]),
+        windows.steps(tf, tf.attrs.get("dilations") or [1] * rank),
         windows.padding_of(tf, rank - 2),
         groups,
     )
-    return tf.add(conv, x, channels_to_front(weight))
+    return tf.add(conv, x, weight)
+
+
+@lifts(
+    *("Conv2D", "Conv3D", "DepthwiseConv2dNative"),
+    attrs=CONV_ATTRS,
+    limits="The kernel size is fixed.",
+)
+def lift_conv(tf: TfOp) -> Value:
+    return convolve(tf, *tf.inputs)
+
+
+@lifts(
+    "Conv", attrs=f"{CONV_ATTRS} batch_dims groups", limits="The kernel size is fixed."
+)
+def lift_conv_of_any_rank(tf: TfOp) -> Value:
+    (x, weight), count = tf.inputs, tf.attrs["batch_dims"]
+    if count == 1:
+        return convolve(tf, x, weight)
+    batch = x.dims[:count]
+    y = convolve(tf, reshape(x, (product(batch), *x.dims[count:])), weight)
+    return reshape(y, (*batch, *y.dims[1:]))

@@ -9,25 +9,28 @@ from tf2torch.ir.graph import Node, Value
 from tf2torch.ir.op import Layer, Printer, Type
 from tf2torch.ir.symbols import Dim, Shape
 from tf2torch.ops import windows
-from tf2torch.ops.axes import Spatial
-from tf2torch.ops.convolution import channels_to_front, kernel_shape
+from tf2torch.ops.convolution import CONV_ATTRS, Convolution, torch_filter
 from tf2torch.ops.linear import weight_and_bias
 from tf2torch.ops.registry import TfOp, lifts
 from tf2torch.ops.reshaping import with_rank
-from tf2torch.ops.windows import Padding, collapsed
+from tf2torch.ops.windows import collapsed
 
 
 @dataclass(frozen=True)
-class ConvTranspose(Spatial):
-    """Takes x, a weight of shape [in, out, *kernel], and perhaps a bias."""
+class _Form:
+    """What torch's layer is given, and how its result is then cut to size."""
 
-    stride: tuple[int, ...]
-    dilation: tuple[int, ...]
-    padding: Padding
+    padding: list[int]
+    output_padding: list[int]
+    starts: list[Dim] | None = None  # of the part that is kept; None for all of it
+    takes_size: bool = False  # whether `output_size` does it, with no cut
+
+
+@dataclass(frozen=True)
+class ConvTranspose(Convolution):
+    """Takes x, a weight of shape [in, out / groups, *kernel], and perhaps a bias."""
+
     sizes: Shape  # of the output
-
-    def extent(self, node: Node) -> tuple[int, ...]:
-        return windows.extents(kernel_shape(node.inputs[1])[2:], self.dilation)
 
     def infer(self, node: Node) -> Type:
         x, weight = node.inputs[:2]
@@ -38,94 +41,115 @@ class ConvTranspose(Spatial):
         )
         for pair in zip(sizes, needed):
             node.require(*pair)
-        return Type(x.dtype, self.join(batch, weight.dims[1], self.sizes))
+        return Type(x.dtype, self.join(batch, weight.dims[1] * self.groups, self.sizes))
 
-    def _crops(self, node: Node) -> list[tuple[Dim, Dim]]:
+    def crops(self, node: Node) -> list[tuple[Dim, Dim]]:
         """How much to cut off each end of the unpadded result. Negative adds zeros."""
         crops = []
-        for axis, reach in enumerate(self.extent(node)):
-            size, step = self.sizes[axis], self.stride[axis]
-            if self.padding == "same":
-                before = windows.same_total(size, reach, step) // 2
+        axes = zip(
+            self.split(node.inputs[0])[2], self.sizes, self.extent(node), self.stride
+        )
+        for axis, (length, size, reach, step) in enumerate(axes):
+            if self.padding != "same":
+                before: Dim = self.padding[axis][0]
             else:
-                before = self.padding[axis][0]
-            full = (node.inputs[0].dims[2 + axis] - 1) * step + reach
-            crops.append((before, full - before - size))
+                before = 0 if reach <= 2 else windows.same_total(size, reach, step) // 2
+            crops.append((before, (length - 1) * step + reach - before - size))
         return crops
 
-    def _form(self, node: Node) -> tuple[str, dict[str, Any]]:
-        """Which class is exact, as a suffix, and its options."""
-        options: dict[str, Any] = {"stride": collapsed(self.stride)}
-        options["dilation"] = collapsed(self.dilation)
-        crops = self._crops(node)
+    def multiplies_sizes(self, node: Node) -> bool:
+        lengths = self.split(node.inputs[0])[2]
+        return self.sizes == tuple(n * step for n, step in zip(lengths, self.stride))
+
+    def _form(self, node: Node) -> _Form:
+        crops, none = self.crops(node), [0] * len(self.stride)
         fixed = [(a, b) for a, b in crops if isinstance(a, int) and isinstance(b, int)]
-        if len(fixed) < len(crops):
-            return "Sized", options
-        options["padding"] = collapsed([a for a, _ in fixed])
-        options["output_padding"] = collapsed([max(a - b, 0) for a, b in fixed])
-        if all(0 <= a - b < step for (a, b), step in zip(fixed, self.stride)):
-            return "", options
-        scaled = tuple(
-            n * step for n, step in zip(node.inputs[0].dims[2:], self.stride)
-        )
-        if scaled == self.sizes:
-            return "Same", options
-        return "Sized", {key: options[key] for key in ("stride", "dilation")}
+        if len(fixed) == len(crops):
+            is_exact = all(before >= after for before, after in fixed)
+            added = [max(before - after, 0) for before, after in fixed]
+            if all(extra < step for extra, step in zip(added, self.stride)):
+                padding = [before for before, _ in fixed]
+                return _Form(padding, added, None if is_exact else [*none])
+        # SAME's result is never longer than the stride times the input.
+        axes = zip(self.extent(node), self.stride)
+        spare = [max(s - k, 0) if self.padding == "same" else s - 1 for k, s in axes]
+        is_valid = self.padding == windows.unpadded(len(crops))
+        return _Form(none, spare, [before for before, _ in crops], is_valid)
+
+    def _options(self, form: _Form) -> dict[str, Any]:
+        return {
+            "stride": collapsed(self.stride),
+            "padding": collapsed(form.padding),
+            "output_padding": collapsed(form.output_padding),
+            "groups": self.groups,
+            "dilation": collapsed(self.dilation),
+        }
+
+    def _crops_itself(self, node: Node, form: _Form) -> bool:
+        return form.starts == [0] * len(self.stride) and self.multiplies_sizes(node)
+
+    def _cut(self, node: Node, p: Printer, form: _Form, y: str) -> str:
+        if form.starts is None:
+            return y
+        if self.padding == "same" and any(form.starts) and not any(form.output_padding):
+            return f"crop_center({y}, {p(self.sizes)})"
+        spans = [
+            f"{p(start) if start else ''}:{p(start + size)}"
+            for start, size in zip(form.starts, self.sizes)
+        ]
+        return f"{y}[..., {', '.join(spans)}]"
 
     def layer(self, node: Node) -> Layer | None:
         if (parameters := weight_and_bias(node)) is None:
             return None
         inputs, outputs, *kernel = parameters["weight"].shape
-        suffix, options = self._form(node)
-        name = f"ConvTranspose{len(kernel)}d"
+        form, name = self._form(node), f"ConvTranspose{len(kernel)}d"
         arguments = {
             "in_channels": inputs,
-            "out_channels": outputs,
+            "out_channels": outputs * self.groups,
             "kernel_size": collapsed(kernel),
-            **options,
+            **self._options(form),
+            **({"output_padding": 0} if form.takes_size else {}),
             "bias": "bias" in parameters,
         }
-        kind = f"{name}Same" if suffix == "Same" else f"nn.{name}"
+        kind = f"{name}Same" if self._crops_itself(node, form) else f"nn.{name}"
         return Layer(kind, "upconv", arguments, parameters)
 
-    def _cropping(self, node: Node, p: Printer) -> str:
-        starts = [before for before, _ in self._crops(node)]
-        return f"{p(tuple(starts))}, {p(self.sizes)}"
-
     def call(self, node: Node, p: Printer, layer: str) -> str:
-        x = p(node.inputs[0])
-        if self._form(node)[0] == "Sized":
-            return f"conv_transpose_to_size({layer}, {x}, {self._cropping(node, p)})"
-        return f"{layer}({x})"
+        x, form = p(node.inputs[0]), self._form(node)
+        if form.takes_size:
+            return f"{layer}({x}, output_size={p(list(self.sizes))})"
+        y = f"{layer}({x})"
+        return y if self._crops_itself(node, form) else self._cut(node, p, form, y)
 
     def code(self, node: Node, p: Printer) -> str:
-        x, weight, *bias = node.inputs
-        options = (
-            f"stride={collapsed(self.stride)}, dilation={collapsed(self.dilation)}"
-        )
-        full = f"F.conv_transpose{len(self.stride)}d({p(x)}, {p(weight)}, {options})"
-        crops = [(-before, -after) for before, after in self._crops(node)]
-        cropped = f"F.pad({full}, {p(windows.last_axis_first(crops))})"
-        shape = (-1, *[1] * len(self.stride))
-        return f"{cropped} + {p(bias[0])}.reshape{shape}" if bias else cropped
+        form = self._form(node)
+        arguments = [*map(p, node.inputs), *self.keywords(self._options(form))]
+        y = f"F.conv_transpose{len(self.stride)}d({', '.join(arguments)})"
+        return self._cut(node, p, form, y)
 
 
 @lifts(
-    "Conv2DBackpropInput",
-    "Conv3DBackpropInputV2",
-    attrs="strides dilations padding explicit_paddings data_format use_cudnn_on_gpu",
+    *("Conv2DBackpropInput", "Conv3DBackpropInputV2"),
+    "DepthwiseConv2dNativeBackpropInput",
+    attrs=CONV_ATTRS,
+    limits="The kernel size is fixed.",
 )
 def lift_conv_transpose(tf: TfOp) -> Value:
     rank = len(tf.attrs["strides"])
     weight, x = (with_rank(value, rank) for value in tf.inputs[1:])
     channels_last, sizes = windows.is_channels_last(tf), tf.sizes(0)
+    channels = weight.dims[-2]
     if len(sizes) == rank:
+        channels = sizes[-1 if channels_last else 1]
         sizes = sizes[1:-1] if channels_last else sizes[2:]
+    weight, groups = torch_filter(tf, weight, channels)
     conv = ConvTranspose(
         channels_last,
-        windows.spatial_part(tf, tf.attrs["strides"], 1),
-        windows.spatial_part(tf, tf.attrs["dilations"], 1),
+        windows.steps(tf, tf.attrs["strides"]),
+        windows.steps(tf, tf.attrs["dilations"]),
         windows.padding_of(tf, rank - 2),
+        groups,
         sizes,
     )
-    return tf.add(conv, x, channels_to_front(weight))
+    return tf.add(conv, x, weight)

@@ -10,6 +10,7 @@ from tf2torch.ir.symbols import Dim, ceil_divide, maximum
 from tf2torch.ops.registry import TfOp
 
 T = TypeVar("T")
+MOST_STEP = 2**20
 Pads: TypeAlias = tuple[tuple[int, int], ...]  # before and after each spatial axis
 Padding: TypeAlias = Pads | Literal["same"]
 
@@ -30,11 +31,22 @@ def spatial_part(tf: TfOp, per_axis: Sequence[T], neutral: T) -> tuple[T, ...]:
     return tuple(spatial)
 
 
+def steps(tf: TfOp, per_axis: Sequence[int]) -> tuple[int, ...]:
+    """The spatial entries of a window, of strides or of dilations."""
+    if not all(0 < step <= MOST_STEP for step in per_axis):
+        raise Unsupported(f"a window, stride or dilation is not in 1..{MOST_STEP:,}")
+    return spatial_part(tf, per_axis, 1)
+
+
 def padding_of(tf: TfOp, rank: int) -> Padding:
     if tf.attrs["padding"] == "EXPLICIT":
         flat = tf.attrs["explicit_paddings"]
         return spatial_part(tf, list(zip(flat[::2], flat[1::2])), (0, 0))
-    return "same" if tf.attrs["padding"] == "SAME" else ((0, 0),) * rank
+    return "same" if tf.attrs["padding"] == "SAME" else unpadded(rank)
+
+
+def unpadded(rank: int) -> Pads:
+    return ((0, 0),) * rank
 
 
 def extents(kernel: Sequence[int], dilation: Sequence[int]) -> tuple[int, ...]:
@@ -56,6 +68,16 @@ def same_total(size: Dim, extent: int, stride: int) -> Dim:
         return 0
     total = (ceil_divide(size, stride) - 1) * stride + extent - size
     return total if extent >= stride else maximum(total, 0)
+
+
+def telling_sizes(size: Dim, stride: int) -> Sequence[int]:
+    """One size for each way in which SAME can pad an axis of `size`."""
+    if isinstance(size, int):
+        return [size]
+    remainder = size % stride
+    if isinstance(remainder, int):
+        return [remainder or stride]
+    return range(1, stride + 1)
 
 
 def fixed_pads(

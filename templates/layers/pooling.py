@@ -1,0 +1,106 @@
+"""Pools with TensorFlow's padding, regions and indices."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+import torch.nn.functional as F
+from tf2torch.templates.layers.padding import pad_same
+from torch import Tensor, nn
+
+
+class MaxPool1dSame(nn.MaxPool1d):
+    kernel_size: tuple[int]
+    stride: tuple[int]
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = pad_same(x, self.kernel_size, self.stride, -math.inf)
+        return F.max_pool1d(x, self.kernel_size, self.stride)
+
+
+class MaxPool2dSame(nn.MaxPool2d):
+    kernel_size: tuple[int, int]
+    stride: tuple[int, int]
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = pad_same(x, self.kernel_size, self.stride, -math.inf)
+        return F.max_pool2d(x, self.kernel_size, self.stride)
+
+
+class MaxPool3dSame(nn.MaxPool3d):
+    kernel_size: tuple[int, int, int]
+    stride: tuple[int, int, int]
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = pad_same(x, self.kernel_size, self.stride, -math.inf)
+        return F.max_pool3d(x, self.kernel_size, self.stride)
+
+
+class AvgPool1dSame(nn.AvgPool1d):
+    """TensorFlow's SAME padding, which does not count toward the average."""
+
+    kernel_size: tuple[int]
+    stride: tuple[int]
+
+    def forward(self, x: Tensor) -> Tensor:
+        real = pad_same(x.new_ones(1, 1, *x.shape[2:]), self.kernel_size, self.stride)
+        x = pad_same(x, self.kernel_size, self.stride)
+        return super().forward(x) / super().forward(real)
+
+
+class AvgPool2dSame(nn.AvgPool2d):
+    """TensorFlow's SAME padding, which does not count toward the average."""
+
+    kernel_size: tuple[int, int]
+    stride: tuple[int, int]
+
+    def forward(self, x: Tensor) -> Tensor:
+        real = pad_same(x.new_ones(1, 1, *x.shape[2:]), self.kernel_size, self.stride)
+        x = pad_same(x, self.kernel_size, self.stride)
+        return super().forward(x) / super().forward(real)
+
+
+class AvgPool3dSame(nn.AvgPool3d):
+    """TensorFlow's SAME padding, which does not count toward the average."""
+
+    kernel_size: tuple[int, int, int]
+    stride: tuple[int, int, int]
+
+    def forward(self, x: Tensor) -> Tensor:
+        real = pad_same(x.new_ones(1, 1, *x.shape[2:]), self.kernel_size, self.stride)
+        x = pad_same(x, self.kernel_size, self.stride)
+        return super().forward(x) / super().forward(real)
+
+
+def max_pool_with_argmax(
+    x: Tensor,
+    window: Sequence[int],
+    stride: Sequence[int],
+    same: bool,
+    across_batch: bool,
+) -> tuple[Tensor, Tensor]:
+    """The maxima, and their flat indices in TensorFlow's channels-last tensor."""
+    batch, channels, height, width = x.shape
+    count = batch if across_batch else 1
+    places = torch.arange(count * height * width * channels, device=x.device)
+    places = places.view(count, height, width, channels).permute(0, 3, 1, 2)
+    if same:
+        x, places = pad_same(x, window, stride, -math.inf), pad_same(
+            places, window, stride
+        )
+    y, indices = F.max_pool2d(x, window, stride, return_indices=True)
+    found = places.flatten(2).expand(batch, -1, -1).gather(2, indices.flatten(2))
+    return y, found.view(y.shape)
+
+
+def fractional_max_pool(
+    x: Tensor, rows: Sequence[int], columns: Sequence[int], overlap: int
+) -> Tensor:
+    """The maximum of each cell of an uneven grid."""
+    x = torch.stack(
+        [x[..., a : b + overlap].max(3)[0] for a, b in pairwise(columns)], 3
+    )
+    return torch.stack(
+        [x[:, :, a : b + overlap].max(2)[0] for a, b in pairwise(rows)], 2
+    )
