@@ -98,10 +98,11 @@ def convert(source, folder=None, verify=False, **options):
 
 def convert_session(session, **options):
     """Convert a session's graph: through a checkpoint if it has variables."""
-    with session.graph.as_default(), tempfile.TemporaryDirectory() as folder:
-        source = session.graph.as_graph_def()
-        if tf1.global_variables():
-            source = tf1.train.Saver().save(session, f"{folder}/model.ckpt")
+    with tempfile.TemporaryDirectory() as folder:
+        with session.graph.as_default():
+            source = session.graph.as_graph_def()
+            if tf1.global_variables():
+                source = tf1.train.Saver().save(session, f"{folder}/model.ckpt")
         converted = convert(source, **options)
     converted.graph, converted.session = session.graph, session
     return converted

@@ -162,7 +162,7 @@ def evaluate(node: TfNode, arrays: Sequence[NDArray[Any]]) -> list[NDArray[Any]]
 
     kernel, names, attrs = _kernel(node)
     try:
-        with tf.init_scope(), tf.device("CPU"):
+        with tf.__internal__.eager_context.eager_mode(), tf.device("CPU"):
             inputs = _arguments(node, [tf.constant(array) for array in arrays])
             results = kernel(**dict(zip(names, inputs)), **attrs)
     except (tf.errors.OpError, TypeError, ValueError):

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tf2torch.ir.dtypes import FLOATS, short_float
+from tf2torch.ir.dtypes import COMPLEX, FLOATS, INTEGERS, short_float
 from tf2torch.ir.graph import Node, Value
 from tf2torch.ir.op import Printer, Type
+from tf2torch.ir.symbols import Number
 from tf2torch.ops.axes import Elementwise, broadcast
 from tf2torch.ops.registry import TfOp, lifts
 from tf2torch.ops.reshaping import reshape
-from tf2torch.ops.values import constant, scalar_in
+from tf2torch.ops.values import constant, scalar_in, uniform_value
+
+COUNTERPART = {"float32": "complex64", "float64": "complex128"}
+COUNTERPART |= {complex_: real for real, complex_ in COUNTERPART.items()}
 
 
 @dataclass(frozen=True)
@@ -20,7 +24,7 @@ class Row:
     # Inputs are {0}, {1}, ..., and the op's parameters follow them.
     form: str | Callable[[Node, Printer], str]
     tensorflow: str = ""  # the TensorFlow ops that are exactly this, apart by spaces
-    dtype: str | None = None  # of the result, where it is not the last input's
+    dtype: str | None = None  # "bool", "real" or "complex", if not the last input's
     commutative: bool = False
     scalars: tuple[int, ...] = ()  # the inputs that may be printed as Python numbers
     module: str | None = None  # the nn class of an activation, for use in nn.Sequential
@@ -37,28 +41,35 @@ def _method(name: str, tensorflow: str, dtype: str | None = None) -> Row:
 
 
 def _extreme(bound: str, comparison: str) -> Callable[[Node, Printer], str]:
+    """Like TensorFlow, and unlike torch.maximum, clamp gives a tie's gradient to `a`."""
+
     def form(node: Node, p: Printer) -> str:
         a, b = node.inputs
-        if scalar_in(b) is not None:
+        if scalar_in(a) is None or scalar_in(b) is not None:
             return f"{p(a)}.clamp({bound}={p.scalar(b)})"
-        # TensorFlow gives a tie's whole gradient to the first operand.
-        return f"torch.where({p.scalar(a)} {comparison} {p(b)}, {p.scalar(a)}, {p(b)})"
+        if bound == "min" and scalar_in(a) == 0:
+            return f"F.relu({p(b)})"
+        return f"torch.where({p(b)} {comparison} {p.scalar(a)}, {p.scalar(a)}, {p(b)})"
 
     return form
 
+
+# TensorFlow ops that are the tensor method of the same name in lower case.
+_SAME_NAME = """Abs Square Sqrt Rsqrt Exp Expm1 Log Log1p Erf Erfc Erfinv Lgamma Digamma
+    Floor Ceil Sin Cos Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh"""
 
 ROWS: dict[str, Row] = {
     "add": _infix("+", "Add AddV2", commutative=True),
     "sub": _infix("-", "Sub"),
     "mul": _infix("*", "Mul", commutative=True),
-    "div": _infix("/", "RealDiv"),
+    "div": _infix("/", ""),
     "pow": _infix("**", "Pow"),
     "truncate_div": Row('torch.div({0}, {1}, rounding_mode="trunc")', scalars=(1,)),
     "squared_difference": Row(
         "({0} - {1}).square()", "SquaredDifference", None, True, (0, 1)
     ),
-    "maximum": Row(_extreme("min", ">="), "Maximum", commutative=True),
-    "minimum": Row(_extreme("max", "<="), "Minimum", commutative=True),
+    "maximum": Row(_extreme("min", "<="), "Maximum", commutative=True),
+    "minimum": Row(_extreme("max", ">="), "Minimum", commutative=True),
     "equal": _infix("==", "Equal", "bool", commutative=True),
     "not_equal": _infix("!=", "NotEqual", "bool", commutative=True),
     "less": _infix("<", "Less", "bool"),
@@ -71,17 +82,35 @@ ROWS: dict[str, Row] = {
     "where": Row("torch.where({0}, {1}, {2})", "SelectV2", scalars=(1, 2)),
     "neg": Row("-{0}", "Neg"),
     "detach": _method("detach", ""),
-    "abs": _method("abs", "Abs"),
-    "square": _method("square", "Square"),
-    "sqrt": _method("sqrt", "Sqrt"),
-    "rsqrt": _method("rsqrt", "Rsqrt"),
+    **{op.lower(): _method(op.lower(), op) for op in _SAME_NAME.split()},
     "reciprocal": _method("reciprocal", "Reciprocal Inv"),
-    "exp": _method("exp", "Exp"),
-    "log": _method("log", "Log"),
-    "log1p": _method("log1p", "Log1p"),
-    "erf": _method("erf", "Erf"),
-    "erfc": _method("erfc", "Erfc"),
-    "floor": _method("floor", "Floor"),
+    "round": _method("round", "Round Rint"),
+    "sign": _method("sgn", "Sign"),
+    "isfinite": _method("isfinite", "IsFinite", "bool"),
+    "isinf": _method("isinf", "IsInf", "bool"),
+    "isnan": _method("isnan", "IsNan", "bool"),
+    "zeros_like": Row("torch.zeros_like({0})"),
+    "ones_like": Row("torch.ones_like({0})"),
+    "floor_div": _infix("//", ""),
+    "remainder": Row("{0} % {1}", "FloorMod", scalars=(1,)),
+    "fmod": Row("{0}.fmod({1})", "Mod TruncateMod", scalars=(1,)),
+    "atan2": Row("torch.atan2({0}, {1})", "Atan2"),
+    "div_no_nan": Row("divide_no_nan({0}, {1})", "DivNoNan"),
+    "mul_no_nan": Row("multiply_no_nan({0}, {1})", "MulNoNan"),
+    # torch.xlogy has another gradient where its first operand is 0.
+    "xlogy": Row("{0} * torch.where({0} == 0, 1, {1}).log()", "Xlogy"),
+    "xlog1py": Row("{0} * torch.where({0} == 0, 0, {1}).log1p()", "Xlog1py"),
+    "xdivy": Row("{0} / torch.where({0} == 0, math.inf, {1})", "Xdivy"),
+    "xor": Row("{0} ^ {1}", "BitwiseXor", commutative=True, scalars=(1,)),
+    "left_shift": Row("{0} << {1}", "LeftShift", scalars=(1,)),
+    "right_shift": Row("{0} >> {1}", "RightShift", scalars=(1,)),
+    "real": Row("{0}.real", "Real", "real"),
+    "imag": Row("{0}.imag", "Imag", "real"),
+    "angle": _method("angle", "Angle", "real"),
+    "magnitude": _method("abs", "ComplexAbs", "real"),
+    "conj": _method("conj", "Conj"),
+    "complex": Row("torch.complex({0}, {1})", "Complex", "complex"),
+    "softsign": Row("F.softsign({0})", "Softsign", module="nn.Softsign"),
     "relu": Row("F.relu({0})", "Relu", module="nn.ReLU"),
     "relu6": Row("F.relu6({0})", "Relu6", module="nn.ReLU6"),
     "leaky_relu": Row("F.leaky_relu({0}, {1})", module="nn.LeakyReLU"),
@@ -114,7 +143,9 @@ class Pointwise(Elementwise):
         return ROWS[self.name].commutative
 
     def infer(self, node: Node) -> Type:
-        dtype = ROWS[self.name].dtype or node.inputs[-1].dtype
+        dtype = node.inputs[-1].dtype
+        if change := ROWS[self.name].dtype:
+            dtype = "bool" if change == "bool" else COUNTERPART[dtype]
         return Type(dtype, broadcast(node, *(x.shape for x in node.inputs)))
 
     def code(self, node: Node, p: Printer) -> str:
@@ -141,11 +172,46 @@ def pointwise(
 
 
 _ROW_OF = {op: name for name, row in ROWS.items() for op in row.tensorflow.split()}
+_SHIFT_LIMIT = "The shift lies between 0 and the width of the type."
+_LIMITS = {
+    "Sign": "The sign of NaN is 0.",
+    "Selu": "At exactly 0 the gradient is that of the negative side.",
+    "LeftShift": _SHIFT_LIMIT,
+    "RightShift": _SHIFT_LIMIT,
+}
 
 
-@lifts(*_ROW_OF)
 def lift_row(tf: TfOp) -> Value:
-    return pointwise(_ROW_OF[tf.op], *tf.inputs)
+    if tf.op in ("Round", "Rint") and tf.dtypes[0] not in FLOATS:
+        return tf.inputs[0]
+    return pointwise(_ROW_OF[tf.op], *_without_fills(tf.inputs))
+
+
+for _op in _ROW_OF:
+    lifts(_op, limits=_LIMITS.get(_op, ""))(lift_row)
+
+
+def _without_fills(inputs: Sequence[Value]) -> list[Value]:
+    """With a number in place of a tensor full of it, where another input has its shape."""
+    plain = list(inputs)
+    for position, x in enumerate(inputs):
+        others = plain[:position] + plain[position + 1 :]
+        if x.shape and any(other.shape == x.shape for other in others):
+            if x.node.op.kind == "Fill":
+                plain[position] = x.node.inputs[0]
+            elif (number := _LIKES.get(x.node.op.kind)) is not None:
+                plain[position] = constant(x.node.graph, number, x.dtype)
+    return plain
+
+
+_LIKES = {"zeros_like": 0, "ones_like": 1}
+
+
+def filled_with(x: Value) -> Number | None:
+    """The number in every element of a constant, a Fill, a ZerosLike or an OnesLike."""
+    if x.node.op.kind == "Fill":
+        return scalar_in(x.node.inputs[0])
+    return _LIKES.get(x.node.op.kind, uniform_value(x))
 
 
 @lifts("LeakyRelu", attrs="alpha")
@@ -155,9 +221,24 @@ def lift_leaky_relu(tf: TfOp) -> Value:
     )
 
 
-@lifts("Div")
+@lifts("Div", "RealDiv", "TruncateDiv")
 def lift_div(tf: TfOp) -> Value:
-    return pointwise("div" if tf.dtypes[0] in FLOATS else "truncate_div", *tf.inputs)
+    truncates = tf.op == "TruncateDiv" or tf.dtypes[0] in INTEGERS
+    return pointwise("truncate_div" if truncates else "div", *_without_fills(tf.inputs))
+
+
+@lifts("FloorDiv")
+def lift_floor_div(tf: TfOp) -> Value:
+    if tf.dtypes[0] in INTEGERS:
+        return pointwise("floor_div", *tf.inputs)
+    # TensorFlow rounds the quotient before its floor: 1.0 by 0.1 is 10, and // gives 9.
+    return pointwise("floor", pointwise("div", *tf.inputs))
+
+
+@lifts("ClipByValue")
+def lift_clip(tf: TfOp) -> Value:
+    x, low, high = tf.inputs
+    return pointwise("maximum", pointwise("minimum", x, high), low)
 
 
 @lifts("AddN")
@@ -171,9 +252,10 @@ def lift_add_n(tf: TfOp) -> Value:
 @lifts("Select")
 def lift_select(tf: TfOp) -> Value:
     condition, a, b = tf.inputs
-    if condition.rank == 1 and a.rank > 1:
+    # A vector picks along the first axis, where broadcasting would take the last.
+    if condition.shape is not None and condition.rank == 1 < a.rank:
         condition = reshape(condition, (*condition.dims, *[1] * (a.rank - 1)))
-    return pointwise("where", condition, a, b)
+    return pointwise("where", *_without_fills([condition, a, b]))
 
 
 @lifts("BiasAdd", "BiasAddV1", attrs="data_format")
@@ -202,6 +284,9 @@ def cast(x: Value, dtype: str) -> Value:
     return x if x.dtype == dtype else x.node.graph.add(Cast(dtype), x)
 
 
-@lifts("Cast")
+@lifts("Cast", limits="Floats that become integers lie in the range of the new type.")
 def lift_cast(tf: TfOp) -> Value:
-    return cast(tf.inputs[0], tf.dtypes[0])
+    (x,), (dtype,) = tf.inputs, tf.dtypes
+    if x.dtype in COMPLEX and dtype not in COMPLEX:
+        x = pointwise("real", x)
+    return cast(x, dtype)

@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+import re
+import string
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tf2torch.errors import Unsupported
+from tf2torch.ir.dtypes import COMPLEX, FLOATS
 from tf2torch.ir.graph import Node, Value
-from tf2torch.ir.op import Layer, Op, Printer, Type
+from tf2torch.ir.op import Layer, Op, Order, Placement, Printer, Type
+from tf2torch.ir.symbols import Shape
 from tf2torch.ir.weights import Weight
-from tf2torch.ops.axes import broadcast
+from tf2torch.ops.axes import broadcast, permuted
+from tf2torch.ops.elementwise import cast, pointwise
 from tf2torch.ops.registry import TfOp, lifts
 from tf2torch.ops.reshaping import transpose, with_rank
 
@@ -61,7 +68,7 @@ def swap_last(x: Value) -> Value:
 
 def matmul(a: Value, b: Value) -> Value:
     """`a @ b`, as a dense layer where `b` is a stored matrix of floats."""
-    if b.weight is not None and b.rank == 2 and b.dtype.startswith(("float", "bfloat")):
+    if b.weight is not None and b.rank == 2 and b.dtype in FLOATS:
         return a.node.graph.add(Linear(), a, swap_last(b))
     return a.node.graph.add(MatMul(), a, b)
 
@@ -71,3 +78,66 @@ def lift_matmul(tf: TfOp) -> Value:
     a, b = (with_rank(x, 2) for x in tf.inputs)
     a = swap_last(a) if tf.attrs["transpose_a"] else a
     return matmul(a, swap_last(b) if tf.attrs["transpose_b"] else b)
+
+
+@lifts(
+    *("BatchMatMul", "BatchMatMulV2", "BatchMatMulV3"),
+    attrs="adj_x adj_y grad_x grad_y",
+)
+def lift_batch_matmul(tf: TfOp) -> Value:
+    a, b = (cast(x, tf.dtypes[0]) for x in tf.inputs)
+    a = _adjoint(a) if tf.attrs["adj_x"] else a
+    return matmul(a, _adjoint(b) if tf.attrs["adj_y"] else b)
+
+
+def _adjoint(x: Value) -> Value:
+    return swap_last(pointwise("conj", x) if x.dtype in COMPLEX else x)
+
+
+@dataclass(frozen=True)
+class Einsum(Op):
+    """One letter for each axis: an ellipsis is spelled out as the op is lifted."""
+
+    operands: tuple[str, ...]
+    result: str
+
+    def infer(self, node: Node) -> Type:
+        sizes: dict[str, list[Shape]] = {}
+        for letters, x in zip(self.operands, node.inputs):
+            for letter, dim in zip(letters, x.dims):
+                sizes.setdefault(letter, []).append((dim,))
+        merged = {
+            letter: broadcast(node, *dims) or () for letter, dims in sizes.items()
+        }
+        shape = tuple(merged[letter][0] for letter in self.result)
+        return Type(node.inputs[0].dtype, shape)
+
+    def place(self, node: Node, held: Sequence[Order]) -> Placement:
+        operands = tuple("".join(permuted(*pair)) for pair in zip(self.operands, held))
+        return Placement(Einsum(operands, self.result), held)
+
+    def code(self, node: Node, p: Printer) -> str:
+        equation = f"{','.join(self.operands)}->{self.result}"
+        return f"torch.einsum({', '.join(map(p, [equation, *node.inputs]))})"
+
+
+@lifts("Einsum", attrs="equation")
+def lift_einsum(tf: TfOp) -> Value:
+    equation = tf.attrs["equation"].replace(" ", "")
+    term = r"[a-zA-Z]*(?:\.\.\.[a-zA-Z]*)?"
+    if not re.fullmatch(rf"{term}(,{term})?->{term}", equation):
+        raise Unsupported("its equation is not valid")
+    *terms, result = re.split(",|->", equation)
+    hidden = [
+        x.rank - len(term) + 3 if "..." in term else 0
+        for term, x in zip(terms, tf.inputs, strict=True)
+    ]
+    unused = "".join(c for c in string.ascii_letters if c not in equation)[
+        : max(hidden)
+    ]
+    operands = tuple(
+        term.replace("...", unused[len(unused) - count :])
+        for term, count in zip(terms, hidden)
+    )
+    inputs = [with_rank(x, len(letters)) for x, letters in zip(tf.inputs, operands)]
+    return tf.add(Einsum(operands, result.replace("...", unused)), *inputs)

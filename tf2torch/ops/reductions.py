@@ -5,18 +5,19 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tf2torch.errors import Unsupported
 from tf2torch.ir.dtypes import INTEGERS
 from tf2torch.ir.graph import Node, Value
 from tf2torch.ir.op import Printer, Type
+from tf2torch.ir.symbols import product
 from tf2torch.ops.axes import AlongAxes, dim_argument
-from tf2torch.ops.elementwise import cast
+from tf2torch.ops.elementwise import cast, pointwise
 from tf2torch.ops.registry import TfOp, lifts, positive_axis
 
 
 @dataclass(frozen=True)
 class Reduce(AlongAxes):
-    """Its kind is the tensor method: sum, mean, var, amax, amin, argmax or argmin."""
+    """Its kind is the tensor method: sum, mean, var, prod, amax, amin, all, any,
+    argmax or argmin. `prod` and the last two take one axis."""
 
     method: str
     axes: tuple[int, ...]
@@ -33,7 +34,7 @@ class Reduce(AlongAxes):
     def infer(self, node: Node) -> Type:
         (x,) = node.inputs
         widens = self.method.startswith("arg") or (
-            self.method == "sum" and x.dtype in INTEGERS
+            self.method in ("sum", "prod") and x.dtype in INTEGERS
         )
         dtype = "int64" if widens else x.dtype
         if x.shape is None:
@@ -57,18 +58,27 @@ class Reduce(AlongAxes):
 
 def reduce(method: str, x: Value, axes: Sequence[int], keepdim: bool = False) -> Value:
     unique = tuple(sorted({positive_axis(axis, x) for axis in axes}))
+    if method == "prod" and len(unique) > 1 and (keepdim or len(unique) < x.rank):
+        for axis in reversed(unique):
+            x = reduce(method, x, [axis], keepdim)
+        return x
     return x.node.graph.add(Reduce(method, unique, keepdim), x) if unique else x
 
 
 _METHODS = {"Sum": "sum", "Mean": "mean", "Max": "amax", "Min": "amin"}
+_METHODS |= {"Prod": "prod", "All": "all", "Any": "any"}
 
 
 @lifts(*_METHODS, attrs="keep_dims")
 def lift_reduction(tf: TfOp) -> Value:
     x = tf.inputs[0]
+    axes, keepdim = tf.ints(1, "axes"), tf.attrs["keep_dims"]
     if tf.op == "Mean" and x.dtype in INTEGERS:
-        raise Unsupported("it averages integers")
-    y = reduce(_METHODS[tf.op], x, tf.ints(1, "axes"), tf.attrs["keep_dims"])
+        count = product(x.dims[axis] for axis in {positive_axis(a, x) for a in axes})
+        total = reduce("sum", x, axes, keepdim)
+        y = pointwise("truncate_div", total, tf.scalar(count, total.dtype))
+    else:
+        y = reduce(_METHODS[tf.op], x, axes, keepdim)
     return cast(y, x.dtype)
 
 

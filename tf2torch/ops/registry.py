@@ -7,7 +7,7 @@ import importlib
 import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from numpy.typing import NDArray
 
@@ -16,7 +16,9 @@ from tf2torch.errors import Unsupported
 from tf2torch.ir.graph import Graph, Value
 from tf2torch.ir.op import Op
 from tf2torch.ir.symbols import Dim, Number
-from tf2torch.ops.values import Item, numbers_in
+from tf2torch.ops.values import Item, from_numbers, numbers_in
+
+Evaluator: TypeAlias = Callable[[Sequence[NDArray[Any]]], list[NDArray[Any]] | None]
 
 
 @dataclass(frozen=True)
@@ -32,11 +34,21 @@ class TfOp:
     # The batch size that the file fixes, and the symbol that is being tried in its place.
     freed_batch: tuple[int, Dim] | None = None
     loop_step: Value | None = None  # the step number of the loop that it is in
+    evaluate: Evaluator = lambda arrays: None  # runs this node in TensorFlow
+
+    def add_many(self, op: Op, *inputs: Value) -> list[Value]:
+        return self.graph.add_node(op, *inputs).outputs
 
     def add(self, op: Op, *inputs: Value) -> Value:
         # A random op draws again on each step, even if its inputs do not change.
         after = [self.loop_step] if op.random and self.loop_step else []
         return self.graph.add_node(op, *inputs, after=after).output
+
+    def scalar(self, number: Number, dtype: str) -> Value:
+        return from_numbers(self.graph, [number], (), dtype)
+
+    def vector(self, numbers: Sequence[Number], dtype: str) -> Value:
+        return from_numbers(self.graph, numbers, [len(numbers)], dtype)
 
     def array(self, position: int, what: str) -> NDArray[Any]:
         """An input that must be a constant."""
@@ -81,6 +93,7 @@ def positive_axis(axis: int, x: Value, added: int = 0) -> int:
 
 
 Lift: TypeAlias = Callable[[TfOp], Value | Sequence[Value]]
+LiftT = TypeVar("LiftT", bound=Lift)
 
 
 @dataclass(frozen=True)
@@ -94,14 +107,14 @@ class Entry:
 _entries: dict[str, Entry] = {}
 
 
-def lifts(*ops: str, attrs: str = "", limits: str = "") -> Callable[[Lift], Lift]:
+def lifts(*ops: str, attrs: str = "", limits: str = "") -> Callable[[LiftT], LiftT]:
     """Register a function for TensorFlow ops.
 
     `attrs` names, apart by spaces, the attributes that it honours or may ignore. A node
     that sets any other to a value that is not its default is refused.
     """
 
-    def register(lift: Lift) -> Lift:
+    def register(lift: LiftT) -> LiftT:
         _register(ops, Entry(lift, frozenset(attrs.split()), limits, lift.__module__))
         return lift
 

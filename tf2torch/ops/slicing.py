@@ -11,7 +11,7 @@ from tf2torch.ir.graph import Node, Value
 from tf2torch.ir.op import Printer, Type
 from tf2torch.ir.symbols import Dim, Expr, apply, ceil_divide
 from tf2torch.ops.axes import AlongAxes
-from tf2torch.ops.registry import TfOp, lifts
+from tf2torch.ops.registry import TfOp, lifts, positive_axis
 from tf2torch.ops.reshaping import unsqueeze, with_rank
 
 
@@ -167,3 +167,39 @@ def lift_strided_slice(tf: TfOp) -> Value:
     for axis in new_axes:
         y = unsqueeze(y, axis)
     return y
+
+
+@lifts("ReverseV2")
+def lift_reverse(tf: TfOp) -> Value:
+    x = tf.inputs[0]
+    axes = tuple(positive_axis(axis, x) for axis in tf.ints(1, "axes"))
+    return tf.add(Flip(axes), x) if axes else x
+
+
+@dataclass(frozen=True)
+class ReverseSequence(AlongAxes):
+    """Takes x, and the length of each sequence."""
+
+    time_axis: int
+    batch_axis: int
+    axis_fields = ("time_axis", "batch_axis")
+
+    def infer(self, node: Node) -> Type:
+        x, lengths = node.inputs
+        node.require(x.dims[self.batch_axis], lengths.dims[0])
+        return x.type
+
+    def index_limit(self, node: Node, position: int) -> Dim | None:
+        return node.inputs[0].dims[self.time_axis] + 1 if position == 1 else None
+
+    def code(self, node: Node, p: Printer) -> str:
+        x, lengths = map(p, node.inputs)
+        axes = f"time_dim={self.time_axis}, batch_dim={self.batch_axis}"
+        return f"reverse_sequences({x}, {lengths}, {axes})"
+
+
+@lifts("ReverseSequence", attrs="seq_dim batch_dim")
+def lift_reverse_sequence(tf: TfOp) -> Value:
+    x, lengths = tf.inputs
+    axes = (positive_axis(tf.attrs[name], x) for name in ("seq_dim", "batch_dim"))
+    return tf.add(ReverseSequence(*axes), x, with_rank(lengths, 1))

@@ -1,0 +1,110 @@
+"""Ops that pick elements by index."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from tf2torch.errors import Unsupported
+from tf2torch.ir.dtypes import FLOATS
+from tf2torch.ir.graph import Node, Value
+from tf2torch.ir.op import Layer, Op, Order, Placement, Printer, Type
+from tf2torch.ir.symbols import Dim
+from tf2torch.ops.axes import dim_argument
+from tf2torch.ops.elementwise import cast
+from tf2torch.ops.registry import TfOp, lifts, positive_axis
+from tf2torch.ops.reshaping import reshape
+from tf2torch.ops.slicing import WHOLE, sliced
+from tf2torch.ops.values import scalar_in
+
+
+def as_indices(x: Value) -> Value:
+    """PyTorch indexes with int32 and int64 only."""
+    return x if x.dtype in ("int32", "int64") else cast(x, "int64")
+
+
+@dataclass(frozen=True)
+class Embedding(Op):
+    """Takes the indices, and a matrix of floats."""
+
+    def infer(self, node: Node) -> Type:
+        indices, table = node.inputs
+        shape = None if indices.shape is None else (*indices.shape, table.dims[1])
+        return Type(table.dtype, shape)
+
+    def index_limit(self, node: Node, position: int) -> Dim | None:
+        return node.inputs[1].dims[0] if position == 0 else None
+
+    def layer(self, node: Node) -> Layer | None:
+        if (weight := node.inputs[1].weight) is None:
+            return None
+        arguments = dict(zip(("num_embeddings", "embedding_dim"), weight.shape))
+        return Layer("nn.Embedding", "embedding", arguments, {"weight": weight})
+
+    def code(self, node: Node, p: Printer) -> str:
+        return f"F.embedding({', '.join(map(p, node.inputs))})"
+
+
+@dataclass(frozen=True)
+class Gather(Op):
+    """Takes x and indices: a vector, unless there are batch axes. Make one with `gather`."""
+
+    axis: int
+    batch_dims: int = 0
+
+    def infer(self, node: Node) -> Type:
+        x, indices = node.inputs
+        if x.shape is None:
+            return x.type
+        for pair in zip(x.dims, indices.dims[: self.batch_dims]):
+            node.require(*pair)
+        picked = indices.dims[self.batch_dims :]
+        return Type(x.dtype, (*x.dims[: self.axis], *picked, *x.dims[self.axis + 1 :]))
+
+    def index_limit(self, node: Node, position: int) -> Dim | None:
+        shape = node.inputs[0].shape
+        return shape[self.axis] if shape and position == 1 else None
+
+    def place(self, node: Node, held: Sequence[Order]) -> Placement:
+        if (order := held[0]) is None or self.batch_dims:
+            return Placement(self)
+        return Placement(replace(self, axis=order.index(self.axis)), [order], [order])
+
+    def code(self, node: Node, p: Printer) -> str:
+        x, indices = node.inputs
+        dim = dim_argument(self.axis, x)
+        if not self.batch_dims:
+            return f"{p(x)}.index_select({dim}, {p(indices)})"
+        if x.rank == indices.rank == self.batch_dims + 1:
+            index = p(indices) + ".long()" * (indices.dtype != "int64")
+            return f"{p(x)}.gather({dim}, {index})"
+        axes = f"dim={self.axis}, batch_dims={self.batch_dims}"
+        return f"gather_batched({p(x)}, {p(indices)}, {axes})"
+
+
+def gather(x: Value, indices: Value, axis: int, batch_dims: int = 0) -> Value:
+    graph, index = x.node.graph, scalar_in(indices)
+    indices = as_indices(indices)
+    if batch_dims:
+        return graph.add(Gather(axis, batch_dims), x, indices)
+    is_table = x.weight is not None and x.rank == 2 and x.dtype in FLOATS
+    if is_table and axis == 0:
+        return graph.add(Embedding(), indices, x)
+    if index is not None and not isinstance(index, float) and x.shape is not None:
+        return sliced(x, [*[WHOLE] * axis, index])
+    picked = graph.add(Gather(axis), x, reshape(indices, [-1]))
+    if indices.rank == 1:
+        return picked
+    return reshape(picked, (*x.dims[:axis], *indices.dims, *x.dims[axis + 1 :]))
+
+
+@lifts("Gather", "GatherV2", "ResourceGather", attrs="validate_indices batch_dims")
+def lift_gather(tf: TfOp) -> Value:
+    x, indices = tf.inputs[:2]
+    batch_dims = tf.attrs.get("batch_dims", 0)
+    if batch_dims < 0:
+        batch_dims += indices.rank
+    axis = tf.axis(2, x) if tf.op == "GatherV2" else positive_axis(batch_dims, x)
+    if batch_dims and not 0 < batch_dims <= min(axis, indices.rank):
+        raise Unsupported("its batch axes do not lie before the axis that it indexes")
+    return gather(x, indices, axis, batch_dims)

@@ -1,0 +1,166 @@
+"""Ops that draw random numbers. They match TensorFlow in distribution only."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tf2torch.errors import Unsupported
+from tf2torch.ir.graph import Node, Value, in_order
+from tf2torch.ir.op import Op, Printer, Type
+from tf2torch.ir.symbols import Dim, Shape, product
+from tf2torch.ir.weights import Weight
+from tf2torch.limits import MOST_CONSTANT_BYTES
+from tf2torch.ops.control import Stub
+from tf2torch.ops.creation import size_arguments
+from tf2torch.ops.elementwise import cast
+from tf2torch.ops.registry import TfOp, lifts, structural
+from tf2torch.ops.reshaping import with_rank
+from tf2torch.ops.values import stored
+
+_STATEFUL = "Draws from PyTorch's generator; the seeds are ignored."
+_STATELESS = (
+    "With a seed from a variable or a random op, draws from PyTorch's generator. "
+    "With a constant seed and shape, is a stored tensor. Other seeds are refused."
+)
+_PHILOX, _AUTOMATIC = 1, 3  # the algorithms that the ops without a V2 stand for
+
+structural(
+    *("StatelessRandomGetKeyCounter", "RngReadAndSkip"),
+    family="sampling",
+    limits="Only as the seed of a stateless random op.",
+)
+
+
+@dataclass(frozen=True)
+class Random(Op):
+    """Its kind is random_uniform, random_normal, truncated_normal or random_integers."""
+
+    distribution: str
+    shape: Shape
+    dtype: str
+    bounds: tuple[Dim, ...] = ()  # of integers
+    random = True
+
+    @property
+    def kind(self) -> str:
+        return self.distribution
+
+    def infer(self, node: Node) -> Type:
+        return Type(self.dtype, self.shape)
+
+    def code(self, node: Node, p: Printer) -> str:
+        arguments = f"{size_arguments(self.shape, p)}, {p.factory(self.dtype)}"
+        if self.distribution == "random_integers":
+            leading = ", ".join(map(p, [*self.bounds, self.shape]))
+            return f"torch.randint({leading}, {p.factory(self.dtype)})"
+        if self.distribution == "truncated_normal":
+            return f"nn.init.trunc_normal_(torch.empty({arguments}))"
+        return f"torch.rand{'n' * (self.distribution == 'random_normal')}({arguments})"
+
+
+_DISTRIBUTIONS = {
+    "RandomUniform": "random_uniform",
+    "RandomStandardNormal": "random_normal",
+    "TruncatedNormal": "truncated_normal",
+    "RandomUniformInt": "random_integers",
+}
+_STATELESS_DISTRIBUTIONS = {
+    f"Stateless{op.replace('Standard', '')}{version}": distribution
+    for op, distribution in _DISTRIBUTIONS.items()
+    for version in ("", "V2")
+}
+
+
+def _draw(tf: TfOp, distribution: str) -> Value:
+    bounds = tf.sizes(-2) + tf.sizes(-1) if distribution == "random_integers" else ()
+    return tf.add(Random(distribution, tf.sizes(0), tf.dtypes[0], bounds))
+
+
+@lifts(*_DISTRIBUTIONS, attrs="seed seed2", limits=_STATEFUL)
+def lift_stateful(tf: TfOp) -> Value:
+    return _draw(tf, _DISTRIBUTIONS[tf.op])
+
+
+@lifts(*_STATELESS_DISTRIBUTIONS, limits=_STATELESS)
+def lift_stateless(tf: TfOp) -> Value:
+    if _varies(tf.inputs[1]):
+        return _draw(tf, _STATELESS_DISTRIBUTIONS[tf.op])
+    shape, seed, *bounds = tf.inputs
+    if tf.op.endswith("V2"):
+        _, algorithm, *bounds = bounds
+        stub = seed.made_by(Stub)
+        from_seed = stub is not None and stub.op == "StatelessRandomGetKeyCounter"
+        if not from_seed or algorithm.array not in (_PHILOX, _AUTOMATIC):
+            raise Unsupported("PyTorch cannot repeat the numbers of its generator")
+        seed = seed.node.inputs[0]
+    arrays = [x.array for x in (shape, seed, *bounds) if x.array is not None]
+    if len(arrays) < 2 + len(bounds):
+        raise Unsupported(
+            "PyTorch cannot repeat the numbers of its seed, "
+            "unless the seed and the shape are both constant"
+        )
+    sizes = tf.ints(0, "shape")
+    if np.prod(sizes, dtype=float) * 4 > MOST_CONSTANT_BYTES:
+        raise Unsupported(f"it makes a constant of {product(sizes):,} values")
+    attrs = {} if bounds else {"dtype": tf.dtypes[0]}
+    operands = [Weight.literal(array) for array in arrays]
+    op = tf.op.removesuffix("V2")
+    return stored(tf.graph, Weight.computed(op, operands, attrs, sizes, tf.dtypes[0]))
+
+
+def _varies(seed: Value) -> bool:
+    """Whether a seed comes from a variable or a random op, and so is new on each call."""
+    for node in in_order([seed.node]):
+        weight = node.output.weight if node.outputs else None
+        is_handle = isinstance(node.op, Stub) and node.op.op.startswith("Var")
+        if node.op.random or is_handle or (weight and not weight.is_constant):
+            return True
+    return False
+
+
+@dataclass(frozen=True)
+class Multinomial(Op):
+    """Takes logits, with one row for each distribution."""
+
+    count: Dim
+    random = True
+
+    def infer(self, node: Node) -> Type:
+        return Type("int64", (node.inputs[0].dims[0], self.count))
+
+    def code(self, node: Node, p: Printer) -> str:
+        chances = f"{p(node.inputs[0])}.softmax(dim=1)"
+        return f"torch.multinomial({chances}, {p(self.count)}, replacement=True)"
+
+
+@lifts("Multinomial", attrs="seed seed2", limits=_STATEFUL)
+def lift_multinomial(tf: TfOp) -> Value:
+    samples = tf.add(Multinomial(*tf.sizes(1)), with_rank(tf.inputs[0], 2))
+    return cast(samples, tf.dtypes[0])
+
+
+@lifts("StatelessMultinomial", limits="Its seed comes from a variable or a random op.")
+def lift_stateless_multinomial(tf: TfOp) -> Value:
+    if not _varies(tf.inputs[2]):
+        raise Unsupported("PyTorch cannot repeat the numbers of its seed")
+    return lift_multinomial(tf)
+
+
+@dataclass(frozen=True)
+class Shuffle(Op):
+    random = True
+
+    def infer(self, node: Node) -> Type:
+        return node.inputs[0].type
+
+    def code(self, node: Node, p: Printer) -> str:
+        x = p(node.inputs[0])
+        return f"{x}[torch.randperm({x}.shape[0], device={p.device})]"
+
+
+@lifts("RandomShuffle", attrs="seed seed2", limits=_STATEFUL)
+def lift_shuffle(tf: TfOp) -> Value:
+    (x,) = tf.inputs
+    return x if x.shape == () else tf.add(Shuffle(), x)
