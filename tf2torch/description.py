@@ -14,7 +14,6 @@ from tf2torch.ir.op import Order
 from tf2torch.ir.symbols import Dim, Expr, Symbol, substitute
 from tf2torch.ops.axes import inverse, permuted
 from tf2torch.ops.control import State
-from tf2torch.ops.dropout import Dropout
 from tf2torch.options import Options
 from tf2torch.passes.size_constraints import SizeConstraints
 from tf2torch.pipeline import Translation
@@ -138,9 +137,6 @@ class Description:
             freed_batch=lifted.freed_batch,
             state=lifted.forced if has_state else [],
             updates=list(lifted.subject.updates),
-            random=any(
-                n.op.random and not isinstance(n.op, Dropout) for n in self.nodes
-            ),
         )
 
     def notes(self) -> list[str]:

@@ -46,4 +46,3 @@ class Record:
     freed_batch: int | None = None
     state: list[str] = field(default_factory=list)  # nodes that assign inference state
     updates: list[str] = field(default_factory=list)  # nodes that move the statistics
-    random: bool = False  # whether eval mode draws random numbers

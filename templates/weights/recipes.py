@@ -26,9 +26,7 @@ class Recipe:
         self.name, self.moves = name, moves
 
     def keys(self) -> list[str]:
-        names = [
-            key for operand in self.operands for key in operand.keys()
-        ]  # noqa: SIM118
+        names = [key for operand in self.operands for key in operand.keys()]
         return list(dict.fromkeys(names if self.name is None else [self.name]))
 
     def evaluate(self, source: Arrays) -> Any:
@@ -129,9 +127,11 @@ def tensorflow_op(op: str, *operands: Recipe, listed: int = 0, **attrs: Any) -> 
     """One of TensorFlow's kernels. Its first `listed` operands are one argument."""
 
     def run(*arrays: Any) -> Any:
-        kernel, inputs = getattr(tf.raw_ops, op), [tf.constant(x) for x in arrays]
-        arguments = [inputs[:listed], *inputs[listed:]] if listed else inputs
+        kernel = getattr(tf.raw_ops, op)
         names = inspect.signature(kernel).parameters
-        return kernel(**dict(zip(names, arguments)), **attrs).numpy()
+        with tf.__internal__.eager_context.eager_mode():
+            inputs = [tf.constant(array) for array in arrays]
+            arguments = [inputs[:listed], *inputs[listed:]] if listed else inputs
+            return kernel(**dict(zip(names, arguments)), **attrs).numpy()
 
     return Recipe(run, *operands, moves=False)

@@ -3,23 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from tf2torch.emit.constructors import (
-    argument_text,
-    call_text,
-    layer_arguments,
-    signature,
-    tensor_arguments,
-)
+from tf2torch.emit.constructors import Construct, construct_of
 from tf2torch.emit.expressions import tidy
+from tf2torch.emit.freezing import freezing_lines, tying_lines
 from tf2torch.emit.function import Context, function_lines
-from tf2torch.emit.members import Entry, entries, walk
-from tf2torch.emit.names import snake_case
-from tf2torch.emit.steps import Body, Member, Step
+from tf2torch.emit.grouping.blocks import families_in
+from tf2torch.emit.hints import argument_names, value_hints
+from tf2torch.emit.members import entries, walk
+from tf2torch.emit.parameters import Constructor
+from tf2torch.emit.steps import MARK, Body, Family, Member
 from tf2torch.ir.graph import Value
-from tf2torch.ir.symbols import TRAINING_SYMBOL, Setting
-from tf2torch.ir.weights import Weight
 
 
 @dataclass(frozen=True)
@@ -37,102 +32,167 @@ class Class:
     base: str = "nn.Module"
 
 
-def root_class(
-    name: str,
-    body: Body,
-    arguments: Mapping[Value, str],
-    results: Sequence[tuple[Value, str]],
-    result_class: str,
-) -> Class:
-    stored = entries(body)
-    nodes = (step.node for step in body.steps if step.node)
-    symbols = {
-        s
-        for node in nodes
-        for x in (node, *(v.node for v in node.inputs))
-        for e in x.op.exprs()
-        for s in e.symbols
-    }
-    settings = sorted(
-        s for s in symbols if isinstance(s, Setting) and s is not TRAINING_SYMBOL
-    )
-    floats = (f"self.{e.key}" for e in stored if e.weight.dtype == "float32")
-    context = Context(
-        lambda step: f"self.{step.member.name}" if step.member else "",
-        value_hint,
-        arguments,
-        dict(results) if result_class else {},
-        result_class,
-        next(floats, None),
-    )
-    forward = function_lines(body.steps, context)
-    lines = ["super().__init__()"]
-    lines += [
-        f"self.{s.name} = {s.name}"
-        for s in settings
-        if any(f"self.{s.name}" in line for line in forward)
-    ]
-    lines += [_assignment(member) for member in body.members]
-    lines += _tying(stored) + _freezing(body, stored)
-    methods = [
-        Method(
-            "__init__",
-            [f"{s.name}: float = {s.default}" for s in settings],
-            "None",
-            lines,
-        ),
-        Method(
+@dataclass(frozen=True)
+class Interface:
+    """How the outermost module meets its users."""
+
+    name: str
+    arguments: Mapping[Value, str]
+    results: Mapping[Value, str]  # the fields of `result_class`
+    result_class: str  # empty for one result
+
+
+def write_classes(body: Body, interface: Interface) -> list[Class]:
+    for family in families_in(body.family):
+        if family.name in (interface.name, interface.result_class):
+            family.name += "Block"
+    writer = _Writer(body, interface.arguments)
+    blocks = [writer.block_class(f) for f in families_in(body.family) if f.is_class]
+    return [*blocks, writer.root_class(interface)]
+
+
+class _Writer:
+    def __init__(self, root: Body, arguments: Mapping[Value, str]) -> None:
+        self.root = root
+        self.calls: dict[Body, Construct] = {}
+        self.freezing = freezing_lines(root)
+        self.hints = value_hints(root, arguments)
+
+    def _construct(self, member: Member) -> Construct:
+        if member.block is None:
+            return construct_of(member)
+        if member.block.family.is_class:
+            return self.calls[member.block]
+        kind = (
+            "nn.Sequential"
+            if member.block.family.kind == "sequence"
+            else "nn.ModuleList"
+        )
+        return Construct(
+            kind,
+            member.role,
+            {},
+            {},
+            [self._construct(m) for m in member.block.members],
+        )
+
+    def block_class(self, family: Family) -> Class:
+        model, count = family.bodies[0], len(family.bodies)
+        attributes = [
+            {i: self._construct(member) for i, member in enumerate(column)}
+            for column in zip(*(body.members for body in family.bodies))
+        ]
+        constructor = Constructor(
+            attributes, count, [member.name for member in model.members]
+        )
+        steps, has_skip = model.steps, None
+        if family.skip_is_optional:
+            skips = [
+                i
+                for i, body in enumerate(family.bodies)
+                if len(body.steps) == len(steps)
+            ]
+            has_skip = constructor.test(
+                skips, [i for i in range(count) if i not in skips], "residual"
+            )
+            optional = f"{MARK}0 + {MARK}1 if self.residual else {MARK}0"
+            steps = [*steps[:-2], replace(steps[-2], parts=[optional]), steps[-1]]
+        constructor.finish()
+        for instance, body in enumerate(family.bodies):
+            self.calls[body] = constructor.call(family.name, "block", instance)
+
+        lines = [
+            "super().__init__()",
+            *([f"self.residual = {has_skip()}"] if has_skip else []),
+        ]
+        for member, choice in zip(model.members, constructor.choices):
+            constructs = [
+                constructor.resolved(construct) for construct, _ in choice.variants
+            ]
+            lines += _chosen(member, constructs, [test() for test in choice.tests])
+        arguments = argument_names(model, self.hints)
+        results = len(steps[-1].parts)
+        forward = Method(
             "forward",
             [f"{name}: Tensor" for name in arguments.values()],
-            result_class or "Tensor",
-            forward,
-        ),
+            "Tensor" if results == 1 else f"tuple[{', '.join(['Tensor'] * results)}]",
+            function_lines(steps, self._context(model, arguments)),
+        )
+        lines += self.freezing.get(family, [])
+        return Class(
+            family.name,
+            [Method("__init__", constructor.declarations(), "None", lines), forward],
+        )
+
+    def root_class(self, interface: Interface) -> Class:
+        body = self.root
+        context = self._context(body, interface.arguments)
+        context = replace(
+            context, results=interface.results, result_class=interface.result_class
+        )
+        forward = function_lines(body.steps, context)
+        read = "\n".join(forward)
+        lines = ["super().__init__()"]
+        lines += [
+            f"self.{s.name} = {s.name}"
+            for s in body.settings
+            if f"self.{s.name}" in read
+        ]
+        lines += [
+            line for m in body.members for line in _chosen(m, [self._construct(m)], [])
+        ]
+        lines += tying_lines(body) + self.freezing.get(body.family, [])
+        lines += ["self.reset_parameters()"] * bool(body.initialisation)
+        parameters = [f"{name}: Tensor" for name in interface.arguments.values()]
+        methods = [
+            Method(
+                "__init__",
+                [f"{s.name}: float = {s.default}" for s in body.settings],
+                "None",
+                lines,
+            ),
+            Method("forward", parameters, interface.result_class or "Tensor", forward),
+        ]
+        if body.initialisation:
+            methods.append(Method("reset_parameters", [], "None", body.initialisation))
+        if state := [path for path, member in walk(body) if member.is_state]:
+            resets = [f"self.{path} = torch.zeros_like(self.{path})" for path in state]
+            methods.append(Method("reset_state", [], "None", resets))
+        return Class(interface.name, methods)
+
+    def _context(self, body: Body, arguments: Mapping[Value, str]) -> Context:
+        own = (
+            e
+            for e in entries(body)
+            if e.key.count(".") < 2 and e.weight.dtype == "float32"
+        )
+        return Context(
+            lambda step: f"self.{step.member.name}" if step.member else "",
+            lambda step, value: self.hints[body].get(value, "y"),
+            arguments,
+            some_weight=next(
+                (f"self.{e.key}" for e in own if e.member in body.members), None
+            ),
+        )
+
+
+def _chosen(
+    member: Member, constructs: Sequence[Construct], tests: Sequence[str]
+) -> list[str]:
+    """The lines that assign one attribute, in the way that the tests choose."""
+    target, texts = f"self.{member.name}", [
+        tidy(construct.text()) for construct in constructs
     ]
-    if state := [path for path, member in walk(body) if member.is_state]:
-        resets = [f"self.{path} = torch.zeros_like(self.{path})" for path in state]
-        methods.append(Method("reset_state", [], "None", resets))
-    return Class(name, methods)
-
-
-def value_hint(step: Step, value: Value) -> str:
-    if value.kind == "list":
-        return "outputs"
-    if value.kind == "number":
-        return (
-            "flag"
-            if value.dtype == "bool"
-            else "count" if value.dtype.startswith("int") else "number"
-        )
-    if step.member and step.member.name:
-        return step.member.name
-    return snake_case(step.op.kind if step.op else "x")
-
-
-def _assignment(member: Member) -> str:
-    if layer := member.layer:
-        text = call_text(layer.kind, signature(layer.kind), layer_arguments(layer))
-    else:
-        form, arguments = tensor_arguments(member)
-        text = form.format(
-            **{key: argument_text(value) for key, value in arguments.items()}
-        )
-    return f"self.{member.name}{': Tensor' * member.is_state} = {tidy(text)}"
-
-
-def _tying(stored: Sequence[Entry]) -> list[str]:
-    """One TensorFlow variable in two places stays one parameter."""
-    first: dict[Weight, Entry] = {}
-    lines = []
-    for entry in sorted(stored, key=lambda entry: entry.member.layer is None):
-        if entry.trainable and entry.weight.sources:
-            owner = first.setdefault(entry.weight, entry)
-            lines += [f"self.{entry.key} = self.{owner.key}"] * (owner is not entry)
+    if not tests:
+        return [f"{target}{': Tensor' * member.is_state} = {texts[0]}"]
+    is_subclass = all(
+        c.kind.removesuffix("Same") in constructs[0].kind for c in constructs
+    )
+    lines = [] if is_subclass else [f"{target}: nn.Module"]
+    for position, text in enumerate(texts):
+        keyword = "elif" if position else "if"
+        lines += [
+            f"{keyword} {tests[position]}:" if position < len(tests) else "else:",
+            f"    {target} = {text}",
+        ]
     return lines
-
-
-def _freezing(body: Body, stored: Sequence[Entry]) -> list[str]:
-    return [
-        f"self.{e.key}.requires_grad_(False)"
-        for e in stored
-        if e.is_parameter and not e.trainable
-    ]

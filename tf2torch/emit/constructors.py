@@ -5,7 +5,9 @@ from __future__ import annotations
 import functools
 import importlib
 import inspect
-from collections.abc import Mapping
+import itertools
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,7 @@ from tf2torch.ir.op import Code, Layer
 from tf2torch.ir.symbols import Expr, Setting
 
 REQUIRED = inspect.Parameter.empty
+SHORTEST_COMPREHENSION = 3
 # These take *args, and document the parameters of their base class.
 _RECURRENT = {"nn.LSTM", "nn.GRU", "nn.RNN"}
 
@@ -59,28 +62,74 @@ def argument_text(value: Any) -> str:
     return literal(value)
 
 
-def call_text(
-    kind: str, defaults: Mapping[str, Any], arguments: Mapping[str, Any]
-) -> str:
-    """Required arguments by position, others by name, and none that is a default."""
-    texts = [
-        argument_text(arguments[name])
-        for name, d in defaults.items()
-        if d is REQUIRED and name in arguments
-    ]
-    optional = {k: v for k, v in arguments.items() if defaults.get(k) is not REQUIRED}
-    if (
-        len(arguments) == 1
-        and list(optional) == list(defaults)[:1]
-        and kind.startswith("nn.")
-    ):
-        return f"{kind}({argument_text(*optional.values())})"
-    texts += [
-        f"{k}={argument_text(v)}"
-        for k, v in optional.items()
-        if k not in defaults or v != defaults[k]
-    ]
-    return f"{kind}({', '.join(texts)})"
+@dataclass(frozen=True)
+class Construct:
+    """A call that makes an attribute."""
+
+    kind: str  # a class; or, for a tensor, source with a field for each argument
+    role: str
+    defaults: Mapping[str, Any]
+    arguments: Mapping[str, Any]
+    children: Sequence[Construct] = ()  # of a container
+
+    def outline(self) -> Hashable:
+        return self.kind, tuple(child.outline() for child in self.children)
+
+    def text(self) -> str:
+        if "(" in self.kind:
+            return self.kind.format(
+                **{k: argument_text(v) for k, v in self.arguments.items()}
+            )
+        if self.children:
+            return self._container_text()
+        names = list(self.defaults)
+        given = {
+            k: v
+            for k, v in self.arguments.items()
+            if v != self.defaults.get(k, REQUIRED)
+        }
+        if (
+            list(given) == names[:1]
+            and self.kind.startswith("nn.")
+            and "inplace" not in given
+        ):
+            return f"{self.kind}({argument_text(*given.values())})"
+        required = [
+            name for name in names if name in given and self.defaults[name] is REQUIRED
+        ]
+        texts = [argument_text(given[name]) for name in required]
+        texts += [
+            f"{k}={argument_text(v)}" for k, v in given.items() if k not in required
+        ]
+        return f"{self.kind}({', '.join(texts)})"
+
+    def _container_text(self) -> str:
+        items = []
+        for text, run in itertools.groupby(child.text() for child in self.children):
+            count = len(list(run))
+            repeated = f"{text} for _ in range({count})"
+            if count == len(self.children) and self.kind == "nn.ModuleList":
+                return f"{self.kind}({repeated})"
+            items += (
+                [f"*[{repeated}]"]
+                if count >= SHORTEST_COMPREHENSION
+                else [text] * count
+            )
+        listed = ", ".join(items)
+        return (
+            f"{self.kind}([{listed}])"
+            if self.kind == "nn.ModuleList"
+            else f"{self.kind}({listed})"
+        )
+
+
+def construct_of(member: Member) -> Construct:
+    if layer := member.layer:
+        return Construct(
+            layer.kind, member.role, signature(layer.kind), layer_arguments(layer)
+        )
+    form, arguments = tensor_arguments(member)
+    return Construct(form, member.role, {}, arguments)
 
 
 def tensor_arguments(member: Member) -> tuple[str, dict[str, Any]]:

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from tf2torch.emit.steps import MEMBER, OPERAND, Step
+from tf2torch.emit.steps import MEMBER, OPERAND, Repeat, Step
 from tf2torch.emit.structure import Block, Structure
 from tf2torch.ir.graph import Value
 from tf2torch.ops.control import LoopEnd, LoopStart, Select, State
@@ -16,8 +16,6 @@ from tf2torch.ops.values import Stored
 
 WIDEST = 74  # leaves room for the indent and `x = `
 MOST_CALLS = 3  # of layers, in one statement
-# Layers that adjust another's result, and so may share its statement.
-_MINOR_ROLES = frozenset({"bn", "norm", "dropout", "pool", "act", "pad"})
 
 
 @dataclass
@@ -46,7 +44,7 @@ class Expressions:
 
     def _absorb(self, step: Step, part: str, block: Block) -> _Bulk:
         calls = int(step.member is not None and step.member.tensor is None)
-        major = bool(calls and step.member and step.member.role not in _MINOR_ROLES)
+        major = bool(step.member and (step.member.is_major or step.member.block))
         named = part.replace(MEMBER, self.member(step)) if step.member else part
         bulk = _Bulk(len(OPERAND.sub("xy", named)), calls, major)
         operands = step.reads(part)
@@ -55,6 +53,8 @@ class Expressions:
         ]
         if step.op and step.op.mutates:
             candidates = [value for value in candidates if value is not operands[0]]
+        if isinstance(step.op, Repeat) and part != step.parts[0]:
+            candidates = [value for value in candidates if value in self.inlined]
         # A list reads well with one whole call to a line.
         is_list = part.count(",") >= len(operands) - 1 > 1 and "[" in part
         for value in candidates:
@@ -76,7 +76,7 @@ class Expressions:
         step = self.structure.producers.get(value)
         if step is None or self.counts[value] != 1 or len(step.results) != 1:
             return False
-        if isinstance(step.op, Select | LoopStart | LoopEnd | State) or (
+        if isinstance(step.op, Select | LoopStart | LoopEnd | State | Repeat) or (
             step.op and step.op.mutates
         ):
             return False

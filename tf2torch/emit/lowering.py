@@ -8,7 +8,7 @@ from tf2torch.emit.printer import NodePrinter
 from tf2torch.emit.steps import MEMBER, Body, Member, Step
 from tf2torch.ir.graph import Graph, Node, Return, Value
 from tf2torch.ir.op import Layer
-from tf2torch.ir.symbols import Expr
+from tf2torch.ir.symbols import TRAINING_SYMBOL, Expr, Setting
 from tf2torch.ir.weights import Weight
 from tf2torch.ops.control import LoopEnd, LoopStart, Select, State, Store
 from tf2torch.ops.values import Input, Stored
@@ -27,7 +27,9 @@ def lower(graph: Graph) -> Body:
         if not step.results or is_start or not needed.isdisjoint(step.results):
             needed.update(step.operands)
             kept.append(step)
-    return Body(list(graph.inputs), kept[::-1])
+    symbols = {s for node in nodes for expr in node.op.exprs() for s in expr.symbols}
+    settings = sorted(s for s in symbols - {TRAINING_SYMBOL} if isinstance(s, Setting))
+    return Body(list(graph.inputs), kept[::-1], settings=settings)
 
 
 class _Lowering:
@@ -55,7 +57,16 @@ class _Lowering:
         self.loops[node] = loops | {node} if isinstance(node.op, LoopStart) else loops
         if node in self.unconditional:
             self._offer_sizes(node)
-        return Step(node.op, parts, list(p.operands), node.outputs, member, node, loops)
+        return Step(
+            node.op,
+            parts,
+            list(p.operands),
+            node.outputs,
+            member,
+            node,
+            loops,
+            node not in self.unconditional,
+        )
 
     def _offer_sizes(self, node: Node) -> None:
         """Sizes are read from the tensor that lives longest anyway."""
@@ -80,18 +91,10 @@ class _Lowering:
             return [f"{p(node.inputs[0])}.detach()"], self._tensor(
                 op.variable.base, is_state=True
             )
-        if isinstance(op, Return):
+        if isinstance(op, Return | LoopStart | LoopEnd):
             return [p(x) for x in node.inputs], None
         if isinstance(op, Select):
             return [p(op.condition), *map(p, node.inputs)], None
-        if isinstance(op, LoopStart):
-            return _carried(node.outputs[1:], node.inputs, op.numbers, p), None
-        if isinstance(op, LoopEnd):
-            control = p(op.condition if op.trips is None else op.trips)
-            return [
-                control,
-                *_carried(node.outputs, node.inputs[1:], op.numbers, p),
-            ], None
         if layer := op.layer(node):
             return [op.call(node, p, MEMBER)], self._layer(layer, node)
         return [op.code(node, p)], None
@@ -117,18 +120,6 @@ class _Lowering:
         tensors = (*layer.parameters.items(), *layer.buffers.items())
         key = (layer.kind, layer.identity, tuple(layer.arguments.items()), tensors)
         return self.members.setdefault(key, member)
-
-
-def _carried(
-    carried: list[Value],
-    tensors: list[Value],
-    numbers: tuple[object, ...],
-    p: NodePrinter,
-) -> list[str]:
-    from_tensors, from_numbers = iter(tensors), iter(numbers)
-    return [
-        p(next(from_numbers if v.kind == "number" else from_tensors)) for v in carried
-    ]
 
 
 def _unconditional(nodes: list[Node]) -> set[Node]:

@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tf2torch.emit.classes import root_class
+from tf2torch.emit.classes import Interface, write_classes
 from tf2torch.emit.render import render_python
 from tf2torch.emit.steps import Body
 from tf2torch.record import Port, Record
@@ -29,8 +29,8 @@ def module_source(body: Body, record: Record, provenance: Provenance) -> str:
     outputs_class = (
         "" if not fields else "Results" if record.class_name == "Outputs" else "Outputs"
     )
-    root = root_class(
-        record.class_name, body, arguments, list(zip(values, fields)), outputs_class
+    interface = Interface(
+        record.class_name, arguments, dict(zip(values, fields)), outputs_class
     )
     rows = _aligned([_row(port) for port in (*record.inputs, *record.outputs)])
     loader = (
@@ -50,7 +50,7 @@ def module_source(body: Body, record: Record, provenance: Provenance) -> str:
         remarks=[
             line for remark in provenance.remarks for line in textwrap.wrap(remark, 88)
         ],
-        classes=[root],
+        classes=write_classes(body, interface),
         outputs_class=outputs_class,
         fields=fields,
     )

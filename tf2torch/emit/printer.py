@@ -10,6 +10,7 @@ from tf2torch.emit.steps import DEVICE, FLOAT, MARK
 from tf2torch.ir.graph import Node, Value
 from tf2torch.ir.op import Code
 from tf2torch.ir.symbols import FUNCTIONS, Applied, Atom, Expr, Setting, Symbol
+from tf2torch.ops.control import Select
 from tf2torch.ops.values import scalar_in
 
 
@@ -69,7 +70,9 @@ class NodePrinter:
         return f"dtype={self.dtype(dtype)}, device={DEVICE}"
 
     def _expr(self, expr: Expr) -> str:
-        own = [x for x in self.node.inputs if x.kind == "tensor" and x.shape]
+        # A condition that read a branch's result would pull the branch out of its `if`.
+        inputs = [] if isinstance(self.node.op, Select) else self.node.inputs
+        own = [x for x in inputs if x.kind == "tensor" and x.shape]
         for x in own:
             if expr in x.dims:
                 return self._size(x, expr)

@@ -50,7 +50,7 @@ def render_python(template: str, **context: Any) -> str:
     import black
 
     source = _environment().get_template(template).render(**context)
-    head, late_mark, tail = source.partition(f"\n{_LATE_MARK}\n")
+    head, _, tail = source.partition(f"\n{_LATE_MARK}\n")
     early_names, late_names = _global_names(head), _global_names(tail)
     early = needed_definitions(early_names)
     late = [d for d in needed_definitions(late_names) if d not in early]

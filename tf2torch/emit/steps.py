@@ -7,12 +7,28 @@ from dataclasses import dataclass, field
 
 from tf2torch.ir.graph import Node, Value
 from tf2torch.ir.op import Layer, Op
+from tf2torch.ir.symbols import Setting
 from tf2torch.ir.weights import Weight
 
 # Code holds tokens until names are chosen. A model's own strings are printed in ASCII,
 # so they cannot hold one.
 MARK = "\u01c2"
 MEMBER, DEVICE, FLOAT = (f"{MARK}{name}" for name in ("member", "device", "float"))
+_MINOR_ROLES = frozenset(
+    {
+        "bn",
+        "norm",
+        "dropout",
+        "pool",
+        "act",
+        "prelu",
+        "pad",
+        "flatten",
+        "shortcut",
+        "lrn",
+        "upsample",
+    }
+)
 OPERAND = re.compile(rf"{MARK}(\d+)")
 
 
@@ -28,6 +44,11 @@ class Member:
     is_state: bool = False
     name: str = ""
 
+    @property
+    def is_major(self) -> bool:
+        """Whether it is a layer that does more than adjust another's result."""
+        return self.layer is not None and self.layer.role not in _MINOR_ROLES
+
 
 @dataclass(eq=False)
 class Step:
@@ -40,9 +61,33 @@ class Step:
     member: Member | None = None
     node: Node | None = None
     loops: frozenset[Node] = frozenset()  # the LoopStarts that it depends on
+    conditional: bool = False  # whether only some calls run it
 
     def reads(self, part: str) -> list[Value]:
         return [self.operands[int(index)] for index in OPERAND.findall(part)]
+
+
+@dataclass(frozen=True)
+class Repeat(Op):
+    """A step that passes its first part through each block of a list, with the others."""
+
+
+@dataclass(eq=False)
+class Family:
+    """The instances of one class or container. The first is the one that is printed."""
+
+    # "root"; a "sequence" or a "list"; or a class: a "region", "run", "motif" or "cell".
+    kind: str
+    bodies: list[Body] = field(default_factory=list)
+    name: str = ""
+    suffix: tuple[
+        str, ...
+    ] = ()  # the words that end the author's name for each instance
+    skip_is_optional: bool = False  # whether some instances lack its closing addition
+
+    @property
+    def is_class(self) -> bool:
+        return self.kind not in ("root", "sequence", "list")
 
 
 @dataclass(eq=False)
@@ -51,5 +96,7 @@ class Body:
 
     arguments: list[Value]
     steps: list[Step]  # each after those that it reads; the last returns
-    kind: str = "nn.Module"  # or the container or class that it is an instance of
+    family: Family = field(default_factory=lambda: Family("root"))
     members: list[Member] = field(default_factory=list)
+    settings: list[Setting] = field(default_factory=list)  # the root's own arguments
+    initialisation: list[str] = field(default_factory=list)  # of `reset_parameters`

@@ -44,7 +44,10 @@ def choose_subject(model: TfModel, options: Options) -> Subject:
         roots = [
             Tensor.parse(name).node for tensors in keyed for name in tensors.values()
         ]
-    nodes = flatten(model.graph, roots)
+    if options.outputs:
+        named = {Tensor.parse(name).node for name in options.outputs}
+        roots = [*(roots or ()), *(n.name for n in model.graph.node if n.name in named)]
+    nodes = flatten(model.graph, roots, keep_rest=bool(options.outputs))
     conds = Conds(nodes)
     endpoints = choose_endpoints(nodes, conds, model.signature, options)
     return Subject(

@@ -30,6 +30,7 @@ class Value:
         self.dtype, self.shape, self.kind = type.dtype, type.shape, type.kind
         self.users: dict[Node, None] = {}
         self.tensors: list[str] = []  # TensorFlow's tensors that equal it, oldest first
+        self.hint = ""  # a name for it in Python, where its role is known
         self.order: Order = None  # how it is held, relative to those tensors
         self.symbol: Expr | None = unknown() if type.kind == "number" else None
         self.weight: Weight | None = None  # where it can be computed at conversion
@@ -170,6 +171,7 @@ class Graph:
             # The users' attributes speak of the old symbols.
             new.shape = old.shape if old.shape is not None else new.shape
             new.symbol = old.symbol
+        new.hint = new.hint or old.hint
         if new.order == old.order:
             new.tensors = new.tensors + old.tensors
         # Sizes that only `old` can tell are still read from it.

@@ -1,0 +1,74 @@
+"""What the author called a layer or a block, as words."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Sequence
+
+from tf2torch.emit.names import snake_case
+from tf2torch.emit.steps import Member
+
+Words = tuple[str, ...]
+# What libraries call a layer or a weight when the author does not.
+_STOCK_NAME = re.compile(
+    r"((separable_|depthwise_)?conv(olution)?_?(\d_?d)?(_transposed?)?|dense|fully_connected"
+    r"|(batch|layer|group|instance)_?norm(alization)?(_v\d)?|dropout|embedding|p_?re_?lu"
+    r"|(max|avg|average)_?pool(ing)?_?(\dd)?|variable|const|mul|add|cond|while|model|sequential"
+    r"|functional|multi_head_attention|einsum_dense|time_distributed|bidirectional(_rnn)?|fw|bw"
+    r"|(forward_|backward_|basic_|simple_|multi_)?(lstm|gru|rnn)(_cell)?|cell|[a-z])(_\d+)?"
+)
+_WEIGHT_WORD = re.compile(r"(w|weights?|kernels?|filters?|f|b|bias(es)?)\d*")
+
+
+def is_stock(name: str) -> bool:
+    return bool(_STOCK_NAME.fullmatch(snake_case(name, "variable")))
+
+
+def common_start(names: Sequence[Words]) -> Words:
+    columns = itertools.takewhile(lambda column: len(set(column)) == 1, zip(*names))
+    return tuple(column[0] for column in columns)
+
+
+def words_of(member: Member) -> Words:
+    """The author's name for it, with no stock part. Empty where there is none."""
+    if member.block:
+        return common_start([words_of(inner) for inner in weighted_members(member)])
+    if not has_weights(member):
+        return ()
+    parts = [
+        snake_case(part, member.role) for part in member.scope if not is_stock(part)
+    ]
+    words = [word for part in parts for word in part.split("_")]
+    return tuple(
+        word for word in words if member.tensor or not _WEIGHT_WORD.fullmatch(word)
+    )
+
+
+def has_weights(member: Member) -> bool:
+    if member.layer:
+        return bool(member.layer.parameters)
+    return member.tensor is not None and not member.tensor.is_constant
+
+
+def weighted_members(block: Member) -> list[Member]:
+    assert block.block is not None
+    members = (step.member for step in block.block.steps if step.member)
+    return [m for m in members if has_weights(m) or (m.block and weighted_members(m))]
+
+
+def own_words(block: Member) -> Words:
+    """A block's name, up to the number or letter that tells it from its like."""
+    words = words_of(block)
+    return (
+        words[: len(words) - len(block.block.family.suffix)] if block.block else words
+    )
+
+
+def series_of(member: Member) -> Words:
+    """`block1/unit_2` is of the series `block1/unit`, and `block2a` of `block2`."""
+    *stem, last = own_words(member) or [""]
+    numbered = re.fullmatch(r"(.*\d)[a-z]|(.*?)\d+", last)
+    if not numbered:
+        return ()
+    return (*stem, *filter(None, numbered.groups()))

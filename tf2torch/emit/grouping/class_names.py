@@ -1,0 +1,109 @@
+"""Name each class: as the author did, or else by what it does."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from tf2torch.emit.grouping.authored import common_start, series_of, words_of
+from tf2torch.emit.layer_table import flat_steps
+from tf2torch.emit.names import Namespace, camel_case, global_names
+from tf2torch.emit.steps import Family, Member, Step
+from tf2torch.ir.op import Layer
+from tf2torch.ops.elementwise import ROWS
+
+_SAYS_NOTHING = re.compile(
+    r"(block|unit|layer|stage|module|conv|fc|dense|res|net|h|v)?\d*[a-z]?"
+)
+
+
+def note_suffixes(families: Sequence[Family]) -> None:
+    """Find the words, such as slim's `bottleneck_v2`, that end the name of every instance."""
+    for family in families:
+        names = [words_of(Member("", (), block=body)) for body in family.bodies]
+        if len(set(names)) > 1 and all(names):
+            family.suffix = common_start([name[::-1][:-1] for name in names])[::-1]
+
+
+def name_classes(families: Sequence[Family]) -> None:
+    namespace = Namespace(global_names())
+    for family in families:
+        if family.is_class:
+            family.name = namespace.claim(_authored(family) or _by_role(family))
+
+
+def _authored(family: Family) -> str | None:
+    if family.kind in ("run", "cell"):
+        return None
+    series = {series_of(Member("", (), block=body))[-1:] for body in family.bodies}
+    words = family.suffix or (series.pop() if len(series) == 1 else ())
+    if all(_SAYS_NOTHING.fullmatch(word) for word in words):
+        return None
+    return camel_case("_".join(words), "Block")
+
+
+def _by_role(family: Family) -> str:
+    body = family.bodies[0]
+    steps = list(flat_steps(body))
+    kinds = [step.op.kind for step in steps if step.op]
+    own = [step.op.kind for step in body.steps[:-1] if step.op]
+    layers = [
+        s.member.layer
+        for s in steps
+        if s.member and s.member.layer and s.member.role != "shortcut"
+    ]
+    convs = [
+        layer
+        for layer in layers
+        if "kernel_size" in layer.arguments and layer.parameters
+    ]
+    if family.kind == "cell":
+        return "Cell"
+    if family.kind == "run":
+        return "".join(filter(None, map(_word, steps)))[:24] or "Unit"
+    if any("Attention" in kind for kind in kinds) or {"Softmax", "MatMul"} <= set(
+        kinds
+    ):
+        return "TransformerLayer" if own.count("add") > 1 else "Attention"
+    if (
+        own[-1:] == ["mul"]
+        and len(layers) <= 3
+        and ("mean" in kinds or any(x.role == "pool" for x in layers))
+    ):
+        return "SqueezeExcite"
+    if "add" in own:
+        return _residual_name(convs)
+    if own[-1:] == ["Concat"]:
+        return (
+            "DenseLayer"
+            if body.arguments[0] in body.steps[-2].operands
+            else "BranchBlock"
+        )
+    if len(body.arguments) > 1 and "Concat" in own:
+        return "UpBlock"
+    if "mul" in own and "sigmoid" in own:
+        return "GatedBlock"
+    return "ConvBlock" if convs else "DenseBlock"
+
+
+def _residual_name(convs: Sequence[Layer]) -> str:
+    shape = [
+        (c.arguments["kernel_size"] == 1, c.arguments.get("groups", 1) > 1)
+        for c in convs
+    ]
+    if shape[:2] == [(True, False), (False, True)]:
+        return "InvertedResidual"
+    return (
+        "Bottleneck"
+        if [pointwise for pointwise, _ in shape[:3]] == [True, False, True]
+        else "ResidualBlock"
+    )
+
+
+def _word(step: Step) -> str:
+    if step.member and step.member.layer:
+        return {"fc": "Linear", "upconv": "UpConv"}.get(
+            step.member.role, camel_case(step.member.role)
+        )
+    kind = step.op.kind if step.op else ""
+    return camel_case(kind) if kind in ROWS and ROWS[kind].module else ""

@@ -1,0 +1,147 @@
+"""Put chains of layers and blocks into nn.Sequential and nn.ModuleList."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from tf2torch.emit.grouping.authored import series_of, words_of
+from tf2torch.emit.grouping.blocks import CALL, Span, collapse, family_of, majors
+from tf2torch.emit.steps import MARK, Family, Member, Repeat, Step
+from tf2torch.ir.op import Layer
+from tf2torch.ops.elementwise import ROWS, Pointwise
+
+SHORTEST_PLAIN_CHAIN = 4  # major layers; fewer read better as attributes
+_SLOPE = "negative_slope"
+
+
+def collapse_chains(parent: Family, pinned: set[Step], is_root: bool) -> None:
+    steps = parent.bodies[0].steps
+    spans = [
+        span
+        for chain in _chains(steps, pinned)
+        for span in _segments(steps, *chain, is_root)
+    ]
+    families = [
+        Family("sequence" if len(steps[a].operands) == 1 else "list") for a, _ in spans
+    ]
+    for body in parent.bodies:
+        for start, stop in spans:
+            body.steps[start:stop] = [
+                _as_module(step) or step for step in body.steps[start:stop]
+            ]
+    collapse(parent, spans, families)
+    for body in parent.bodies:
+        for step in body.steps:
+            if (family := family_of(step)) and family.kind == "list":
+                step.op, step.parts = Repeat(), [
+                    f"{MARK}{i}" for i in range(len(step.operands))
+                ]
+
+
+def _as_module(step: Step) -> Step | None:
+    """The step as the call of a module on one tensor, if it can be one."""
+    if step.member or len(step.operands) != 1:
+        return step if step.parts == [CALL] and len(step.results) == 1 else None
+    layer = (
+        Layer("nn.Flatten", "flatten")
+        if step.parts == [f"{MARK}0.flatten(1)"]
+        else None
+    )
+    if isinstance(step.op, Pointwise) and (kind := ROWS[step.op.name].module):
+        arguments = dict(
+            zip([_SLOPE] if kind == "nn.LeakyReLU" else [], step.op.parameters)
+        )
+        if len(arguments) == len(step.op.parameters):
+            in_place = {"inplace": True} if "inplace=True" in step.parts[0] else {}
+            layer = Layer(kind, "act", arguments | in_place)
+    return layer and replace(
+        step, parts=[CALL], member=Member(layer.role, (), layer=layer)
+    )
+
+
+def _chains(steps: Sequence[Step], pinned: set[Step]) -> Iterator[Span]:
+    uses = Counter(value for step in steps for value in step.operands)
+
+    def is_link(step: Step) -> bool:
+        is_block = (
+            family_of(step) is not None
+            and len(step.results) == 1
+            and bool(step.operands)
+        )
+        free = step not in pinned and not step.conditional
+        return (
+            free
+            and (is_block or _as_module(step) is not None)
+            and not (step.member and step.member.role == "shortcut")
+        )
+
+    start = 0
+    for position, (step, following) in enumerate(itertools.pairwise(steps), 1):
+        linked = (
+            is_link(step)
+            and is_link(following)
+            and following.operands[0] is step.results[0]
+        )
+        if not (
+            linked
+            and uses[step.results[0]] == 1
+            and step.operands[1:] == following.operands[1:]
+        ):
+            if position - start > 1:
+                yield start, position
+            start = position
+
+
+def _segments(
+    steps: Sequence[Step], start: int, stop: int, is_root: bool
+) -> Iterator[Span]:
+    """The parts of a chain that each make one container."""
+    chain = steps[start:stop]
+    blocks = [index for index, step in enumerate(chain) if family_of(step)]
+    if not blocks:
+        if (
+            is_root
+            and majors(chain) >= SHORTEST_PLAIN_CHAIN
+            and not any(map(_is_named, chain))
+        ):
+            yield start, stop
+        return
+    first, last = blocks[0], blocks[-1] + 1
+    family = family_of(chain[last - 1])
+    if family and family.kind == "run" and majors(chain[last:]) == 1:
+        while last < len(chain) and chain[last].member and not _is_named(chain[last]):
+            last += 1
+    cuts = [i for i in range(first + 1, last) if is_root and _starts_stage(chain, i)]
+    stages = list(itertools.pairwise([first, *cuts, last]))
+    # Stages of one block each, as in a network that halves at every block, say nothing.
+    if not any(map(_is_named, chain[first:last])) and sum(
+        b - a == 1 for a, b in stages
+    ) * 2 > len(stages):
+        stages = [(first, last)]
+    yield from ((start + a, start + b) for a, b in stages if b - a > 1)
+
+
+def _is_named(step: Step) -> bool:
+    return bool(step.member and words_of(step.member))
+
+
+def _starts_stage(chain: Sequence[Step], index: int) -> bool:
+    step = chain[index]
+    previous = next(other for other in chain[index - 1 :: -1] if family_of(other))
+    assert previous.member is not None
+    if _is_named(previous) or _is_named(step):
+        series = step.member and series_of(step.member)
+        return (
+            not series
+            or series != series_of(previous.member)
+            or chain[index - 1] is not previous
+        )
+    x, y = step.operands[0], step.results[0]
+    is_image = x.shape is not None and y.shape is not None and x.rank == y.rank > 3
+    resizes = is_image and x.dims[2:] != y.dims[2:]
+    return resizes and bool(
+        family_of(step) or (step.member and step.member.role == "pool")
+    )

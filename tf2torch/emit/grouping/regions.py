@@ -1,0 +1,178 @@
+"""Find regions with one entry and one exit, such as residual blocks."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable
+from dataclasses import replace
+
+from tf2torch.emit.grouping.blocks import (
+    CALL,
+    block_step,
+    collapse,
+    dissolve,
+    families_in,
+    family_of,
+    last_uses,
+    majors,
+    wiring,
+    without_step,
+)
+from tf2torch.emit.steps import MARK, Body, Family, Member, Step
+from tf2torch.ir.graph import Value
+from tf2torch.ir.op import Layer
+
+LONGEST_REGION = 300  # steps, with those of inner regions
+LONGEST_SHORTCUT = 3
+SUM = f"{MARK}0 + {MARK}1"
+
+
+def collapse_regions(body: Body, side: set[Value], pinned: set[Step]) -> None:
+    families: dict[Hashable, Family] = {}
+    last_use = last_uses(body.steps)
+    stack: list[Step] = []
+    first_position: list[int] = []  # in the flat order, of each step on the stack
+    for position, step in enumerate(body.steps):
+        stack.append(step)
+        first_position.append(position)
+        if (
+            len(step.results) != 1
+            or step.conditional
+            or len(set(step.operands) - side) < 2
+        ):
+            continue
+        wanted: Counter[Value] = Counter()
+        for start in range(len(stack) - 1, -1, -1):
+            inner = stack[start]
+            escapes = inner is not step and any(
+                last_use.get(v, 0) > position for v in inner.results
+            )
+            if (
+                inner in pinned
+                or escapes
+                or position - first_position[start] > LONGEST_REGION
+            ):
+                break
+            for value in inner.results:
+                del wanted[value]
+            wanted.update(value for value in inner.operands if value not in side)
+            if len(wanted) > 1 or (
+                start
+                and stack[start - 1].conditional
+                and not wanted.keys().isdisjoint(stack[start - 1].results)
+            ):
+                continue
+            if wanted.total() > 1 and majors(stack[start:]):
+                steps = _with_shortcut(stack[start:], next(iter(wanted)))
+                family = families.setdefault(wiring(steps), Family("region"))
+                stack[start:] = [block_step(steps, step.results, family)]
+                del first_position[start + 1 :]
+            break
+    body.steps = stack
+
+
+def _with_shortcut(steps: list[Step], entry: Value) -> list[Step]:
+    """A residual block with its shortcut as one layer, so that its variants are one class."""
+    *inner, join = steps
+    if join.parts != [SUM]:
+        return steps
+    producers = {value: step for step in inner for value in step.results}
+    uses = Counter(value for step in steps for value in step.operands)
+    paths = []
+    for value in join.operands:
+        path: list[Step] = []
+        while (
+            value in producers and uses[value] == 1 and _is_layer_call(producers[value])
+        ):
+            path.insert(0, producers[value])
+            value = producers[value].operands[0]
+        paths.append(path if value is entry else None)
+    short = min(
+        (0, 1), key=lambda side: len(steps) if (p := paths[side]) is None else len(p)
+    )
+    path = paths[short]
+    main = [step for step in inner if step not in (path or ())]
+    if path is None or len(path) > LONGEST_SHORTCUT or len(main) <= len(path):
+        return steps
+    if not path:
+        identity = Member("shortcut", (), layer=Layer("nn.Identity", "shortcut"))
+        shortcut = Step(
+            None, [CALL], [entry], [Value(entry.node, 0, entry.type)], identity
+        )
+    else:
+        shortcut = (
+            path[0]
+            if len(path) == 1
+            else block_step(path, path[-1].results, Family("sequence"))
+        )
+        assert shortcut.member is not None
+        shortcut.member.role = "shortcut"
+    return [
+        *main,
+        shortcut,
+        replace(join, operands=[join.operands[1 - short], *shortcut.results]),
+    ]
+
+
+def _is_layer_call(step: Step) -> bool:
+    return (
+        step.parts == [CALL]
+        and step.member is not None
+        and step.member.layer is not None
+    )
+
+
+def _is_identity(step: Step) -> bool:
+    return bool(
+        step.member and step.member.layer and step.member.layer.kind == "nn.Identity"
+    )
+
+
+def tidy_shortcuts(root: Family) -> None:
+    """Drop the shortcuts that no instance needs, and unpack those outside any class."""
+    dissolve(
+        root,
+        {f for f in map(family_of, root.bodies[0].steps) if f and f.kind == "sequence"},
+    )
+    for family in families_in(root):
+        for position in reversed(range(len(family.bodies[0].steps))):
+            if all(_is_identity(body.steps[position]) for body in family.bodies):
+                for body in family.bodies:
+                    without_step(body, position)
+
+
+def adopt_plain_twins(root: Family, pinned: set[Step]) -> None:
+    """Make runs that equal a residual block without its skip into instances of its class."""
+    (body,) = root.bodies
+    for family in families_in(root):
+        model = family.bodies[0]
+        if family is root or len(model.steps) < 5:
+            continue
+        *main, join, _ = model.steps
+        if join.parts != [SUM] or join.operands[1:] != model.arguments:
+            continue
+        wanted, last_use, spans = wiring(main), last_uses(body.steps), []
+        start = 0
+        while start + len(main) < len(body.steps):
+            stop = start + len(main)
+            run = body.steps[start:stop]
+            fits = run[0].parts == main[0].parts and run[-1].parts == main[-1].parts
+            if (
+                fits
+                and _is_closed(run, stop, last_use, pinned)
+                and wiring(run) == wanted
+            ):
+                spans.append((start, stop))
+                start = stop
+            else:
+                start += 1
+        collapse(root, spans, [family] * len(spans))
+        family.skip_is_optional = bool(spans)
+
+
+def _is_closed(
+    run: list[Step], stop: int, last_use: dict[Value, int], pinned: set[Step]
+) -> bool:
+    inner = (value for step in run[:-1] for value in step.results)
+    free = pinned.isdisjoint(run) and not run[-1].conditional
+    return free and all(last_use.get(value, 0) < stop for value in inner)

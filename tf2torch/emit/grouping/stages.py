@@ -1,0 +1,175 @@
+"""The order in which blocks are found."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tf2torch.emit.grouping import regions
+from tf2torch.emit.grouping.blocks import (
+    CALL,
+    dissolve,
+    families_in,
+    family_of,
+    is_worth_a_class,
+    majors,
+    printed_uses,
+)
+from tf2torch.emit.grouping.class_names import name_classes, note_suffixes
+from tf2torch.emit.grouping.containers import collapse_chains
+from tf2torch.emit.grouping.member_names import name_members
+from tf2torch.emit.grouping.motifs import Motif, Search, collapse_motifs
+from tf2torch.emit.grouping.order import arrange, pinned_steps, side_values
+from tf2torch.emit.steps import Body, Family, Step
+
+SMALL_CLASS = 6  # major layers that read well with no inner class
+
+
+def organise(body: Body, flat: bool) -> None:
+    """Group the steps unless `flat`, and name the classes and their members."""
+    root = body.family
+    root.bodies = [body]
+    if not flat:
+        _group(root)
+    families = families_in(root)
+    name_classes(families)
+    for family in families:
+        name_members(family, [setting.name for setting in body.settings])
+
+
+def _group(root: Family) -> None:
+    (body,) = root.bodies
+    side = side_values(body)
+    arrange(body, side)
+    pinned = pinned_steps(body)
+
+    regions.collapse_regions(body, side, pinned)
+    _dissolve_needless(root, keep_repeated=True)
+    if printed_uses(root):
+        collapse_motifs(
+            [root], pinned, Search("region", 12, 0, _CoversItsRegions(root), _always)
+        )
+    _dissolve_needless(root)
+    regions.tidy_shortcuts(root)
+    regions.adopt_plain_twins(root, pinned)
+
+    collapse_motifs(_large(root), pinned, Search("run", 8, 1, _is_layer_run))
+    collapse_motifs([root], pinned, Search("motif", 32, SMALL_CLASS, _is_block))
+    collapse_motifs([root], pinned, Search("run", 4, 1, _is_common_pair))
+    _dissolve_needless(root)
+
+    note_suffixes(families_in(root))
+    for family in _large(root):
+        collapse_chains(family, pinned, is_root=family is root)
+
+
+def _large(root: Family) -> list[Family]:
+    classes = (f for f in families_in(root) if f.is_class and not f.skip_is_optional)
+    plain = {
+        f: [
+            s
+            for s in f.bodies[0].steps
+            if (family_of(s) or f).kind != "region" or not family_of(s)
+        ]
+        for f in classes
+    }
+    return [
+        root,
+        *(
+            f
+            for f, steps in plain.items()
+            if majors(steps) > SMALL_CLASS + 2 or _has_branches(steps)
+        ),
+    ]
+
+
+def _has_branches(steps: Sequence[Step]) -> bool:
+    return any(
+        step.op and step.op.kind == "Concat" and len(step.operands) > 2
+        for step in steps
+    )
+
+
+def _dissolve_needless(root: Family, keep_repeated: bool = False) -> None:
+    """Never make a class that is harder to read than the lines that it replaces."""
+    while True:
+        uses = printed_uses(root)
+        doomed = {
+            family
+            for family, count in uses.items()
+            if family.is_class
+            and not family.skip_is_optional
+            and not (
+                count > 1
+                and (
+                    keep_repeated
+                    or is_worth_a_class(family.bodies[0].steps[:-1], count)
+                )
+            )
+            and not (
+                len(family.bodies) > 1 and majors(family.bodies[0].steps) > SMALL_CLASS
+            )
+        }
+        if not doomed:
+            return
+        dissolve(root, doomed)
+
+
+def _always(motif: Motif) -> bool:
+    return True
+
+
+class _CoversItsRegions:
+    """Regions with the norms and activations that always stand around them."""
+
+    def __init__(self, root: Family) -> None:
+        self.root = root
+
+    def __call__(self, motif: Motif) -> bool:
+        inner, uses = motif.inner_uses, printed_uses(self.root)
+        once_each = all(count == motif.count for count in inner.values())
+        return (
+            bool(inner)
+            and once_each
+            and all(uses[f] == motif.count for f in inner)
+            and _has_one_result(motif)
+        )
+
+
+def _has_one_result(motif: Motif) -> bool:
+    read = {value for step in motif.steps for value in step.operands}
+    made = {value for step in motif.steps for value in step.results}
+    return motif.ports - len(read - made) == 1
+
+
+def _is_layer_run(motif: Motif) -> bool:
+    members = [step.member for step in motif.steps if step.member]
+    return (
+        motif.ports == 2
+        and majors(motif.steps) == 1
+        and len(members) > 1
+        and not motif.inner_uses
+    )
+
+
+def _is_common_pair(motif: Motif) -> bool:
+    return (
+        motif.ports == 2
+        and majors(motif.steps) == 1
+        and not motif.inner_uses
+        and motif.count > 8
+    )
+
+
+def _is_block(motif: Motif) -> bool:
+    """Not a mere chain of blocks, which reads better in nn.Sequential."""
+    is_chain = motif.ports == 2 and all(
+        s.parts == [CALL] or not s.member for s in motif.steps
+    )
+    # Two results are worth it only where the block also joins paths, as WaveNet's do.
+    joins = any(len(step.operands) > 1 for step in motif.steps)
+    return (
+        (joins or _has_one_result(motif))
+        and majors(motif.steps) > 1
+        and not (is_chain and motif.inner_uses)
+        and motif.merit[0] > 6
+    )

@@ -1,0 +1,98 @@
+"""Names for the values that live on, in case they need one."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+
+from tf2torch.emit.members import walk
+from tf2torch.emit.names import Namespace, global_names
+from tf2torch.emit.steps import Body, Step
+from tf2torch.ir.graph import Value
+
+Hints = dict[Body, dict[Value, str]]
+_BY_KIND = {
+    "Concat": "joined",
+    "Stack": "stacked",
+    "Softmax": "probabilities",
+    "MatMul": "product",
+    "amax": "largest",
+    "amin": "smallest",
+    "sum": "total",
+    "var": "variance",
+    "mean": "mean",
+    "State": "state",
+    "Split": "part",
+}
+_GATES = frozenset({"sigmoid", "hardsigmoid"})
+
+
+def value_hints(root: Body, arguments: Mapping[Value, str]) -> Hints:
+    blocks = [member.block for _, member in walk(root) if member.block]
+    hints: Hints = {root: _hints_in(root, dict(arguments))}
+    for body in blocks:
+        if body is body.family.bodies[0]:
+            outer = {
+                value: hints[root][value]
+                for value in body.arguments[1:]
+                if value in hints[root]
+            }
+            hints[body] = _hints_in(body, outer)
+    return hints
+
+
+def _hints_in(body: Body, hints: dict[Value, str]) -> dict[Value, str]:
+    for step in body.steps:
+        for value in step.results:
+            hints[value] = _hint(step, value, hints)
+    return hints
+
+
+def _hint(step: Step, value: Value, known: Mapping[Value, str]) -> str:
+    if value.hint:
+        return value.hint
+    if value.kind == "list":
+        return "outputs"
+    if value.kind == "number":
+        return (
+            "flag"
+            if value.dtype == "bool"
+            else "count" if "int" in value.dtype else "number"
+        )
+    member, kind = step.member, step.op.kind if step.op else ""
+    if member and (member.is_major or member.block or member.tensor):
+        staged = re.fullmatch(r"stage(\d+)", member.name)
+        return f"x{staged[1]}" if staged else member.name.rstrip("_") or "x"
+    if value.dtype == "bool":
+        return "mask"
+    if kind in _GATES or kind in _BY_KIND:
+        return _BY_KIND.get(kind, "gate")
+    inherited = (
+        known[x]
+        for x in step.operands
+        if x in known and x.dtype == value.dtype and x.weight is None
+    )
+    return next(
+        inherited,
+        (
+            "indices"
+            if "int" in value.dtype
+            else "mask" if _is_mask(step, known) else "features"
+        ),
+    )
+
+
+def _is_mask(step: Step, known: Mapping[Value, str]) -> bool:
+    return any("mask" in known.get(operand, "") for operand in step.operands)
+
+
+def argument_names(body: Body, hints: Hints) -> dict[Value, str]:
+    """`x`, and for each further argument of a block what it is to the caller."""
+    namespace = Namespace(global_names())
+    names = {}
+    for position, value in enumerate(body.arguments):
+        columns = {instance.arguments[position] for instance in body.family.bodies}
+        shared = hints[body].get(value) if len(columns) == 1 else None
+        wanted = "x" if position == 0 else value.hint or shared or "skip"
+        names[value] = namespace.claim("mask" if "mask" in wanted else wanted)
+    return names

@@ -1,0 +1,310 @@
+"""Work out a class's constructor: what differs between its instances is an argument."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tf2torch.emit.constructors import REQUIRED, Construct, argument_text
+from tf2torch.emit.names import Namespace, global_names
+from tf2torch.ir.op import Code
+from tf2torch.ir.symbols import Expr
+
+Column = dict[int, Any]  # an argument's value in each instance that has it
+_WIDTH = re.compile(
+    r".*(channels|features|_size|_dim|_shape|num_parameters)|groups|size\d"
+)
+
+
+@dataclass(eq=False)
+class Parameter:
+    origin: str  # the argument that first needed it
+    values: Column
+    default: Any = REQUIRED
+    name: str = ""
+
+    @property
+    def is_width(self) -> bool:
+        return _is_width(self.origin)
+
+    @property
+    def annotation(self) -> str:
+        return " | ".join(sorted({_type_text(value) for value in self.values.values()}))
+
+
+def _is_width(argument: str) -> bool:
+    return argument != "kernel_size" and bool(_WIDTH.fullmatch(argument))
+
+
+def _type_text(value: Any) -> str:
+    if isinstance(value, tuple):
+        return f"tuple[{', '.join(map(_type_text, value))}]"
+    if isinstance(value, list):
+        return f"list[{_type_text(value[0])}]" if value else "list[float]"
+    if isinstance(value, Expr | Code) or value is None:
+        return (
+            "float" if isinstance(value, Expr) else "torch.dtype" if value else "None"
+        )
+    return type(value).__name__
+
+
+@dataclass(frozen=True)
+class _Use:
+    """A parameter in an expression, printed once the parameters have their names."""
+
+    parameter: Parameter
+    form: str = "{}"
+
+
+@dataclass
+class Choice:
+    """The ways in which one attribute is constructed, each with its instances."""
+
+    variants: list[tuple[Construct, list[int]]]
+    tests: list[Callable[[], str]] = field(
+        default_factory=list
+    )  # one for each but the last
+
+
+class Constructor:
+    def __init__(
+        self,
+        attributes: Sequence[Mapping[int, Construct]],
+        count: int,
+        names: Sequence[str],
+    ) -> None:
+        """`attributes` gives, for each attribute, how each of `count` instances makes it."""
+        self.count = count
+        self.parameters: list[Parameter] = []
+        groups = [_grouped(constructs) for constructs in attributes]
+        self.choices = [Choice([]) for _ in attributes]
+        # Attributes that are alike everywhere come first, so that variants reuse their parameters.
+        for index in sorted(
+            range(len(groups)),
+            key=lambda i: len({c.role for c in attributes[i].values()} & {"shortcut"}),
+        ):
+            for group in groups[index]:
+                self.choices[index].variants.append(
+                    (self._generalised(group, attributes[index]), list(group))
+                )
+        for choice, name in zip(self.choices, names):
+            for position, (_, instances) in enumerate(choice.variants[:-1]):
+                later = [
+                    i for _, others in choice.variants[position + 1 :] for i in others
+                ]
+                choice.tests.append(
+                    self.test(
+                        instances,
+                        later,
+                        f"{'plain' if position == 0 else 'other'}_{name}",
+                    )
+                )
+
+    def _generalised(
+        self, group: Mapping[int, Construct], everywhere: Mapping[int, Construct]
+    ) -> Construct:
+        first = next(iter(group.values()))
+        arguments = {}
+        for name in dict.fromkeys(
+            name for construct in group.values() for name in construct.arguments
+        ):
+            column = {
+                i: c.arguments.get(name, c.defaults.get(name)) for i, c in group.items()
+            }
+            # A value such as a stride is a parameter if it varies over all the variants.
+            others = {
+                i: c.arguments[name]
+                for i, c in everywhere.items()
+                if name in c.arguments
+            }
+            is_shared = len(others) == self.count and name != "padding"
+            default = first.defaults.get(name, REQUIRED)
+            fixed = all(value == default for value in column.values())
+            arguments[name] = (
+                default
+                if fixed
+                else self._argument(name, others if is_shared else column, default)
+            )
+        children = [
+            self._generalised(
+                inner := {i: c.children[position] for i, c in group.items()}, inner
+            )
+            for position in range(len(first.children))
+        ]
+        return Construct(first.kind, first.role, first.defaults, arguments, children)
+
+    def _argument(self, name: str, column: Column, default: Any) -> Any:
+        first = next(iter(column.values()))
+        is_constant = all(
+            value == first for value in column.values()
+        ) and not isinstance(first, Expr)
+        if is_constant and len(column) == self.count:
+            return first
+        for parameter, form, function in self._relations(name):
+            known = all(i in parameter.values for i in column)
+            if known and all(
+                function(parameter.values[i]) == value for i, value in column.items()
+            ):
+                return _Use(parameter, form)
+        if is_constant:
+            return first
+        parameter = Parameter(name, column)
+        if default is not REQUIRED and (
+            default in column.values() or len(column) < self.count
+        ):
+            parameter.default = default
+        elif len(column) < self.count or (
+            not parameter.is_width and not isinstance(first, Expr | list)
+        ):
+            parameter.default = Counter(column.values()).most_common(1)[0][0]
+        self.parameters.append(parameter)
+        return _Use(parameter)
+
+    def _relations(
+        self, name: str
+    ) -> Iterator[tuple[Parameter, str, Callable[[Any], Any]]]:
+        alike = [
+            p
+            for p in self.parameters
+            if p.origin == name or (p.is_width and _is_width(name))
+        ]
+        for parameter in reversed(alike):
+            yield parameter, "{}", lambda value: value
+        whole = [
+            p for p in self.parameters if all(type(v) is int for v in p.values.values())
+        ]
+        for parameter in reversed(whole):
+            if name == "padding" and parameter.origin in ("kernel_size", "dilation"):
+                yield parameter, "{} // 2", lambda value: value // 2
+                yield parameter, "{}", lambda value: value
+            for factor in (
+                (2, 3, 4, 6, 8, 16) if parameter in alike and parameter.is_width else ()
+            ):
+                yield parameter, f"{factor} * {{}}", factor.__mul__
+                yield parameter, f"{{}} // {factor}", factor.__rtruediv__
+
+    def test(
+        self, chosen: Sequence[int], others: Sequence[int], flag: str
+    ) -> Callable[[], str]:
+        """A condition that holds in the chosen instances and in none of the others."""
+        complete = [p for p in self.parameters if len(p.values) == self.count]
+        facts: list[tuple[str, tuple[Parameter, ...], Callable[[int], bool]]] = []
+        for p in complete:
+            if p.origin == "stride":
+                facts.append(("{} == 1", (p,), lambda i, v=p.values: v[i] == 1))  # type: ignore[misc]
+                facts.append(("{} != 1", (p,), lambda i, v=p.values: v[i] != 1))  # type: ignore[misc]
+        widths = [
+            p
+            for p in complete
+            if p.is_width and all(type(v) is int for v in p.values.values())
+        ]
+        for p in widths[1:]:
+            ratio = widths[0].values[chosen[0]] // max(p.values[chosen[0]], 1)
+            form = "{} == {}" if ratio == 1 else f"{{}} == {ratio} * {{}}"
+            if ratio in (1, 2, 4):
+                facts.append((form, (widths[0], p), lambda i, v=p.values, r=ratio: widths[0].values[i] == r * v[i]))  # type: ignore[misc]
+        facts = [fact for fact in facts if all(map(fact[2], chosen))]
+        for size in (1, 2):
+            for combination in itertools.combinations(facts, size):
+                if not any(
+                    all(holds(i) for _, _, holds in combination) for i in others
+                ):
+                    return lambda: " and ".join(
+                        form.format(*(p.name for p in ps))
+                        for form, ps, _ in combination
+                    )
+        values = {i: i in chosen for i in range(self.count)}
+        parameter = Parameter(flag, values, 2 * len(chosen) >= self.count)
+        self.parameters.append(parameter)
+        return lambda: parameter.name
+
+    def finish(self) -> None:
+        """Name and order the parameters."""
+        widths = [p for p in self.parameters if p.is_width]
+        unit = (
+            "features"
+            if any(
+                "features" in p.origin and p.origin != "num_features" for p in widths
+            )
+            else "channels"
+        )
+        last = self._output_width()
+        namespace = Namespace(global_names())
+        for parameter in self.parameters:
+            name = parameter.origin
+            if parameter.is_width and len(widths) == 1:
+                name = f"in_{unit}" if name.startswith("in_") and last is None else unit
+            elif (
+                parameter.is_width
+                and parameter is widths[0]
+                and not name.startswith("out_")
+            ):
+                name = unit if parameter is last else f"in_{unit}"
+            elif parameter.is_width:
+                name = f"out_{unit}" if parameter is last else f"mid_{unit}"
+            parameter.name = namespace.claim({"p": "dropout"}.get(name, name))
+        self.parameters.sort(key=lambda parameter: parameter.default is not REQUIRED)
+
+    def _output_width(self) -> Parameter | None:
+        for choice in reversed(self.choices):
+            for construct, _ in choice.variants:
+                for name, use in construct.arguments.items():
+                    if name.startswith("out_") and construct.role != "shortcut":
+                        return (
+                            use.parameter
+                            if isinstance(use, _Use) and use.form == "{}"
+                            else None
+                        )
+        return None
+
+    def resolved(self, construct: Construct) -> Construct:
+        """With each use of a parameter as source."""
+        arguments = {
+            name: (
+                Code(value.form.format(value.parameter.name))
+                if isinstance(value, _Use)
+                else value
+            )
+            for name, value in construct.arguments.items()
+        }
+        children = [self.resolved(child) for child in construct.children]
+        return Construct(
+            construct.kind, construct.role, construct.defaults, arguments, children
+        )
+
+    def declarations(self) -> list[str]:
+        return [
+            f"{p.name}: {p.annotation}"
+            + ("" if p.default is REQUIRED else f" = {argument_text(p.default)}")
+            for p in self.parameters
+        ]
+
+    def call(self, kind: str, role: str, instance: int) -> Construct:
+        defaults = {p.name: p.default for p in self.parameters}
+        return Construct(
+            kind,
+            role,
+            defaults,
+            {p.name: p.values.get(instance, p.default) for p in self.parameters},
+        )
+
+
+def _grouped(constructs: Mapping[int, Construct]) -> list[dict[int, Construct]]:
+    """The instances that construct an attribute alike, the plainest form first."""
+    groups: dict[object, dict[int, Construct]] = {}
+    for instance, construct in constructs.items():
+        groups.setdefault(construct.outline(), {})[instance] = construct
+
+    def plainness(group: dict[int, Construct]) -> tuple[bool, bool, int]:
+        first = next(iter(group.values()))
+        return (
+            first.kind != "nn.Identity",
+            not first.kind.startswith("nn."),
+            len(first.children),
+        )
+
+    return sorted(groups.values(), key=plainness)
