@@ -82,7 +82,9 @@ def lift_pad(tf: TfOp) -> Value:
     if value is not None and (x.dtype in FLOATS or abs(value) < 2**53):
         return pad(x, pads, value=value)
     is_inside = pointwise("or", cast(x, "bool"), True)
-    return pointwise("where", pad(is_inside, pads), pad(x, pads), fill)
+    return pointwise(
+        "where", pad(is_inside, pads), pad(x, pads), pointwise("detach", fill)
+    )
 
 
 @lifts("MirrorPad", attrs="mode")
