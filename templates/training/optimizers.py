@@ -1,0 +1,108 @@
+"""TensorFlow's optimisers, where those of torch.optim take other steps."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+class TensorFlowAdam(torch.optim.AdamW):
+    """Adam that adds epsilon before the bias correction, where PyTorch adds it after."""
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float,
+        betas: tuple[float, float],
+        epsilon: float,
+        weight_decay: float = 0.0,
+    ) -> None:
+        super().__init__(params, lr, betas, weight_decay=weight_decay)
+        for group in (self.defaults, *self.param_groups):
+            group.setdefault("epsilon", epsilon)
+
+    def step(self, closure: Any = None) -> Any:
+        for group in self.param_groups:
+            states = (self.state.get(p, {}) for p in group["params"])
+            made = max((float(state.get("step", 0)) for state in states), default=0)
+            correction = 1 - group["betas"][1] ** (made + 1)
+            group["eps"] = group["epsilon"] / math.sqrt(correction)
+        return super().step(closure)  # type: ignore[no-untyped-call]
+
+
+class ParameterwiseOptimizer(torch.optim.Optimizer):
+    def step(self, closure: Any = None) -> Any:
+        loss = closure() if closure else None
+        with torch.no_grad():
+            for group in self.param_groups:
+                for p in group["params"]:
+                    if p.grad is not None:
+                        p.sub_(self.descent(p.grad, self.state[p], group))
+        return loss
+
+    def descent(
+        self, grad: Tensor, state: dict[str, Tensor], group: Mapping[str, Any]
+    ) -> Tensor:
+        raise NotImplementedError
+
+
+def optimizer_slot(
+    state: dict[str, Tensor], name: str, like: Tensor, fill: float = 0.0
+) -> Tensor:
+    if name not in state:
+        state[name] = torch.full_like(like, fill)
+    return state[name]
+
+
+class KerasSGD(ParameterwiseOptimizer):
+    """SGD whose velocity includes the learning rate, so a new rate takes hold gradually."""
+
+    def __init__(
+        self, params: Iterable[Any], lr: float, momentum: float, nesterov: bool = False
+    ) -> None:
+        super().__init__(params, {"lr": lr, "momentum": momentum, "nesterov": nesterov})
+
+    def descent(
+        self, grad: Tensor, state: dict[str, Tensor], group: Mapping[str, Any]
+    ) -> Tensor:
+        velocity = optimizer_slot(state, "velocity", grad)
+        velocity.mul_(group["momentum"]).sub_(grad, alpha=group["lr"])
+        if group["nesterov"]:
+            return group["lr"] * grad - group["momentum"] * velocity
+        return -velocity
+
+
+class TensorFlowRMSprop(ParameterwiseOptimizer):
+    """RMSProp with epsilon under the root, and the learning rate in the velocity."""
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float,
+        rho: float,
+        epsilon: float,
+        momentum: float = 0.0,
+        centered: bool = False,
+        initial_square: float = 0.0,
+    ) -> None:
+        super().__init__(
+            params, {"lr": lr, "rho": rho, "epsilon": epsilon, "momentum": momentum}
+        )
+        self.centered, self.initial_square = centered, initial_square
+
+    def descent(
+        self, grad: Tensor, state: dict[str, Tensor], group: Mapping[str, Any]
+    ) -> Tensor:
+        variance = optimizer_slot(state, "mean_square", grad, self.initial_square)
+        variance.lerp_(grad.square(), 1 - group["rho"])
+        if self.centered:
+            mean = optimizer_slot(state, "mean_gradient", grad)
+            variance = variance - mean.lerp_(grad, 1 - group["rho"]).square()
+        change = group["lr"] * grad * (variance + group["epsilon"]).rsqrt()
+        if not group["momentum"]:
+            return change
+        return (
+            optimizer_slot(state, "velocity", grad).mul_(group["momentum"]).add_(change)
+        )
