@@ -176,7 +176,7 @@ class Description:
 
 _GENERIC_PORT = re.compile(
     r"(placeholder|iterator_get_next|.*dequeue.*|identity|bias_add|add|mat_mul|reshape|concat"
-    r"|squeeze|stateful_partitioned_call|relu|mul|transpose|args|keras_tensor|input_layer)(_\d+)?"
+    r"|squeeze|stateful_partitioned_call|relu|mul|transpose|args|keras_tensor|input_layer|input(?=_))(_\d+)?"
 )
 
 

@@ -10,7 +10,7 @@ from tf2torch.emit.expressions import tidy
 from tf2torch.emit.freezing import freezing_lines, tying_lines
 from tf2torch.emit.function import Context, function_lines
 from tf2torch.emit.grouping.blocks import families_in
-from tf2torch.emit.hints import argument_names, value_hints
+from tf2torch.emit.hints import argument_names, standing_names, value_hints
 from tf2torch.emit.members import entries, walk
 from tf2torch.emit.parameters import Constructor
 from tf2torch.emit.steps import MARK, Body, Family, Member
@@ -128,7 +128,9 @@ class _Writer:
         body = self.root
         context = self._context(body, interface.arguments)
         context = replace(
-            context, results=interface.results, result_class=interface.result_class
+            context,
+            results={**context.results, **interface.results},
+            result_class=interface.result_class,
         )
         forward = function_lines(body.steps, context)
         read = "\n".join(forward)
@@ -170,6 +172,7 @@ class _Writer:
             lambda step: f"self.{step.member.name}" if step.member else "",
             lambda step, value: self.hints[body].get(value, "y"),
             arguments,
+            standing_names(body),
             some_weight=next(
                 (f"self.{e.key}" for e in own if e.member in body.members), None
             ),

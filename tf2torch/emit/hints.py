@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Mapping
 
+from tf2torch.emit.grouping.authored import words_of
 from tf2torch.emit.members import walk
-from tf2torch.emit.names import Namespace, global_names
+from tf2torch.emit.names import Namespace, global_names, snake_case
 from tf2torch.emit.steps import Body, Step
 from tf2torch.ir.graph import Value
 
@@ -24,6 +26,7 @@ _BY_KIND = {
     "State": "state",
     "Split": "part",
 }
+LONGEST_HINT = 2  # words
 _GATES = frozenset({"sigmoid", "hardsigmoid"})
 
 
@@ -60,13 +63,20 @@ def _hint(step: Step, value: Value, known: Mapping[Value, str]) -> str:
             else "count" if "int" in value.dtype else "number"
         )
     member, kind = step.member, step.op.kind if step.op else ""
-    if member and (member.is_major or member.block or member.tensor):
-        staged = re.fullmatch(r"stage(\d+)", member.name)
-        return f"x{staged[1]}" if staged else member.name.rstrip("_") or "x"
+    if member and (
+        member.is_major or member.block or member.tensor or words_of(member)
+    ):
+        return snake_case("_".join(member.name.split("_")[-LONGEST_HINT:]))
     if value.dtype == "bool":
         return "mask"
     if kind in _GATES or kind in _BY_KIND:
         return _BY_KIND.get(kind, "gate")
+    if (
+        kind == "add"
+        and all(x.weight is None for x in step.operands)
+        and len(step.operands) > 1
+    ):
+        return "residual"
     inherited = (
         known[x]
         for x in step.operands
@@ -95,4 +105,17 @@ def argument_names(body: Body, hints: Hints) -> dict[Value, str]:
         shared = hints[body].get(value) if len(columns) == 1 else None
         wanted = "x" if position == 0 else value.hint or shared or "skip"
         names[value] = namespace.claim("mask" if "mask" in wanted else wanted)
+    return names
+
+
+def standing_names(body: Body) -> dict[Value, str]:
+    """Names that values take however briefly they live."""
+    uses = Counter(value for step in body.steps for value in step.operands)
+    names = {}
+    for step in body.steps:
+        staged = step.member and re.fullmatch(r"stage(\d+)", step.member.name)
+        if staged and uses[step.results[0]] > 1:
+            names[step.results[0]] = f"x{staged[1]}"
+        if step.node and step.op:
+            names.update(zip(step.node.inputs, step.op.input_names))
     return names

@@ -43,7 +43,7 @@ def global_names() -> frozenset[str]:
         "abs",
         "zip",
     }
-    used |= {"list", "tuple", "enumerate", "reversed", "sum", "l", "I", "O"}
+    used |= {"list", "tuple", "enumerate", "reversed", "sum", "layer", "l", "I", "O"}
     classes = (name for name in dir(builtins) if name[0].isupper())
     layers = (name for name, d in definitions().items() if ".layers." in d.module)
     return frozenset({*keyword.kwlist, *used, *classes, *STOCK_IMPORTS, *layers})

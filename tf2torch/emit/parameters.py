@@ -181,9 +181,9 @@ class Constructor:
             if name == "padding" and parameter.origin in ("kernel_size", "dilation"):
                 yield parameter, "{} // 2", lambda value: value // 2
                 yield parameter, "{}", lambda value: value
-            for factor in (
-                (2, 3, 4, 6, 8, 16) if parameter in alike and parameter.is_width else ()
-            ):
+            # That a block's output is a multiple of its input is chance, not design.
+            scales = parameter in alike[1:] and parameter.is_width
+            for factor in (2, 3, 4, 6, 8, 16) if scales else ():
                 yield parameter, f"{factor} * {{}}", factor.__mul__
                 yield parameter, f"{{}} // {factor}", factor.__rtruediv__
 

@@ -10,6 +10,7 @@ from tf2torch.emit.names import global_names, numbered
 from tf2torch.ir.graph import Value
 
 SCRATCH = ("x", "y", "z")
+BRIEF = 4  # lines over which a reader keeps track of a scratch name
 
 
 class Variables:
@@ -50,10 +51,11 @@ class Variables:
         return self.choose(value, line, wanted, hint)
 
     def _is_passing(self, value: Value) -> bool:
-        """Whether it dies before any other lasting value is made, as in a residual block."""
+        """Whether it dies soon, or before any other lasting value is made."""
         line, last = self.defined_at[value], self.last_use.get(value, 0)
         following = bisect.bisect_right(self._lasting, line)
-        return following == len(self._lasting) or self._lasting[following] >= last
+        is_alone = following == len(self._lasting) or self._lasting[following] >= last
+        return is_alone or last - line <= BRIEF
 
     def is_free(self, name: str, value: Value, line: int) -> bool:
         """Whether `name` can take `value` once the reads on this line are done."""

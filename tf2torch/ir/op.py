@@ -92,6 +92,8 @@ class Op:
     interned: ClassVar[bool] = False  # equal ops on equal inputs are one node
     mutates: ClassVar[bool] = False  # a statement that changes its first input in place
 
+    input_names: ClassVar[tuple[str, ...]] = ()  # for variables that hold its inputs
+
     @property
     def kind(self) -> str:
         """The name that patterns know it by."""

@@ -131,12 +131,21 @@ def _roles(body: Body) -> list[str]:
             roles[step.member] = _role(
                 step, is_branch, is_last, body.family.kind == "root"
             )
-    return list(roles.values())
+    stages = [member for member, role in roles.items() if role == "stage"]
+    return list(
+        (roles | dict.fromkeys(stages if len(stages) == 1 else (), "blocks")).values()
+    )
 
 
 def _role(step: Step, is_branch: bool, is_last: bool, is_root: bool) -> str:
     assert step.member is not None
     family = family_of(step)
+    arguments = step.member.layer.arguments if step.member.layer else {}
+    if (
+        step.member.role == "conv"
+        and arguments.get("groups") == arguments.get("in_channels", 1) != 1
+    ):
+        return "depthwise"
     if family is None or step.member.role == "shortcut":
         return step.member.role
     if family.kind in ("list", "cell"):

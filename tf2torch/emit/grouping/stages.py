@@ -93,22 +93,24 @@ def _dissolve_needless(root: Family, keep_repeated: bool = False) -> None:
     """Never make a class that is harder to read than the lines that it replaces."""
     while True:
         uses = printed_uses(root)
-        doomed = {
+        # A large part of a repeated block is worth a name, though it is printed once.
+        open_to_doubt = [
             family
-            for family, count in uses.items()
+            for family in uses
             if family.is_class
+            and family.kind != "cell"
             and not family.skip_is_optional
-            and not (
-                count > 1
-                and (
-                    keep_repeated
-                    or is_worth_a_class(family.bodies[0].steps[:-1], count)
-                )
-            )
             and not (
                 len(family.bodies) > 1 and majors(family.bodies[0].steps) > SMALL_CLASS
             )
-        }
+        ]
+        doomed = {family for family in open_to_doubt if uses[family] == 1}
+        if not doomed and not keep_repeated:
+            doomed = {
+                f
+                for f in open_to_doubt
+                if not is_worth_a_class(f.bodies[0].steps[:-1], uses[f])
+            }
         if not doomed:
             return
         dissolve(root, doomed)
