@@ -58,7 +58,7 @@ def to_tensorflow(
         for name in names:
             # Moving element numbers shows where each element came from; 0 is for none.
             numbers = {other: np.zeros(arrays[other].shape, int) for other in names}
-            numbers[name].flat = np.arange(1, arrays[name].size + 1)
+            numbers[name].flat[:] = np.arange(1, arrays[name].size + 1)
             places = recipe.rearranged(numbers)
             arrays[name].flat[places[places > 0] - 1] = (wanted - added)[places > 0]
         made = tf.cast(recipe.evaluate(arrays), tf.float64).numpy()

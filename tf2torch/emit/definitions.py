@@ -82,7 +82,7 @@ def _definitions_in(module: str, source: str) -> dict[str, Definition]:
 
 def free_names(tree: ast.AST) -> tuple[str, ...]:
     """The names that code reads and never binds."""
-    read, bound = set(), set()
+    read, bound = set[str](), set[str]()
     for node in ast.walk(tree):
         if isinstance(node, ast.Name):
             (read if isinstance(node.ctx, ast.Load) else bound).add(node.id)

@@ -32,7 +32,7 @@ def module_source(body: Body, record: Record, provenance: Provenance) -> str:
     interface = Interface(
         record.class_name, arguments, dict(zip(values, fields)), outputs_class
     )
-    rows = _aligned([_row(port) for port in (*record.inputs, *record.outputs)])
+    rows = port_table([*record.inputs, *record.outputs])
     loader = (
         "safetensors.torch.load_file"
         if str(record.weights).endswith(".safetensors")
@@ -69,6 +69,7 @@ def _row(port: Port) -> list[str]:
     ]
 
 
-def _aligned(rows: list[list[str]]) -> list[str]:
+def port_table(ports: Sequence[Port]) -> list[str]:
+    rows = [_row(port) for port in ports]
     widths = [max(map(len, column)) for column in zip(*rows)]
     return ["    " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

@@ -56,18 +56,18 @@ def choose_subject(model: TfModel, options: Options) -> Subject:
 
 
 def lift(subject: Subject) -> Lifted:
-    types = _declared_types(subject)
+    types = declared_types(subject)
     if freed := _with_free_batch(subject, types):
         batch, symbol, free_types = freed
-        lifted = _settled(subject, free_types, (batch, symbol))
+        lifted = lift_with_types(subject, free_types, (batch, symbol))
         if _keeps_batch(lifted, symbol):
             note = f"The batch size, fixed at {batch} in the file, is free."
             lifted.graph.notes[note] = None
             return lifted
-    return _settled(subject, types, None)
+    return lift_with_types(subject, types, None)
 
 
-def _declared_types(subject: Subject) -> list[Type]:
+def declared_types(subject: Subject) -> list[Type]:
     types = []
     signature, producer = subject.model.signature, subject.model.graph.versions.producer
     for number, endpoint in enumerate(subject.endpoints.inputs, 1):
@@ -76,7 +76,8 @@ def _declared_types(subject: Subject) -> list[Type]:
             shape = signature.input_shapes.get(endpoint.key)
         if shape is None:
             shape = input_shape(subject.nodes, endpoint.tensor, producer)
-        dims = shape and _with_symbols(shape, "" if number == 1 else str(number))
+        suffix = "" if number == 1 else str(number)
+        dims = None if shape is None else _with_symbols(shape, suffix)
         types.append(Type(input_dtype(subject.nodes, endpoint.tensor), dims))
     return types
 
@@ -92,7 +93,7 @@ def _with_symbols(shape: Sequence[int | None], suffix: str) -> tuple[Dim, ...]:
     )
 
 
-def _settled(
+def lift_with_types(
     subject: Subject, types: list[Type], freed: tuple[int, Dim] | None
 ) -> Lifted:
     for _ in range(MOST_ROUNDS):

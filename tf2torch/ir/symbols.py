@@ -10,7 +10,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 from weakref import WeakValueDictionary
 
 _serials = itertools.count()
@@ -271,10 +271,8 @@ def _collect(terms: Iterable[tuple[Monomial, int]]) -> Dim:
 def _floor_divide(dividend: Dim, divisor: Dim) -> Dim:
     if (exact := _exact_quotient(dividend, divisor)) is not None:
         return exact
-    quotient: Dim
     if not isinstance(divisor, int) or divisor <= 0:
-        quotient = apply("//", dividend, divisor)
-        return quotient
+        return cast(Dim, apply("//", dividend, divisor))
     terms = terms_of(dividend)
     whole = _collect((m, c // divisor) for m, c in terms if not m or c % divisor == 0)
     rest = dividend - whole * divisor
@@ -294,8 +292,7 @@ def _floor_divide(dividend: Dim, divisor: Dim) -> Dim:
         and inner[1] > 0
     ):
         return whole + (inner[0] + offset * inner[1]) // (inner[1] * divisor)
-    quotient = apply("//", rest, divisor)
-    return whole + quotient
+    return whole + cast(Dim, apply("//", rest, divisor))
 
 
 def _exact_quotient(dividend: Dim, divisor: Dim) -> Dim | None:

@@ -46,6 +46,8 @@ def words_of(member: Member) -> Words:
 
 
 def has_weights(member: Member) -> bool:
+    if member.block:
+        return bool(weighted_members(member))
     if member.layer:
         return bool(member.layer.parameters)
     return member.tensor is not None and not member.tensor.is_constant
@@ -54,7 +56,7 @@ def has_weights(member: Member) -> bool:
 def weighted_members(block: Member) -> list[Member]:
     assert block.block is not None
     members = (step.member for step in block.block.steps if step.member)
-    return [m for m in members if has_weights(m) or (m.block and weighted_members(m))]
+    return [m for m in members if has_weights(m)]
 
 
 def own_words(block: Member) -> Words:

@@ -3,9 +3,16 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Sequence
+from itertools import takewhile
 
-from tf2torch.emit.grouping.authored import common_start, series_of, words_of
+from tf2torch.emit.grouping.authored import (
+    common_start,
+    has_weights,
+    series_of,
+    words_of,
+)
 from tf2torch.emit.layer_table import flat_steps
 from tf2torch.emit.names import Namespace, camel_case, global_names
 from tf2torch.emit.steps import Family, Member, Step
@@ -22,14 +29,37 @@ def note_suffixes(families: Sequence[Family]) -> None:
     for family in families:
         names = [words_of(Member("", (), block=body)) for body in family.bodies]
         if len(set(names)) > 1 and all(names):
-            family.suffix = common_start([name[::-1][:-1] for name in names])[::-1]
+            ending = common_start([name[::-1][:-1] for name in names])
+            family.suffix = tuple(takewhile(lambda word: not word.isdigit(), ending))[
+                ::-1
+            ]
 
 
 def name_classes(families: Sequence[Family]) -> None:
     namespace = Namespace(global_names())
-    for family in families:
-        if family.is_class:
-            family.name = namespace.claim(_authored(family) or _by_role(family))
+    wanted = {f: _authored(f) or _by_role(f) for f in families if f.is_class}
+    counts = Counter(wanted.values())
+    # The commonest of several that want one name gets it bare.
+    for family in sorted(
+        wanted, key=lambda family: (bool(_qualifier(family)), -len(family.bodies))
+    ):
+        name = wanted[family]
+        is_taken = counts[name] > 1 and name in namespace.taken
+        family.name = namespace.claim(_qualifier(family) + name if is_taken else name)
+
+
+def _qualifier(family: Family) -> str:
+    """What sets a class apart from another of its kind."""
+    ends = [
+        (body.arguments[0].shape, body.steps[-1].operands[0].shape)
+        for body in family.bodies
+    ]
+    if all(x and y and len(x) == len(y) > 3 and x[2:] != y[2:] for x, y in ends):
+        return "Strided"
+    shortcuts = (step.member for step in family.bodies[0].steps if step.member)
+    return "Projection" * any(
+        m.role == "shortcut" and has_weights(m) for m in shortcuts
+    )
 
 
 def _authored(family: Family) -> str | None:

@@ -57,9 +57,9 @@ def _as_module(step: Step) -> Step | None:
         if len(arguments) == len(step.op.parameters):
             in_place = {"inplace": True} if "inplace=True" in step.parts[0] else {}
             layer = Layer(kind, "act", arguments | in_place)
-    return layer and replace(
-        step, parts=[CALL], member=Member(layer.role, (), layer=layer)
-    )
+    if layer is None:
+        return None
+    return replace(step, parts=[CALL], member=Member(layer.role, (), layer=layer))
 
 
 def _chains(steps: Sequence[Step], pinned: set[Step]) -> Iterator[Span]:

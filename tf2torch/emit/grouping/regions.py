@@ -80,13 +80,13 @@ def _with_shortcut(steps: list[Step], entry: Value) -> list[Step]:
     uses = Counter(value for step in steps for value in step.operands)
     paths = []
     for value in join.operands:
-        path: list[Step] = []
+        chain: list[Step] = []
         while (
             value in producers and uses[value] == 1 and _is_layer_call(producers[value])
         ):
-            path.insert(0, producers[value])
+            chain.insert(0, producers[value])
             value = producers[value].operands[0]
-        paths.append(path if value is entry else None)
+        paths.append(chain if value is entry else None)
     short = min(
         (0, 1), key=lambda side: len(steps) if (p := paths[side]) is None else len(p)
     )
