@@ -33,7 +33,6 @@ class Expressions:
         self.counts = Counter(
             v for s in steps for part in s.parts for v in s.reads(part)
         )
-        self._mutated = {s.reads(s.parts[0])[0] for s in steps if s.op and s.op.mutates}
         self._bulks: dict[Value, _Bulk] = {}
         for step in steps:
             if isinstance(step.op, Stored):
@@ -51,8 +50,6 @@ class Expressions:
         candidates = [
             v for v in operands if v in self.inlined or self._is_movable(v, block)
         ]
-        if step.op and step.op.mutates:
-            candidates = [value for value in candidates if value is not operands[0]]
         if isinstance(step.op, Repeat) and part != step.parts[0]:
             candidates = [value for value in candidates if value in self.inlined]
         # A list reads well with one whole call to a line.
@@ -76,13 +73,11 @@ class Expressions:
         step = self.structure.producers.get(value)
         if step is None or self.counts[value] != 1 or len(step.results) != 1:
             return False
-        if isinstance(step.op, Select | LoopStart | LoopEnd | State | Repeat) or (
-            step.op and step.op.mutates
-        ):
+        if isinstance(step.op, Select | LoopStart | LoopEnd | State | Repeat):
             return False
         is_short = self._bulks[value].width <= WIDEST
         same_block = self.structure.statements[step].block is block
-        return is_short and same_block and self._mutated.isdisjoint(step.operands)
+        return is_short and same_block
 
     def leaves(self, step: Step, part: str) -> Iterator[Value]:
         """The variables that a part reads, with its inlined values."""
@@ -108,4 +103,6 @@ class Expressions:
 
 def tidy(expression: str) -> str:
     """Without the parentheses that it does not need."""
-    return ast.unparse(ast.parse(expression, mode="eval"))
+    return re.sub(
+        r" \+ -(?=\d)", " - ", ast.unparse(ast.parse(expression, mode="eval"))
+    )

@@ -31,13 +31,16 @@ def layer_table(
         value: (name,) for value, name in zip(body.arguments, argument_names)
     }
     table: list[LayerEntry] = []
+    listed: set[Step] = set()  # a shared block's steps stand for its first call only
     for step in flat_steps(body):
         sources = tuple(
             dict.fromkeys(s for x in step.operands for s in feeders.get(x, ()))
         )
         if step.member and (layer := step.member.layer):
             y = step.results[0]
-            comparable = (
+            is_repeat = step in listed
+            listed.add(step)
+            comparable = not is_repeat and (
                 y.tensors
                 and not step.loops
                 and re.fullmatch(rf"{MEMBER}\(.*\)", step.parts[0])

@@ -236,9 +236,7 @@ class Constructor:
         namespace = Namespace(global_names())
         for parameter in self.parameters:
             name = parameter.origin
-            if parameter.is_width and len(widths) == 1:
-                name = f"in_{unit}" if name.startswith("in_") and last is None else unit
-            elif (
+            if (
                 parameter.is_width
                 and parameter is widths[0]
                 and not name.startswith("out_")

@@ -87,8 +87,8 @@ def _by_role(family: Family) -> str:
         for layer in layers
         if "kernel_size" in layer.arguments and layer.parameters
     ]
-    if family.kind == "cell":
-        return "Cell"
+    if family.kind in ("cell", "tower"):
+        return family.kind.capitalize()
     if family.kind == "run":
         return "".join(filter(None, map(_word, steps)))[:24] or "Unit"
     if any("Attention" in kind for kind in kinds) or {"Softmax", "MatMul"} <= set(

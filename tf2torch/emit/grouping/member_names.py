@@ -148,8 +148,8 @@ def _role(step: Step, is_branch: bool, is_last: bool, is_root: bool) -> str:
         return "depthwise"
     if family is None or step.member.role == "shortcut":
         return step.member.role
-    if family.kind in ("list", "cell"):
-        return "layers" if family.kind == "list" else "cell"
+    if family.kind in ("list", "cell", "tower"):
+        return "layers" if family.kind == "list" else family.kind
     inner = family if family.is_class else family_of(family.bodies[0].steps[0])
     if is_branch:
         return "branch"

@@ -71,16 +71,25 @@ def _sinkable(body: Body, producers: dict[Value, Step]) -> set[Step]:
     return late
 
 
-def pinned_steps(body: Body) -> set[Step]:
-    """The steps that must stay in the outermost module."""
-    calls = Counter(step.member for step in body.steps if step.member)
-    return {
-        step
-        for step in body.steps
-        if not step.results
+def can_move(step: Step) -> bool:
+    """Whether a step means the same in a class of its own."""
+    if (
+        not step.results
         or step.loops
         or isinstance(step.op, LoopStart | LoopEnd | State)
-        or (step.member and calls[step.member] > 1)
-        or any(value.kind != "tensor" for value in (*step.operands, *step.results))
-        or any("self." in part.replace("self.training", "") for part in step.parts)
+    ):
+        return False
+    reads_setting = any(
+        "self." in part.replace("self.training", "") for part in step.parts
+    )
+    return not reads_setting and all(
+        v.kind == "tensor" for v in (*step.operands, *step.results)
+    )
+
+
+def pinned_steps(body: Body) -> set[Step]:
+    """The steps that must stay in this module."""
+    calls = Counter(step.member for step in body.steps if step.member)
+    return {
+        s for s in body.steps if not can_move(s) or (s.member and calls[s.member] > 1)
     }

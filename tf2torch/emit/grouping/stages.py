@@ -19,6 +19,7 @@ from tf2torch.emit.grouping.containers import collapse_chains
 from tf2torch.emit.grouping.member_names import name_members
 from tf2torch.emit.grouping.motifs import Motif, Search, collapse_motifs
 from tf2torch.emit.grouping.order import arrange, pinned_steps, side_values
+from tf2torch.emit.grouping.towers import collapse_towers
 from tf2torch.emit.steps import Body, Family, Step
 
 SMALL_CLASS = 6  # major layers that read well with no inner class
@@ -29,6 +30,8 @@ def organise(body: Body, flat: bool) -> None:
     root = body.family
     root.bodies = [body]
     if not flat:
+        for tower in collapse_towers(body):
+            _group(tower)
         _group(root)
     families = families_in(root)
     name_classes(families)
@@ -63,7 +66,11 @@ def _group(root: Family) -> None:
 
 
 def _large(root: Family) -> list[Family]:
-    classes = (f for f in families_in(root) if f.is_class and not f.skip_is_optional)
+    classes = (
+        f
+        for f in printed_uses(root)
+        if f.kind in ("region", "motif") and not f.skip_is_optional
+    )
     plain = {
         f: [
             s
@@ -98,7 +105,7 @@ def _dissolve_needless(root: Family, keep_repeated: bool = False) -> None:
             family
             for family in uses
             if family.is_class
-            and family.kind != "cell"
+            and family.kind not in ("cell", "tower")
             and not family.skip_is_optional
             and not (
                 len(family.bodies) > 1 and majors(family.bodies[0].steps) > SMALL_CLASS
