@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import torch.nn.functional as F
 from tf2torch.templates.layers.padding import pad_same
 from torch import Tensor, nn
 
@@ -52,3 +53,16 @@ def crop_center(x: Tensor, sizes: Sequence[int]) -> Tensor:
     for dim, size in enumerate(sizes, 2):
         x = x.narrow(dim, (x.shape[dim] - size) // 2, size)
     return x
+
+
+class ConcatConv2d(nn.Conv2d):
+    """A 1x1 convolution of several tensors' channels, summed without joining them."""
+
+    def forward(self, parts: Sequence[Tensor]) -> Tensor:  # type: ignore[override]
+        weights = self.weight.flatten(1).split([part.shape[1] for part in parts], 1)
+        y = F.linear(parts[0].movedim(1, 3), weights[0], self.bias)
+        for part, weight in zip(parts[1:], weights[1:]):
+            y.view(-1, self.out_channels).addmm_(
+                part.movedim(1, 3).flatten(0, 2), weight.T
+            )
+        return y.movedim(3, 1)

@@ -120,6 +120,12 @@ class Conv(Convolution):
         return f"F.conv{len(self.stride)}d({', '.join(arguments)})"
 
 
+def channel_axis(node: Node) -> int:
+    """Where a convolution, a norm or a dense layer has its channels."""
+    is_first = isinstance(node.op, Spatial) and not node.op.channels_last
+    return 1 if is_first else node.output.rank - 1
+
+
 def torch_filter(tf: TfOp, weight: Value, channels: Dim) -> tuple[Value, int]:
     """A filter [*kernel, in, out] over `channels` as [out, in, *kernel], and its groups."""
     if weight.dtype not in FLOATS:

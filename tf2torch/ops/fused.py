@@ -13,7 +13,7 @@ from tf2torch.ops.padding import margins, pad
 from tf2torch.ops.registry import TfOp, lifts, registry
 from tf2torch.ops.resizing import resize
 
-_FUSION_ATTRS = "fused_ops epsilon leakyrelu_alpha num_host_args filter_format"
+_FUSION_ATTRS = "fused_ops epsilon leakyrelu_alpha num_args num_host_args filter_format"
 _ACTIVATIONS = {
     "Relu": "relu",
     "Relu6": "relu6",

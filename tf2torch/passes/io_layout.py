@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from tf2torch.ir.graph import Graph, Node, Value
 from tf2torch.ir.op import Order
 from tf2torch.ops.axes import channels_first
@@ -13,21 +15,27 @@ def io_orders(graph: Graph, layout: str) -> tuple[list[Order], list[Order]]:
     that is channels last, through ops that keep the rank."""
     nodes = graph.nodes() if layout == "torch" else []
     comes_from: set[Value] = set()
-    reaches: set[Value] = set()
     for node in nodes:
         if node.op.wants_channels_first(node):
             comes_from.update(
                 y for y in node.outputs if _is_alike(node, node.inputs[0], y)
             )
         comes_from.update(y for x, y in _paths(node) if x in comes_from)
-    for node in reversed(nodes):
-        if node.op.wants_channels_first(node):
-            reaches.add(node.inputs[0])
-        reaches.update(x for x, y in _paths(node) if y in reaches)
+    reaches = reaching_image_ops(nodes)
     inputs = [channels_first(x.rank) if x in reaches else None for x in graph.inputs]
     return inputs, [
         channels_first(y.rank) if y in comes_from else None for y in graph.outputs
     ]
+
+
+def reaching_image_ops(nodes: Sequence[Node]) -> set[Value]:
+    """The values that reach an op that is channels last, through ops that keep the rank."""
+    reaches: set[Value] = set()
+    for node in reversed(nodes):
+        if node.op.wants_channels_first(node):
+            reaches.add(node.inputs[0])
+        reaches.update(x for x, y in _paths(node) if y in reaches)
+    return reaches
 
 
 def _paths(node: Node) -> list[tuple[Value, Value]]:

@@ -11,10 +11,11 @@ from dataclasses import dataclass
 
 from tf2torch.ir.graph import Graph, Node, Value, defined_symbols
 from tf2torch.ir.op import Order, Placement
-from tf2torch.ops.axes import Elementwise, inverse, permuted
-from tf2torch.ops.linear import Linear
+from tf2torch.ops.axes import inverse, permuted
 from tf2torch.ops.reshaping import Reshape, reshape, transpose
 from tf2torch.ops.values import Input, Stored
+from tf2torch.passes.feature_order import FeatureOrder, Shuffle
+from tf2torch.passes.io_layout import reaching_image_ops
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,8 @@ def lay_out(
 ) -> None:
     """Without `propagate`, every op gets TensorFlow's order unless it needs another."""
     layout = _Layout(graph, propagate)
+    if propagate:
+        layout.features.absorb_in_producers(reaching_image_ops(graph.nodes()))
     nodes = graph.nodes()
     graph.inputs = [
         layout.hold_input(x, order) for x, order in zip(graph.inputs, inputs)
@@ -57,6 +60,7 @@ def _normal(order: Order) -> Order:
 class _Layout:
     def __init__(self, graph: Graph, propagate: bool) -> None:
         self.graph, self.propagate = graph, propagate
+        self.features = FeatureOrder(graph)
         self.held: dict[Value, _Held] = {}
         self.copies: dict[tuple[Value, Order], Value] = {}
 
@@ -99,6 +103,7 @@ class _Layout:
     def rebuild(self, node: Node) -> None:
         if isinstance(node.op, Stored):
             return
+        self.features.apply(node)
         orders = [self.held[x].order if x in self.held else None for x in node.inputs]
         if not self.propagate:
             orders = [None] * len(orders)
@@ -125,6 +130,7 @@ class _Layout:
         order = _normal(order)
         new.shape = old.shape and permuted(old.shape, order)
         new.symbol, new.tensors, new.order = old.symbol, old.tensors, order
+        new.hint = old.hint
         for symbol in defined_symbols(old):
             if self.graph.origins.get(symbol) is old:
                 self.graph.origins[symbol] = new
@@ -135,41 +141,13 @@ class _Layout:
         if not isinstance(node.op, Reshape) or (order := orders[0]) is None:
             return None
         x, y = node.inputs[0], node.output
-        sizes = [size for size in x.dims[1:] if isinstance(size, int)]
-        flattens = y.rank == 2 and order[0] == 0 and y.dims[0] == x.dims[0]
-        if (
-            not flattens
-            or len(sizes) < x.rank - 1
-            or (layers := _dense_users(y)) is None
-        ):
+        kept = y.rank - 1  # the leading axes, before those that become the features
+        sizes = tuple(size for size in x.dims[kept:] if isinstance(size, int))
+        flattens = 0 < kept < x.rank - 1 and x.dims[:kept] == y.dims[:kept]
+        if not flattens or len(sizes) < x.rank - kept or sum(n > 1 for n in sizes) < 2:
             return None
-        for layer in layers:
-            data, weight, *bias = layer.inputs
-            split = reshape(weight, (weight.dims[0], *sizes))
-            reordered = reshape(transpose(split, order), weight.dims)
-            self.graph.set_inputs(layer, [data, reordered, *bias])
-        return Placement(node.op, [order])
-
-
-def _dense_users(features: Value) -> list[Node] | None:
-    """The dense layers that use `features`, if nothing else minds their order."""
-    layers, pending = [], [features]
-    while pending:
-        value = pending.pop()
-        for user in value.users:
-            others = [x for x in user.inputs if x is not value]
-            if (
-                isinstance(user.op, Linear)
-                and user.inputs[0] is value
-                and user.inputs[1].weight
-            ):
-                layers.append(user)
-            elif isinstance(user.op, Elementwise) and all(
-                x.shape == () for x in others
-            ):
-                # Its TensorFlow tensor is in another order, so cannot be compared with it.
-                user.output.tensors = []
-                pending.append(user.output)
-            else:
-                return None
-    return layers
+        if order[:kept] != tuple(range(kept)):
+            return None
+        shuffle = Shuffle(0, sizes, tuple(axis - kept for axis in order[kept:]))
+        is_absorbed = self.features.absorb_in_users(y, kept, shuffle)
+        return Placement(node.op, [order]) if is_absorbed else None

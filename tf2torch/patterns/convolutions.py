@@ -10,7 +10,10 @@ from tf2torch.ir.symbols import Dim
 from tf2torch.ops import windows
 from tf2torch.ops.blocks import BatchToSpace, SpaceToBatch
 from tf2torch.ops.convolution import Conv
+from tf2torch.ops.elementwise import pointwise
 from tf2torch.ops.padding import Pad
+from tf2torch.ops.reshaping import Reshape, Transpose, reshape, transpose
+from tf2torch.ops.values import Stored, scalar_in
 from tf2torch.patterns import unit_axes
 from tf2torch.patterns.matcher import Match, call, rule, var
 
@@ -87,4 +90,25 @@ def dilated_convolution(m: Match) -> Value | None:
     return _padded_conv(m, replace(conv, dilation=dilation), pads)
 
 
-RULES = [*unit_axes.RULES, dilated_convolution, padded_convolution]
+@rule(call("Conv", x, var("filter")).named("conv"))
+def scaled_filter(m: Match) -> Value | None:
+    """Scale the input and not the filter, which the layer can then own."""
+    views, scaled = [], m["filter"]
+    while isinstance(scaled.node.op, Reshape | Transpose):
+        views.append(scaled.node.op)
+        scaled = scaled.node.inputs[0]
+    if scaled.node.op.kind != "mul":
+        return None
+    kernel, factor = sorted(scaled.node.inputs, key=lambda v: v.shape == ())
+    if not kernel.made_by(Stored) or scalar_in(factor) is None:
+        return None
+    for view in reversed(views):
+        kernel = (
+            reshape(kernel, view.shape)
+            if isinstance(view, Reshape)
+            else transpose(kernel, view.order)
+        )
+    return m.graph.add(m.op("conv", Conv), pointwise("mul", m["x"], factor), kernel)
+
+
+RULES = [*unit_axes.RULES, dilated_convolution, padded_convolution, scaled_filter]
