@@ -1,0 +1,94 @@
+"""Refer, in a Trainer's source, to the parameters that hold TensorFlow's variables."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+
+from tf2torch.emit.members import Entry
+from tf2torch.emit.names import Namespace
+from tf2torch.ir.weights import VIEWS, Weight
+from tf2torch.ops.axes import inverse
+
+_MOVES = (*VIEWS, "narrow", "blocks", "flip", "variable")
+
+
+def only_moves(weight: Weight) -> bool:
+    """Whether it holds elements of one variable, and nothing else."""
+    return weight.step in _MOVES and all(map(only_moves, weight.operands))
+
+
+class Parameters:
+    def __init__(self, stored: Sequence[Entry]) -> None:
+        tied: dict[object, Entry] = {}
+        for entry in stored:
+            tied.setdefault(entry.weight if entry.trainable else entry.key, entry)
+        self.entries = list(tied.values())
+        self._by_variable: dict[str, list[Entry]] = defaultdict(list)
+        for entry in self.entries:
+            for source in entry.weight.sources:
+                self._by_variable[source.arguments[0]].append(entry)
+        self._lists: dict[frozenset[str], str] = {}
+        self._names = Namespace()
+        self.setup: list[str] = []  # the constructor's lines for the lists in use
+
+    def of_variable(self, key: str) -> list[Entry]:
+        return self._by_variable.get(key, [])
+
+    def covering(self, key: str) -> list[str] | None:
+        """The parameters that hold between them each element of a variable, once."""
+        parts = self.of_variable(key)
+        if not parts or not all(e.is_parameter and only_moves(e.weight) for e in parts):
+            return None
+        whole = sum(e.weight.size for e in parts) == parts[0].weight.sources[0].size
+        return [entry.key for entry in parts] if whole else None
+
+    def one(self, key: str, is_parameter: bool = True) -> str:
+        return f"self.net.get_{'parameter' if is_parameter else 'buffer'}({key!r})"
+
+    def listed(self, keys: Collection[str], name: str) -> str:
+        """An attribute of the Trainer that lists these parameters."""
+        if (wanted := frozenset(keys)) not in self._lists:
+            self._lists[wanted] = f"self.{self._names.claim(name)}"
+            self.setup.append(f"{self._lists[wanted]} = {self._comprehension(wanted)}")
+        return self._lists[wanted]
+
+    def _comprehension(self, keys: frozenset[str]) -> str:
+        every = [entry for entry in self.entries if entry.is_parameter]
+        tests = {
+            "p.requires_grad": [e for e in every if e.trainable],
+            "p.ndim > 1": [e for e in every if len(e.weight.shape) > 1],
+        }
+        for test, chosen in tests.items():
+            if keys == {entry.key for entry in chosen}:
+                return f"[p for p in self.net.parameters() if {test}]"
+        names = [entry.key for entry in every if entry.key in keys]
+        return f"[self.net.get_parameter(name) for name in {names!r}]"
+
+    def view(self, weight: Weight) -> str | None:
+        """A weight as a view of the tensor that holds its variable."""
+        held = (
+            e
+            for source in weight.sources
+            for e in self.of_variable(source.arguments[0])
+        )
+        entry = next((e for e in held if e.weight.base == weight.base), None)
+        if entry is None:
+            return None
+        viewed, stored = (
+            Weight("held", (), (), entry.weight.shape, weight.dtype),
+            entry.weight,
+        )
+        while stored.step in VIEWS:
+            (operand,) = stored.operands
+            is_permute = stored.step == "permute"
+            undoing = inverse(stored.arguments) if is_permute else operand.shape
+            viewed, stored = getattr(viewed, stored.step)(*undoing), operand
+        for step in _views(weight):
+            viewed = getattr(viewed, step.step)(*step.arguments)
+        calls = (f".{step.step}({step.arguments})" for step in _views(viewed))
+        return self.one(entry.key, entry.is_parameter) + "".join(calls)
+
+
+def _views(weight: Weight) -> list[Weight]:
+    return [*_views(weight.operands[0]), weight] if weight.step in VIEWS else []
