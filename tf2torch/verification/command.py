@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from tf2torch.errors import Refusal
-from tf2torch.options import Options
 from tf2torch.quiet import import_tensorflow_quietly
 from tf2torch.reporting.terminal import progress
+from tf2torch.sources.checks import check_weights
 from tf2torch.sources.load import load_model
 from tf2torch.verification.compare import verify_module
 from tf2torch.verification.generated import Script
@@ -39,7 +39,8 @@ def verify(
         raise Refusal(
             f"There is no file {module_path}. Name the module that `tf2torch convert` wrote."
         )
-    options = Options(**Script(module_path).record.options)
+    script = Script(module_path)
+    options = script.options
     if checkpoint is not None:
         options = dataclasses.replace(
             options, checkpoint=os.fspath(checkpoint), no_weights=False
@@ -47,6 +48,11 @@ def verify(
     with progress("Reading the model"):
         import_tensorflow_quietly()
         model = load_model(source, options)
+        if not options.no_weights:
+            keys = script.sources()
+            check_weights(
+                model, [n for n, v in model.variables.items() if v.key in keys]
+            )
     with progress("Comparing with TensorFlow"):
         return verify_module(
             model,

@@ -61,7 +61,7 @@ def _compare(
 
     record, notes = script.record, list[str]()
     inputs = samples.read_inputs(data, record) if data else None
-    if record.options.get("for_inference") and (train or record.modes == "training"):
+    if script.options.for_inference and (train or record.modes == "training"):
         raise Unverifiable(
             "the module is for inference only, and "
             + (
@@ -160,9 +160,7 @@ def _failure(error: Exception, module_path: Path, script: Script) -> Verificatio
         return Verification(
             "not verified", "there is not enough memory to run the module"
         )
-    if isinstance(error, NotImplementedError) and script.record.options.get(
-        "allow_unsupported"
-    ):
+    if isinstance(error, NotImplementedError) and script.options.allow_unsupported:
         return Verification(
             "not verified", f"the module has a stub to fill in: {error}"
         )

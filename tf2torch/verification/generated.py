@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import NDArray
 
 from tf2torch.errors import Refusal
+from tf2torch.options import Options
 from tf2torch.record import FORMAT_VERSION, Port, Record
 from tf2torch.verification.measure import observe
 from tf2torch.verification.observations import Layer
@@ -38,6 +39,7 @@ class Script:
                     f"{self.path} is of format {literals['FORMAT_VERSION']!r}, and this tf2torch reads format {FORMAT_VERSION}. {CONVERT_AGAIN}"
                 )
             self.record = _record(literals["CONVERSION"])
+            self.options = Options(**self.record.options)
             self.layers = [Layer(*row) for row in literals["LAYERS"]]
         except OSError as error:
             raise Refusal(
@@ -50,8 +52,17 @@ class Script:
 
     def recipes(self) -> dict[str, Recipe]:
         if self._recipes is None:
-            self._recipes = dict(_execute(self.path).WEIGHTS)
+            try:
+                self._recipes = dict(_execute(self.path).WEIGHTS)
+            except Exception as error:
+                raise Refusal(
+                    f"{self.path} does not run ({error!r}). {CONVERT_AGAIN}"
+                ) from None
         return self._recipes
+
+    def sources(self) -> set[str]:
+        """The TensorFlow weights that the recipes read."""
+        return set().union(*(recipe.keys() for recipe in self.recipes().values()))
 
 
 def load_module(path: Path, class_name: str) -> nn.Module:

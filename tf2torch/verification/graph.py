@@ -283,6 +283,8 @@ def _placeholder(
     """It has no shape, since the module may take sizes that the file rules out."""
     dtypes = output_dtypes(nodes[tensor.node]) or []
     dtype = dtypes[tensor.port] if tensor.port < len(dtypes) else declared
+    if dtype in (None, "invalid"):
+        raise Unverifiable(f"the graph gives {tensor} no dtype")
     return TfNode(f"{FED}{index}", "Placeholder", [], made_attrs={"dtype": dtype})
 
 

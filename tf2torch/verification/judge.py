@@ -72,6 +72,15 @@ class Judge:
                 )
         got = self.candidate.run(trial, cotangents)
         want = {key: value for key, value in want.items() if self._applies(key, got)}
+        trained = [
+            k
+            for k in got.values
+            if k.subject == "gradient" and k.name not in got.frozen
+        ]
+        if missed := [key.name for key in trained if key not in want]:
+            judgement.notes.append(
+                f"TensorFlow gave no gradient to compare for {_some(missed)}."
+            )
         measure = _Measure(want)
         found = {
             key: self._compare(key, trial, measure, got, judgement) for key in want
@@ -190,10 +199,9 @@ class Judge:
             judgement.comparisons = [
                 c for c in found if c.subject != "layer" or c.name not in aside
             ]
-            first = next(each.name for each in found if each.name in aside)
-            others = f" and {len(aside) - 1} more" if len(aside) > 1 else ""
+            names = [each.name for each in found if each.name in aside]
             judgement.notes.append(
-                f"Layer {first}{others} held other values than TensorFlow's, but what follows agrees."
+                f"TensorFlow has other values than layer {_some(names)}, but what follows agrees."
             )
 
 
@@ -236,6 +244,10 @@ def _widen(
                 informative=comparison.informative and tolerance <= LOOSEST_PROOF,
                 detail="tolerance widened to what round-off does to this value",
             )
+
+
+def _some(names: list[str]) -> str:
+    return names[0] + (f" and {len(names) - 1} more" if len(names) > 1 else "")
 
 
 def _cotangents(want: dict[Key, Observed]) -> list[NDArray[Any] | None]:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import faulthandler
 import multiprocessing
 import os
 import pickle
+import re
 import signal
 import subprocess
 import sys
@@ -20,6 +22,7 @@ from typing import IO, Any
 from tf2torch.quiet import import_tensorflow_quietly
 from tf2torch.verification.results import Unverifiable
 
+TIME_LIMIT_SECONDS = 120  # for one request
 # With -m, the user's folder would come first on the path, and could shadow a library.
 SPAWNED_MAIN = """\
 import sys
@@ -64,13 +67,15 @@ class ReferenceProcess:
         atexit.register(self.stop)
 
     def call(self, method: str, *arguments: Any) -> Any:
+        if not self.running:
+            raise Unverifiable("TensorFlow aborted")
         try:
             _send(self._requests, (method, arguments))
             succeeded, result = pickle.load(self._replies)
         except (EOFError, OSError, pickle.UnpicklingError):
-            last_words = self._last_words()
+            cause = self._cause_of_death()
             self.stop()
-            raise Unverifiable(f"TensorFlow aborted{last_words}") from None
+            raise Unverifiable(cause) from None
         except BaseException:  # an interrupt leaves a reply in the pipe
             self.stop()
             raise
@@ -91,11 +96,16 @@ class ReferenceProcess:
             with contextlib.suppress(OSError):
                 file.close()
 
-    def _last_words(self) -> str:
+    def _cause_of_death(self) -> str:
         self._log.seek(0)
-        lines = self._log.read().decode(errors="replace").splitlines()
-        fatal = [line.partition("] ")[2] for line in lines if line.startswith("F")]
-        return f" ({fatal[-1][:300]})" if any(fatal) else ", or ran out of memory"
+        log = self._log.read().decode(errors="replace")
+        if re.search(r"^Timeout \(", log, re.MULTILINE):
+            return f"TensorFlow was still running after {TIME_LIMIT_SECONDS} seconds. If a loop does not end on made-up input, try `tf2torch verify --data`"
+        if fatal := re.findall(
+            r"(?:^F\d{4} |: F )[^\]]*\] (.{1,300})", log, re.MULTILINE
+        ):
+            return f"TensorFlow aborted ({fatal[-1]})"
+        return "TensorFlow aborted, or ran out of memory"
 
     def _serve_forked(self, requests: int, replies: int) -> None:
         self._requests.close()
@@ -130,7 +140,7 @@ def reference_process() -> Iterator[ReferenceProcess]:
         try:
             yield _process
         finally:
-            if _process.running:
+            with contextlib.suppress(Unverifiable):
                 _process.call("close")
 
 
@@ -147,10 +157,15 @@ def serve() -> None:
     with contextlib.suppress(EOFError, BrokenPipeError):
         while True:
             method, arguments = pickle.load(requests)
+            # This watchdog needs no lock, so it ends a deadlock as well as a loop.
+            faulthandler.dump_traceback_later(TIME_LIMIT_SECONDS, file=2, exit=True)
             try:
                 reply = True, getattr(runner, method)(*arguments)
+            except MemoryError:  # which leaves TensorFlow's locks held
+                os._exit(1)
             except Exception as error:
                 reply = False, error_message(error)
+            faulthandler.cancel_dump_traceback_later()
             _send(replies, reply)
             del arguments, reply
 

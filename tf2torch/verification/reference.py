@@ -100,9 +100,7 @@ class Reference:
             if name in graph.nodes and each.trainable
         }
         recipes = self._script.recipes()
-        used = {
-            key for recipe in recipes.values() for key in recipe.keys()
-        }  # noqa: SIM118
+        used = self._script.sources()
         constants = {
             name: key
             for name, node in graph.nodes.items()
@@ -116,15 +114,16 @@ class Reference:
             raise TensorFlowError(
                 "a loop of Enter and Exit nodes loses its gradient when it is saved"
             )
-        seeds: dict[str, Any] = {}
-        for name, cotangent in zip(
-            graph.output_names(trial.training, original), cotangents
-        ):
-            if cotangent is not None:
-                seeds[name] = seeds.get(name, 0) + cotangent
-        self._load(self._written)
+        outputs = graph.output_names(trial.training, original)
+        seeds = [(name, c) for name, c in zip(outputs, cotangents) if c is not None]
+        try:
+            self._process.call(
+                "differentiate", [name for name, _ in seeds], [*variables, *constants]
+            )
+        finally:
+            self._load(graph.variables())
         feeds = self._feeds(trial.calls[0], trial.training)
-        found = self._process.call("gradients", feeds, seeds, [*variables, *constants])
+        found = self._process.call("gradients", feeds, [seed for _, seed in seeds])
         gradients: dict[str, Any] = {}
         for name in constants.keys() & found.keys():
             gradients[constants[name]] = gradients.get(constants[name], 0) + found[name]

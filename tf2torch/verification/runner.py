@@ -10,9 +10,6 @@ from numpy.typing import NDArray
 
 from tf2torch.verification.measure import Observed, observe
 
-TIME_LIMIT_SECONDS = 120
-TIMED_OUT = f"it was still running after {TIME_LIMIT_SECONDS} seconds"
-
 Arrays = dict[str, NDArray[Any]]
 
 
@@ -21,7 +18,9 @@ class Runner:
 
     def __init__(self) -> None:
         self._session: Any = None
-        self._made: dict[Any, Any] = {}  # ops added to the graph, by what they are for
+        self._assignments: dict[str, Any] = {}
+        self._probes: dict[Any, Any] = {}
+        self._gradients: Any = None
 
     def open(self, graph_def: bytes) -> None:
         import tensorflow as tf
@@ -30,26 +29,32 @@ class Runner:
         self.close()
         with tf.Graph().as_default() as graph:
             v1.import_graph_def(v1.GraphDef.FromString(graph_def), name="")
+        self._start_session(graph)
+
+    def _start_session(self, graph: Any) -> None:
+        import tensorflow as tf
+
+        v1 = tf.compat.v1
         config = v1.ConfigProto(device_count={"GPU": 0}, allow_soft_placement=True)
         # The reference is the file's nodes, not what Grappler makes of them.
         config.graph_options.rewrite_options.disable_meta_optimizer = True
         config.graph_options.optimizer_options.opt_level = v1.OptimizerOptions.L0
         # Differentiating leaves unused nodes behind, some of which have no kernel.
         config.graph_options.place_pruned_graph = True
-        config.operation_timeout_in_ms = TIME_LIMIT_SECONDS * 1000
         self._session = v1.Session(graph=graph, config=config)
 
     def close(self) -> None:
         if self._session is not None:
             self._session.close()
-        self._session, self._made = None, {}
+        self._session = self._gradients = None
+        self._assignments, self._probes = {}, {}
 
     def assign(self, values: Arrays) -> None:
-        for name in values.keys() - self._made.keys():
-            self._made[name] = self._assignment(name)
+        for name in values.keys() - self._assignments.keys():
+            self._assignments[name] = self._assignment(name)
+        nodes = [self._assignments[name] for name in values]
         self._session.run(
-            [self._made[name] for name in values],
-            {self._made[name].inputs[1]: value for name, value in values.items()},
+            nodes, {n.inputs[1]: v for n, v in zip(nodes, values.values())}
         )
 
     def read(self, variables: list[str]) -> list[NDArray[Any]]:
@@ -66,27 +71,29 @@ class Runner:
             None if dead else observe(value, thin=True) for value, dead in probed
         ]
 
-    def gradients(
-        self, feeds: Arrays, cotangents: Arrays, weights: list[str]
-    ) -> dict[str, NDArray[Any]]:
-        """Of sum(output * cotangent), for each of the nodes that it depends on."""
+    def differentiate(self, outputs: list[str], weights: list[str]) -> None:
+        """Prepare `gradients`. The variables lose their values."""
         import tensorflow as tf
 
-        purpose = (tuple(cotangents), tuple(weights))
         graph = self._session.graph
-        if purpose not in self._made:
-            for node in graph.get_operations():
-                if node.type == "Switch" and node.outputs[0].dtype == tf.resource:
-                    node._gradient_function = _handle_switch_gradient
-            with graph.as_default():
-                outputs = [graph.get_tensor_by_name(name) for name in cotangents]
-                seeds = [tf.compat.v1.placeholder(each.dtype) for each in outputs]
-                sources = [graph.get_tensor_by_name(f"{name}:0") for name in weights]
-                found = zip(weights, tf.gradients(outputs, sources, seeds))
-                dense = {n: tf.convert_to_tensor(g) for n, g in found if g is not None}
-            self._made[purpose] = seeds, dense
-        seeds, dense = self._made[purpose]
-        values = self._session.run(dense, feeds | dict(zip(seeds, cotangents.values())))
+        # Differentiating rewrites If and While nodes, which an open session would miss.
+        self._session.close()
+        self._start_session(graph)
+        for node in graph.get_operations():
+            if node.type == "Switch" and node.outputs[0].dtype == tf.resource:
+                node._gradient_function = _handle_switch_gradient
+        with graph.as_default():
+            ends = [graph.get_tensor_by_name(name) for name in outputs]
+            seeds = [tf.compat.v1.placeholder(each.dtype) for each in ends]
+            sources = [graph.get_tensor_by_name(f"{name}:0") for name in weights]
+            found = zip(weights, tf.gradients(ends, sources, seeds))
+            dense = {n: tf.convert_to_tensor(g) for n, g in found if g is not None}
+        self._gradients = seeds, dense
+
+    def gradients(self, feeds: Arrays, cotangents: list[NDArray[Any]]) -> Arrays:
+        """Of sum(output * cotangent), for each of the weights that it depends on."""
+        seeds, dense = self._gradients
+        values = self._session.run(dense, feeds | dict(zip(seeds, cotangents)))
         return {name: observe(value).values for name, value in values.items()}
 
     def _assignment(self, name: str) -> Any:
@@ -116,17 +123,17 @@ class Runner:
         """Fetching a dead tensor is an error, so merge it with a filler that comes last."""
         import tensorflow as tf
 
-        if (name, outputs) not in self._made:
+        if (name, outputs) not in self._probes:
             with self._session.graph.as_default() as graph:
                 tensor = graph.get_tensor_by_name(name)
                 purpose = (tensor.dtype.base_dtype, outputs)
-                if purpose not in self._made:
+                if purpose not in self._probes:
                     last = [graph.get_tensor_by_name(each).op for each in outputs]
                     with tf.control_dependencies(last):
-                        self._made[purpose] = tf.zeros((), purpose[0])
-                merged = tf.raw_ops.Merge(inputs=[tensor, self._made[purpose]])
-            self._made[name, outputs] = tuple(merged)
-        return self._made[name, outputs]
+                        self._probes[purpose] = tf.zeros((), purpose[0])
+                merged = tf.raw_ops.Merge(inputs=[tensor, self._probes[purpose]])
+            self._probes[name, outputs] = tuple(merged)
+        return self._probes[name, outputs]
 
 
 def _handle_switch_gradient(switch: Any, *gradients: Any) -> tuple[Any, None]:
@@ -158,8 +165,6 @@ def error_message(error: Exception) -> str:
     """The cause on one line, without the Python stack that TensorFlow appends."""
     import tensorflow as tf
 
-    if isinstance(error, tf.errors.DeadlineExceededError):
-        return TIMED_OUT
     cause = error.__context__ if isinstance(error, tf.errors.OpError) else None
     text = str(getattr(cause or error, "message", error))
     node = re.search(r"\{\{node ([^}]+)\}\}", text)

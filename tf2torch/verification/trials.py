@@ -14,7 +14,6 @@ from tf2torch.verification.measure import Observed, has_nan, is_informative
 from tf2torch.verification.observations import Inputs, Key, Trial
 from tf2torch.verification.process import TensorFlowError
 from tf2torch.verification.results import Comparison, Unverifiable
-from tf2torch.verification.runner import TIMED_OUT
 
 if TYPE_CHECKING:
     from tf2torch.verification.samples import Sizes, Spread
@@ -87,7 +86,7 @@ class Trials:
         judgement = self._judge.judge(Trial([last_rows], False), want, thorough=False)
         if not judgement.agrees:
             judgement.comparisons = [
-                dataclasses.replace(each, detail=f"at batch size {other}")
+                dataclasses.replace(each, name=f"{each.name} at batch size {other}")
                 for each in judgement.comparisons
                 if not each.agrees
             ]
@@ -110,8 +109,9 @@ class Trials:
                     ],
                 )
             )
-        if self._candidate.draws_noise[training] or self._record.options.get(
-            "for_inference"
+        if (
+            self._candidate.draws_noise[training]
+            or self._judge.script.options.for_inference
         ):
             return
         ours = self._candidate.dropout_rates
@@ -152,10 +152,6 @@ class Trials:
                 yield sizes, *self._most_telling(sizes, training)
             except TensorFlowError as error:
                 refusals.append(error)
-                if str(error) == TIMED_OUT:
-                    raise Unverifiable(
-                        f"TensorFlow was given made-up input, and {error}. Try real input with `tf2torch verify --data`"
-                    ) from None
         if len(refusals) == len(choices):
             raise Unverifiable(
                 f"TensorFlow cannot run the graph on made-up input: {refusals[0]}"
@@ -169,8 +165,6 @@ class Trials:
             try:
                 want = self._reference.run(trial)
             except TensorFlowError as error:
-                if str(error) == TIMED_OUT:
-                    raise
                 errors.append(error)
                 continue
             tried.append((_worth(want), spread, trial))
