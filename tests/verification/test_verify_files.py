@@ -81,7 +81,7 @@ def test_another_checkpoint_is_compared(net, tmp_path):
 
 def test_a_checkpoint_of_another_network_is_refused(net, tmp_path):
     other = save(tmp_path / "other", lambda: variable("v", 3))
-    with pytest.raises(Refusal, match="'w' .* is missing"):
+    with pytest.raises(Refusal, match=r"'w' .* is missing"):
         net.verify(checkpoint=other.with_suffix(""))
 
 
