@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import importlib.util
 import os
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
@@ -17,21 +16,17 @@ from tf2torch.emit.module import Provenance, module_source
 from tf2torch.emit.names import camel_case, global_names
 from tf2torch.emit.weight_script import recipe_text, weight_script
 from tf2torch.errors import Refusal
-from tf2torch.frontend.build import Lifted
 from tf2torch.options import Options
-from tf2torch.output_files import check_targets, transaction
-from tf2torch.pipeline import translate
+from tf2torch.output_files import Transaction, check_targets, transaction
+from tf2torch.pipeline import Translation, translate
 from tf2torch.quiet import import_tensorflow_quietly
-from tf2torch.reporting.html_report import html_report
-from tf2torch.reporting.json_report import json_report
 from tf2torch.reporting.terminal import progress
 from tf2torch.results import Conversion, WeightEntry
 from tf2torch.sources.checks import check_weights
 from tf2torch.sources.load import load_model
+from tf2torch.targets import REPORTS, PathLike, Targets
+from tf2torch.training.trainer import TrainerPort, port_training
 from tf2torch.verification.compare import verify_module
-
-PathLike = str | os.PathLike[str]
-_REPORTS = {".json": json_report, ".html": html_report}
 
 
 def convert(
@@ -86,6 +81,10 @@ def convert(
         allow_unsupported=allow_unsupported,
         allow_code=allow_code,
     )
+    if options.training and for_inference:
+        raise Refusal(
+            "--for-inference gives up the trainability that --training needs. Give one."
+        )
     return _convert(
         source, Targets.of(output, weights, report, options), options, verify, force
     )
@@ -93,51 +92,6 @@ def convert(
 
 def _names(names: Sequence[str]) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(names)
-
-
-@dataclasses.dataclass(frozen=True)
-class Targets:
-    """The files that a conversion writes."""
-
-    module: Path
-    script: Path
-    weights: Path | None
-    report: Path | None
-
-    @staticmethod
-    def of(
-        output: PathLike,
-        weights: PathLike | None,
-        report: PathLike | None,
-        options: Options,
-    ) -> Targets:
-        module = Path(output)
-        if module.suffix != ".py":
-            raise Refusal(
-                f"-o {module}: name the Python file to write, such as net.py."
-            )
-        if report is not None and Path(report).suffix not in _REPORTS:
-            raise Refusal(f"--report {report}: the name must end in .json or .html.")
-        if weights is not None and options.no_weights:
-            raise Refusal(
-                "--weights names a file that --no-weights does not write. Give one."
-            )
-        weights = module.with_suffix(".pt") if weights is None else Path(weights)
-        if weights.suffix == ".safetensors" and not importlib.util.find_spec(
-            "safetensors"
-        ):
-            raise Refusal(f"Writing {weights} needs a package: pip install safetensors")
-        script = module.with_name(f"{module.stem}_weights.py")
-        return Targets(
-            module,
-            script,
-            None if options.no_weights else weights,
-            None if report is None else Path(report),
-        )
-
-    @property
-    def all(self) -> list[Path]:
-        return [path for path in vars(self).values() if path is not None]
 
 
 def _class_name(options: Options, module: Path) -> str:
@@ -167,11 +121,20 @@ def _convert(
     with progress("Converting"):
         translation = translate(model, options)
         description, stored = Description(translation), entries(translation.body)
-        weights = (
-            targets.weights
-            and Path(os.path.relpath(targets.weights, targets.module.parent)).as_posix()
+        record = description.record(
+            class_name, targets.beside_module(targets.weights), options
         )
-        record = description.record(class_name, weights, options)
+        notes, differences, trainer = (
+            description.notes(),
+            description.differences(),
+            None,
+        )
+        if translation.plan:
+            state = targets.beside_module(targets.trainer_state)
+            trainer = port_training(translation.plan, record, stored, state)
+            record = dataclasses.replace(record, training_inputs=trainer.inputs)
+            notes += trainer.notes
+            differences += trainer.differences
         layers = layer_table(
             translation.body, [port.name for port in record.inputs], description.shape
         )
@@ -185,14 +148,11 @@ def _convert(
     with transaction() as files:
         if targets.weights:
             with progress("Converting the weights"):
-                _check_variables(translation.lifted, stored)
-                source_arrays = ChainMap(model.weights or {}, translation.lifted.constants)  # type: ignore[arg-type]
-                files.write(
-                    targets.weights,
-                    lambda path: _save_weights(script, source_arrays, path),
-                )
+                _write_weights(files, targets, translation, script, trainer)
         files.write_text(targets.module, module)
         files.write_text(targets.script, script)
+        if trainer and targets.trainer:
+            files.write_text(targets.trainer, trainer.source)
         with progress("Comparing with TensorFlow"):
             verification = verify_module(model, targets.module) if verify else None
         conversion = Conversion(
@@ -206,28 +166,41 @@ def _convert(
             training_inputs=record.training_inputs,
             weights=[_weight_entry(entry) for entry in stored],
             layers=layers,
-            notes=description.notes(),
-            differences=description.differences(),
+            notes=notes,
+            differences=differences,
             verification=verification,
         )
         if targets.report:
-            files.write_text(
-                targets.report, _REPORTS[targets.report.suffix](conversion)
-            )
+            files.write_text(targets.report, REPORTS[targets.report.suffix](conversion))
     return conversion
 
 
-def _check_variables(lifted: Lifted, stored: Sequence[Entry]) -> None:
-    sources = (source for entry in stored for source in entry.weight.sources)
-    keys = {source.arguments[0] for source in sources if source.step == "variable"}
-    check_weights(lifted.subject.model, [lifted.variable_nodes[key] for key in keys])
-
-
-def _save_weights(script: str, arrays: Mapping[str, Any], path: Path) -> None:
+def _definitions_of(script: str) -> dict[str, Any]:
     """Run the weight script's own code, so that it and the saved weights cannot disagree."""
     scope: dict[str, Any] = {"__name__": "weight_script"}
     exec(compile(script, "weight script", "exec", dont_inherit=True), scope)
-    scope["save_state"](scope["to_torch"](scope["WEIGHTS"], arrays), path)
+    return scope
+
+
+def _write_weights(
+    files: Transaction,
+    targets: Targets,
+    translation: Translation,
+    script: str,
+    trainer: TrainerPort | None,
+) -> None:
+    assert targets.weights is not None
+    model, scope = translation.lifted.subject.model, _definitions_of(script)
+    check_weights(model, translation.variable_nodes())
+    arrays = ChainMap(model.weights or {}, translation.lifted.constants)  # type: ignore[arg-type]
+    recipes, save = scope["WEIGHTS"], scope["save_state"]
+    files.write(
+        targets.weights, lambda path: save(scope["to_torch"](recipes, arrays), path)
+    )
+    if trainer and targets.trainer_state:
+        files.write(
+            targets.trainer_state, lambda path: save(trainer.state(recipes), path)
+        )
 
 
 def _weight_entry(entry: Entry) -> WeightEntry:

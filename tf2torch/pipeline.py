@@ -6,17 +6,24 @@ from dataclasses import dataclass
 
 from tf2torch.emit.grouping import organise
 from tf2torch.emit.lowering import lower
+from tf2torch.emit.members import entries
 from tf2torch.emit.steps import Body
 from tf2torch.frontend.build import Lifted, choose_subject, lift
 from tf2torch.frontend.refusals import refusal
 from tf2torch.ir.check import check_graph
 from tf2torch.ir.op import Order
 from tf2torch.options import Options
+from tf2torch.passes.in_place import work_in_place
+from tf2torch.passes.inference import drop_training, setup_lines
+from tf2torch.passes.inference_folding import fold_for_inference
 from tf2torch.passes.io_layout import io_orders
 from tf2torch.passes.layout import lay_out
 from tf2torch.passes.weights import fold_constants, keep_state, tie_weights
 from tf2torch.patterns.stages import fold_patterns
 from tf2torch.sources.model import TfModel
+from tf2torch.training.initialisers import read_initialisers
+from tf2torch.training.plan import Plan, plan_training
+from tf2torch.training.resetting import initialisation
 
 
 @dataclass(frozen=True)
@@ -26,24 +33,42 @@ class Translation:
     input_orders: list[Order]
     output_orders: list[Order]
     body: Body
+    plan: Plan | None  # for --training
+
+    def variable_nodes(self) -> list[str]:
+        """The variables that the module's weights are made from."""
+        sources = (s for entry in entries(self.body) for s in entry.weight.sources)
+        keys = dict.fromkeys(s.arguments[0] for s in sources if s.step == "variable")
+        return [self.lifted.variable_nodes[key] for key in keys]
 
 
 def translate(model: TfModel, options: Options) -> Translation:
-    subject = choose_subject(model, options)
+    plan = plan_training(model, options) if options.training else None
+    subject = plan.subject if plan else choose_subject(model, options)
     lifted = lift(subject)
     graph = lifted.graph
     if lifted.problems and not options.allow_unsupported:
         raise refusal(graph, lifted.problems)
 
     modes = fold_patterns(graph, subject.endpoints.has_switch)
-    for simplify in (keep_state, fold_constants):
+    passes = [keep_state, fold_constants]
+    if options.for_inference:
+        passes = [drop_training, *passes, fold_for_inference]
+    for simplify in passes:
         simplify(graph)
         check_graph(graph)
     input_orders, output_orders = io_orders(graph, options.io_layout)
     lay_out(graph, input_orders, output_orders)
     tie_weights(graph)
+    work_in_place(graph, options.for_inference)
     check_graph(graph)
 
     body = lower(graph)
     organise(body, options.flat)
-    return Translation(lifted, modes, input_orders, output_orders, body)
+    if options.for_inference:
+        body.setup = setup_lines(graph)
+    else:
+        known = read_initialisers(model, subject.nodes)
+        body.initialisation, assumed = initialisation(entries(body), known)
+        graph.notes.update(dict.fromkeys(assumed))
+    return Translation(lifted, modes, input_orders, output_orders, body, plan)

@@ -25,7 +25,7 @@ def number_in(nodes: Nodes, tensor: Tensor) -> float | None:
 
 
 def matches(
-    nodes: Nodes, tensor: Tensor, formula: Formula, bound: Bound = {}
+    nodes: Nodes, tensor: Tensor, formula: Formula, bound: Bound
 ) -> Iterator[Bound]:
     """Each way to read `tensor` as the formula, looking through identities."""
     tensor = original(nodes, tensor)
@@ -39,15 +39,17 @@ def matches(
     elif not isinstance(formula, tuple):
         if number_in(nodes, tensor) == formula:
             yield bound
-    elif formula[0] == _SAME_AS.get(node.op, node.op):
-        if len(formula) - 1 == len(node.inputs):
-            yield from _all_match(nodes, node.inputs, formula[1:], bound)
-            if formula[0] in _COMMUTATIVE:
-                yield from _all_match(nodes, node.inputs[::-1], formula[1:], bound)
+    elif (formula[0], len(formula) - 1) == (
+        _SAME_AS.get(node.op, node.op),
+        len(node.inputs),
+    ):
+        yield from _all_match(nodes, node.inputs, formula[1:], bound)
+        if formula[0] in _COMMUTATIVE:
+            yield from _all_match(nodes, node.inputs[::-1], formula[1:], bound)
 
 
 def match(nodes: Nodes, tensor: Tensor, formula: Formula) -> Bound | None:
-    return next(matches(nodes, tensor, formula), None)
+    return next(matches(nodes, tensor, formula, {}), None)
 
 
 def _all_match(

@@ -35,7 +35,7 @@ def calls_for(weight: Weight, known: Mapping[str, Initialiser]) -> list[Call] | 
         return None
     if (
         found
-        and _is_rearranged(weight)
+        and only_moves(weight)
         and len(set(found)) == 1
         and not found[0].unit_forget_bias
     ):
@@ -43,14 +43,6 @@ def calls_for(weight: Weight, known: Mapping[str, Initialiser]) -> list[Call] | 
     if all(initialiser.kind == "constant" for initialiser in found):
         return _computed(weight, found)
     return None
-
-
-def _is_rearranged(weight: Weight) -> bool:
-    if weight.step == "concat" or (weight.operands and only_moves(weight)):
-        return all(map(_is_rearranged, weight.operands))
-    return only_moves(weight) or (
-        weight.step in ("permute", "reshape") and _is_rearranged(weight.operands[0])
-    )
 
 
 def _text(number: float) -> str:

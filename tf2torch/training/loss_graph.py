@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -21,6 +21,7 @@ from tf2torch.frontend.nodes import Tensor
 from tf2torch.frontend.walks import original
 from tf2torch.ir.dtypes import INTEGERS, python_number
 from tf2torch.ir.graph import Graph, Value
+from tf2torch.ir.symbols import Dim
 from tf2torch.ops.reductions import reduce
 from tf2torch.passes.layout import lay_out
 from tf2torch.passes.weights import fold_constants
@@ -29,11 +30,17 @@ from tf2torch.patterns.stages import fold_patterns
 from tf2torch.record import Port
 from tf2torch.training.loss_code import LossCode, Network
 from tf2torch.training.loss_cut import GraphLoss
-from tf2torch.training.loss_patterns import STAGES
+from tf2torch.training.loss_patterns import STAGES, Loss
 from tf2torch.training.parameters import Parameters
-from tf2torch.training.penalties import fold_penalties
+from tf2torch.training.penalties import Penalty, fold_penalties
 
 LONGEST_CONSTANT = 4096  # elements of a constant that is written into the loss
+_TERM_NAMES = {
+    "cross_entropy": "entropy",
+    "binary_cross_entropy_with_logits": "entropy",
+    "mse_loss": "error",
+    "l1_loss": "error",
+}
 
 
 def graph_loss_code(subject: Subject, loss: GraphLoss, network: Network) -> LossCode:
@@ -61,8 +68,9 @@ def graph_loss_code(subject: Subject, loss: GraphLoss, network: Network) -> Loss
         apply_rules(graph, rules)
     fold_penalties(graph, network.parameters)
     fold_constants(graph)
+    sizes = _size_names(graph, ports)
     labels = [
-        _label_port(endpoint, value, ports, network)
+        _label_port(endpoint, value, ports, network, sizes)
         for endpoint, value in zip(loss.labels, graph.inputs[len(ports) :])
     ]
     orders = [
@@ -129,11 +137,27 @@ def _lift(
     return lifted
 
 
+def _size_names(graph: Graph, ports: Sequence[Port]) -> dict[Dim, int | str | None]:
+    """What the module's docstring calls each size of the loss's arguments."""
+    names: dict[Dim, int | str | None] = {}
+    for value, port in zip(graph.inputs, ports):
+        names |= {
+            dim: name for dim, name in zip(value.shape or (), port.shape or ()) if name
+        }
+    for a, b in graph.requirements:
+        names[a] = names[b] = names.get(a) or names.get(b)
+    return names
+
+
 def _label_port(
-    endpoint: Endpoint, value: Value, ports: Sequence[Port], network: Network
+    endpoint: Endpoint,
+    value: Value,
+    ports: Sequence[Port],
+    network: Network,
+    sizes: Mapping[Dim, int | str | None],
 ) -> Port:
     shape = value.shape and [
-        size if isinstance(size, int) else None for size in value.shape
+        n if isinstance(n, int) else sizes.get(n) for n in value.shape
     ]
     alike = (
         port.permutation
@@ -166,13 +190,19 @@ def _body(graph: Graph, names: Sequence[str], parameters: Parameters) -> list[st
     steps = lower(graph).steps
     members = {step: _member(step, parameters) for step in steps if step.member}
 
-    def hint(step: Step, value: Value) -> str:
-        name = getattr(step.op, "function", step.op.kind if step.op else "x")
-        return snake_case(name if value.shape != () or "_" in name else "term")
+    terms = {
+        step.results[0]: (
+            "penalty" if isinstance(step.op, Penalty) else _TERM_NAMES[step.op.function]
+        )
+        for step in steps
+        if isinstance(step.op, Penalty | Loss)
+    }
 
-    return function_lines(
-        steps, Context(members.__getitem__, hint, dict(zip(graph.inputs, names)))
-    )
+    def hint(step: Step, value: Value) -> str:
+        return "term" if value.shape == () else "scores"
+
+    context = Context(members.__getitem__, hint, dict(zip(graph.inputs, names)), terms)
+    return function_lines(steps, context)
 
 
 def _member(step: Step, parameters: Parameters) -> str:

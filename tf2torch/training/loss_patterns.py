@@ -79,6 +79,7 @@ def _class_loss(m: Match, op: ClassLoss) -> Value | None:
         if isinstance(a, int) and isinstance(b, int)
     ):
         indices = reshape(indices, sizes)
+    m.graph.requirements.update(dict.fromkeys(zip(indices.dims, sizes)))
     return m.graph.add(op, logits, cast(indices, "int64"))
 
 

@@ -10,11 +10,11 @@ from tf2torch.emit.names import Namespace
 from tf2torch.ir.weights import VIEWS, Weight
 from tf2torch.ops.axes import inverse
 
-_MOVES = (*VIEWS, "narrow", "blocks", "flip", "variable")
+_MOVES = (*VIEWS, "narrow", "blocks", "flip", "concat", "variable")
 
 
 def only_moves(weight: Weight) -> bool:
-    """Whether it holds elements of one variable, and nothing else."""
+    """Whether it holds elements of variables, and nothing else."""
     return weight.step in _MOVES and all(map(only_moves, weight.operands))
 
 
@@ -39,6 +39,8 @@ class Parameters:
         """The parameters that hold between them each element of a variable, once."""
         parts = self.of_variable(key)
         if not parts or not all(e.is_parameter and only_moves(e.weight) for e in parts):
+            return None
+        if any(len(entry.weight.sources) > 1 for entry in parts):
             return None
         whole = sum(e.weight.size for e in parts) == parts[0].weight.sources[0].size
         return [entry.key for entry in parts] if whole else None

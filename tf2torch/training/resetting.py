@@ -17,12 +17,6 @@ UNSET: Call = ()
 
 
 @dataclass(frozen=True)
-class Initialisation:
-    lines: list[str]
-    note: str | None  # what was assumed
-
-
-@dataclass(frozen=True)
 class _Tensor:
     entry: Entry
     layer: str | None  # the class that a loop over the modules finds it by
@@ -44,7 +38,8 @@ class _Tensor:
 
 def initialisation(
     stored: Sequence[Entry], known: Mapping[str, Initialiser]
-) -> Initialisation:
+) -> tuple[list[str], list[str]]:
+    """The method's lines, and notes on what was assumed."""
     tensors = [
         _Tensor(
             entry,
@@ -70,7 +65,7 @@ def initialisation(
     lines = _loop(usual, columns)
     for call, entries in exceptions.items():
         lines += _explicit(call, entries)
-    return Initialisation(lines, _note(tensors, usual))
+    return lines, _notes(tensors, usual)
 
 
 def _stock_class(entry: Entry) -> str | None:
@@ -156,13 +151,13 @@ def _reference(entry: Entry) -> str:
     return f"self.{entry.key}"
 
 
-def _note(
+def _notes(
     tensors: Sequence[_Tensor], usual: Mapping[tuple[str, str], Call]
-) -> str | None:
+) -> list[str]:
     parameters = [t for t in tensors if t.entry.is_parameter and t.entry.weight.sources]
     unknown = [tensor for tensor in parameters if tensor.calls is None]
     if not unknown:
-        return None
+        return []
     which = "its parameters" if unknown == parameters else unknown[0].entry.key
     which += f" and {len(unknown) - 1} more" * (1 < len(unknown) < len(parameters))
     source = "like the other layers, or else " * any(
@@ -171,7 +166,7 @@ def _note(
     bare = ", or zero outside a layer" * any(
         t.entry.member.layer is None for t in unknown
     )
-    return (
+    return [
         f"The file gives no initialiser that PyTorch has for {which}: "
         f"until weights are loaded they are {source}at PyTorch's defaults{bare}."
-    )
+    ]

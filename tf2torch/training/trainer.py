@@ -89,8 +89,7 @@ def port_training(
     schedule = () if _is_fed(rate) else rate.lines
     arguments = {"lr": rate.constant or 0.0, **algorithm.arguments}
     settings = ", ".join(
-        f"{name}={literal(value).strip('()') if isinstance(value, float) else literal(value)}"
-        for name, value in arguments.items()
+        f"{name}={literal(value)}" for name, value in arguments.items()
     )
     batch, names = [*record.inputs, *loss.labels], [port.name for port in fed]
     differences = [*plan.differences, *loss.differences]
@@ -106,6 +105,7 @@ def port_training(
         schedule_parameters=["step: int", *(f"{name}: float" for name, _ in rate.fed)],
         setup=[
             *parameters.setup,
+            *["# `step` sets the learning rate."] * bool(rate.lines),
             f"self.optimizer = {algorithm.kind}({listed}, {settings})",
         ],
         batch=[port.name for port in batch],
