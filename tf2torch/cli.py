@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import os
 import signal
 import sys
@@ -21,6 +22,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = vars(_parser().parse_args(argv))
     command, quiet = arguments.pop("command"), arguments.pop("quiet", False)
     os.environ["KERAS_BACKEND"] = "tensorflow"
+    # A graph is many small objects that all stay alive, so frequent collection finds nothing.
+    gc.set_threshold(200_000, 20, 100)
     # Being told to stop unwinds like Ctrl-C, so that no partial set of files stays.
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

@@ -55,7 +55,8 @@ class _Writer:
     def __init__(self, root: Body, arguments: Mapping[Value, str]) -> None:
         self.root = root
         self.calls: dict[Body, Construct] = {}
-        self.freezing = freezing_lines(root)
+        # A module for inference freezes itself whole, in its setup.
+        self.freezing = {} if root.setup else freezing_lines(root)
         self.hints = value_hints(root, arguments)
 
     def _construct(self, member: Member) -> Construct:
@@ -145,6 +146,7 @@ class _Writer:
         ]
         lines += tying_lines(body) + self.freezing.get(body.family, [])
         lines += ["self.reset_parameters()"] * bool(body.initialisation)
+        lines += body.setup
         parameters = [f"{name}: Tensor" for name in interface.arguments.values()]
         methods = [
             Method(

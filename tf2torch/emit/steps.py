@@ -100,3 +100,4 @@ class Body:
     members: list[Member] = field(default_factory=list)
     settings: list[Setting] = field(default_factory=list)  # the root's own arguments
     initialisation: list[str] = field(default_factory=list)  # of `reset_parameters`
+    setup: list[str] = field(default_factory=list)  # ends the root's constructor

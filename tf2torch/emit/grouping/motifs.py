@@ -21,6 +21,7 @@ from tf2torch.ir.graph import Value
 MOST_INPUTS = 3
 MOST_OUTPUTS = 2
 MOST_ROUNDS = 8
+LONGEST_LEAD = 4  # steps before a run's first layer
 
 
 @dataclass
@@ -94,7 +95,11 @@ def _gather(
     conditional = {
         value for step in steps if step.conditional for value in step.results
     }
-    for start in range(len(steps)):
+    with_members = [position for position, step in enumerate(steps) if step.member]
+    starts = {
+        start for p in with_members for start in range(max(p - LONGEST_LEAD, 0), p + 1)
+    }
+    for start in sorted(starts):
         numbers: dict[Value, int] = {}
         live: list[Value] = []
         inputs = majors = 0

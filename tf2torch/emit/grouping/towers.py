@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 from tf2torch.emit.grouping.blocks import block_step, inputs_of, majors, token, wiring
 from tf2torch.emit.grouping.order import can_move
@@ -29,7 +30,7 @@ def _shared_runs(body: Body) -> list[list[Step]] | None:
         if step.member and step.member.layer:
             calls[step.member].append(position)
     for starts in calls.values():
-        room = min((b - a for a, b in zip(starts, starts[1:])), default=0)
+        room = min((b - a for a, b in pairwise(starts)), default=0)
         length = 0
         while length < room and starts[-1] + length < len(steps):
             column = [steps[start + length] for start in starts]

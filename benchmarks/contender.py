@@ -1,0 +1,105 @@
+"""Times one way of running a model: `contender.py FOLDER KIND [MODULE] [OPTION ...]`.
+
+For each line that it reads, it runs for a moment and prints the seconds that one call took.
+It imports nothing of tf2torch, so that it runs in the peers' environment too.
+"""
+
+import json
+import runpy
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+LEAST_SECONDS = 0.5
+WARM_UP_CALLS = 3
+folder, kind, *options = Path(sys.argv[1]), *sys.argv[2:]
+plan = json.loads((folder / "plan.json").read_text())
+arrays = list(np.load(folder / "inputs.npz").values())
+
+
+def with_tensorflow() -> Callable[[], Any]:
+    import tensorflow.compat.v1 as tf
+
+    tf.disable_eager_execution()
+    tf.import_graph_def(
+        tf.GraphDef.FromString((folder / "graph.pb").read_bytes()), name=""
+    )
+    session = tf.Session()
+    for name, value in zip(
+        plan["variables"], np.load(folder / "variables.npz").values()
+    ):
+        target, fed = session.graph.get_tensor_by_name(f"{name}:0"), tf.placeholder(
+            value.dtype
+        )
+        if target.dtype == tf.resource:
+            session.run(
+                tf.raw_ops.AssignVariableOp(resource=target, value=fed), {fed: value}
+            )
+        else:
+            session.run(tf.assign(target, fed), {fed: value})
+    feeds = dict(zip(plan["inputs"], arrays)) | plan["flags"]
+    return lambda: session.run(plan["outputs"], feeds)
+
+
+def with_onnx2torch() -> Callable[[], Any]:
+    import onnx2torch
+    import tensorflow.compat.v1 as tf
+    import tf2onnx
+    import torch
+
+    graph = tf.GraphDef.FromString((folder / "frozen.pb").read_bytes())
+    names = {"input_names": plan["inputs"], "output_names": plan["outputs"]}
+    shapes = {name: list(array.shape) for name, array in zip(plan["inputs"], arrays)}
+    onnx_model, _ = tf2onnx.convert.from_graph_def(
+        graph, **names, opset=13, shape_override=shapes
+    )
+    model, inputs = onnx2torch.convert(onnx_model).eval(), list(
+        map(torch.from_numpy, arrays)
+    )
+    return torch.no_grad()(lambda: model(*inputs))
+
+
+def with_module() -> Callable[[], Any]:
+    import torch
+
+    path = Path(options[0])
+    model = runpy.run_path(str(path))["Net"]().eval()
+    if path.with_suffix(".pt").exists():
+        model.load_state_dict(torch.load(path.with_suffix(".pt")))
+    inputs = [
+        torch.from_numpy(array)
+        .permute(order or list(range(array.ndim)))
+        .clone(memory_format=torch.contiguous_format)
+        for array, order in zip(arrays, plan["permutations"])
+    ]
+    if "channels-last" in options:
+        model = model.to(memory_format=torch.channels_last)
+        inputs = [x.to(memory_format=torch.channels_last) for x in inputs]
+    if "train" not in options:
+        model = torch.compile(model) if "compiled" in options else model
+        return torch.no_grad()(lambda: model(*inputs))
+    optimizer = torch.optim.Adam(model.train().parameters())
+
+    def step() -> None:
+        optimizer.zero_grad()
+        result = model(*inputs)
+        results = result if isinstance(result, tuple) else [result]
+        sum(y.square().mean() for y in results if y.requires_grad).backward()
+        optimizer.step()
+
+    return step
+
+
+call = globals()[f"with_{kind}"]()
+for _ in range(WARM_UP_CALLS):
+    call()
+for _ in sys.stdin:
+    start, calls = time.perf_counter(), 0
+    while (elapsed := time.perf_counter() - start) < LEAST_SECONDS:
+        call()
+        calls += 1
+    print("seconds", elapsed / calls, flush=True)
