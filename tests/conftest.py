@@ -27,6 +27,12 @@ def pytest_configure(config):
     config.stash[DECLARED_OPS] = {}
 
 
+def pytest_sessionstart():
+    from tf2torch.verification.process import start_reference_process
+
+    start_reference_process()
+
+
 def _declared(item):
     return {op for mark in item.iter_markers("covers") for op in mark.args}
 

@@ -1,5 +1,7 @@
 """Ways to pick and to place elements that take more than one line of PyTorch."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -27,3 +29,26 @@ def gather_batched(x: Tensor, indices: Tensor, dim: int, batch_dims: int) -> Ten
     return x.gather(dim, index.expand(*x.shape[:dim], -1, *x.shape[dim + 1 :])).reshape(
         shape
     )
+
+
+def reduce_segments(
+    x: Tensor, segments: Tensor, count: int, method: str, empty: float = 0
+) -> Tensor:
+    """Reduce the rows of each segment. Rows of segments out of range are dropped."""
+    x = x.reshape(segments.numel(), *x.shape[segments.dim() :])
+    rows = (
+        torch.where((segments < 0) | (segments >= count), count, segments)
+        .flatten()
+        .long()
+    )
+    start = x.new_full((count + 1, *x.shape[1:]), empty)
+    if x.is_floating_point():  # or a start that ties would take a share of the gradient
+        start = start.index_fill(0, rows, math.nan)
+    index = rows.reshape(-1, *[1] * (x.dim() - 1)).expand_as(x)
+    return start.scatter_reduce(0, index, x, method, include_self=False)[:count]
+
+
+def shift_in(x: Tensor, first: float, dim: int) -> Tensor:
+    """Move everything one step along `dim`, and begin with `first`."""
+    start = torch.full_like(x.narrow(dim, 0, 1), first)
+    return torch.cat([start, x.narrow(dim, 0, x.shape[dim] - 1)], dim)

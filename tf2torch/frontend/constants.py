@@ -106,12 +106,9 @@ class Constants(Mapping[str, NDArray[Any]]):
         label = node.name.removesuffix("/resource").removesuffix("/ReadVariableOp")
 
         may_train = was_variable or (unmarked and shape != ())
-        if self.in_file and (
-            may_train
-            or stored_bytes > MOST_EMBEDDED_BYTES
-            or self.frozen
-            and dtype in FLOATS
-        ):
+        is_large = stored_bytes > MOST_EMBEDDED_BYTES
+        may_differ = self.frozen and dtype in FLOATS | _QUANTIZED  # in a later file
+        if self.in_file and (may_train or may_differ or is_large):
             assert node.proto is not None
             key = (
                 f"{node.function}:{node.proto.name}"

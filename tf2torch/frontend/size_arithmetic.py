@@ -12,9 +12,19 @@ from numpy.typing import NDArray
 
 from tf2torch.frontend.constants import evaluate
 from tf2torch.frontend.nodes import TfNode
+from tf2torch.ir.bounds import is_whole, never_negative
 from tf2torch.ir.dtypes import FLOATS
 from tf2torch.ir.graph import DEEPEST_SIZE, Value
-from tf2torch.ir.symbols import Expr, Number, Setting, applied, apply, maximum, minimum
+from tf2torch.ir.symbols import (
+    Dim,
+    Expr,
+    Number,
+    Setting,
+    applied,
+    apply,
+    maximum,
+    minimum,
+)
 from tf2torch.ops.values import MOST_NUMBERS, from_numbers, numbers_in
 
 Function = Callable[..., Any]
@@ -25,15 +35,16 @@ def _named(function: str) -> Function:
 
 
 def _truncating_divide(a: Any, b: Any) -> Any:
-    return a // b if _is_size(a) and _is_size(b) else apply("int", apply("/", a, b))
+    plain = never_negative(a) and never_negative(b)
+    return a // b if plain else apply("int", apply("/", a, b))
 
 
-def _is_size(number: Any) -> bool:
-    """Whether it plainly cannot be negative."""
-    if not isinstance(number, Expr):
-        return bool(number >= 0)
-    plain = all(symbol.name != "?" for symbol in number.symbols)
-    return plain and all(coefficient > 0 for _, coefficient in number.terms)
+def _maximum(a: Dim, b: Dim) -> Dim:
+    return a if never_negative(a - b) else b if never_negative(b - a) else maximum(a, b)
+
+
+def _minimum(a: Dim, b: Dim) -> Dim:
+    return b if never_negative(a - b) else a if never_negative(b - a) else minimum(a, b)
 
 
 _ANY_DTYPE: dict[str, Function] = {
@@ -58,12 +69,14 @@ _ON_INTEGERS: dict[str, Function] = {
     "Sub": operator.sub,
     "Mul": operator.mul,
     "Neg": operator.neg,
+    "Square": lambda number: number * number,
+    "AddN": lambda *numbers: sum(numbers),
     "FloorDiv": operator.floordiv,
     "FloorMod": operator.mod,
     "Div": _truncating_divide,
     "TruncateDiv": _truncating_divide,
-    "Maximum": maximum,
-    "Minimum": minimum,
+    "Maximum": _maximum,
+    "Minimum": _minimum,
 }
 _ON_FLOATS: dict[str, Function] = {
     "Add": _named("+"),
@@ -172,23 +185,9 @@ def _whole(number: Any) -> Any:
     if applied(number, "floor") or applied(number, "ceil"):
         return number
     for sign, function in (("*", operator.mul), ("/", _truncating_divide)):
-        if (pair := applied(number, sign)) and all(map(_is_whole, pair)):
+        if (pair := applied(number, sign)) and all(map(is_whole, pair)):
             return function(*(n if isinstance(n, Expr) else int(n) for n in pair))
     return apply("int", number)
-
-
-def _is_whole(number: Number) -> bool:
-    if not isinstance(number, Expr):
-        return number == int(number)
-    return (
-        _is_size(number)
-        and all(
-            applied(atom.expr, "//") or not atom.depth
-            for monomial, _ in number.terms
-            for atom in monomial
-        )
-        and not any(isinstance(symbol, Setting) for symbol in number.symbols)
-    )
 
 
 def _rounds_alike(op: str, arrays: Sequence[NDArray[Any]]) -> bool:

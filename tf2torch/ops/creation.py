@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tf2torch.errors import Unsupported
+from tf2torch.ir.bounds import is_whole
 from tf2torch.ir.dtypes import FLOATS
 from tf2torch.ir.graph import Node, Value
 from tf2torch.ir.op import Op, Order, Placement, Printer, Type
 from tf2torch.ir.symbols import (
     Dim,
-    Expr,
-    Number,
     Shape,
     apply,
     ceil_divide,
@@ -23,7 +23,7 @@ from tf2torch.ops.axes import AlongAxes
 from tf2torch.ops.elementwise import cast, pointwise
 from tf2torch.ops.registry import TfOp, lifts, positive_axis
 from tf2torch.ops.reshaping import reshape, with_rank
-from tf2torch.ops.values import constant, scalar_in
+from tf2torch.ops.values import constant, scalar_in, sizes_of
 
 
 def size_arguments(shape: Shape, p: Printer) -> str:
@@ -72,22 +72,17 @@ def lift_like(tf: TfOp) -> Value:
 
 @dataclass(frozen=True)
 class Range(Op):
-    start: Number
-    stop: Number
-    step: Number
+    start: Dim
+    stop: Dim
+    step: Dim
     dtype: str
 
     def infer(self, node: Node) -> Type:
-        start, stop, step = self.start, self.stop, self.step
-        if (
-            isinstance(start, float)
-            or isinstance(stop, float)
-            or not isinstance(step, int)
-        ):
+        if not isinstance(self.step, int):
             return Type(self.dtype, (unknown(),))
         # TensorFlow raises where the length would be negative.
-        span = stop - start if step > 0 else start - stop
-        return Type(self.dtype, (ceil_divide(span, abs(step)),))
+        span = self.stop - self.start if self.step > 0 else self.start - self.stop
+        return Type(self.dtype, (ceil_divide(span, abs(self.step)),))
 
     def code(self, node: Node, p: Printer) -> str:
         bounds = [self.start, self.stop, self.step]
@@ -96,21 +91,35 @@ class Range(Op):
         return f"torch.arange({', '.join(map(p, bounds))}, {p.factory(self.dtype)})"
 
 
+def _steps_from(start: Value, step: Value, count: Dim) -> Value:
+    steps = start.node.graph.add(Range(0, count, 1, start.dtype))
+    return pointwise("add", start, pointwise("mul", steps, step))
+
+
 @lifts("Range")
 def lift_range(tf: TfOp) -> Value:
-    (start,), (stop,), (step,) = map(tf.numbers, range(3))
-    if tf.dtypes[0] in FLOATS and not isinstance(step, Expr):
-        step = float(step)
-    return tf.add(Range(start, stop, step, tf.dtypes[0]))
+    start, stop, step = tf.inputs
+    numbers = [scalar_in(x) for x in tf.inputs]
+    if start.dtype not in FLOATS or all(n is not None and is_whole(n) for n in numbers):
+        return tf.add(
+            Range(tf.sizes(0)[0], tf.sizes(1)[0], tf.sizes(2)[0], start.dtype)
+        )
+    # torch.arange would count its steps in float64, and now and then find one more.
+    if start.array is None or stop.array is None or step.array is None:
+        steps = pointwise("div", pointwise("sub", stop, start), step)
+        (count,) = sizes_of(cast(pointwise("ceil", steps), "int64"))
+    else:
+        count = math.ceil((stop.array - start.array) / step.array)
+    return _steps_from(start, step, count)
 
 
 @lifts("LinSpace")
 def lift_linspace(tf: TfOp) -> Value:
     (start, stop), (count,) = tf.inputs[:2], tf.sizes(2)
-    steps = cast(tf.add(Range(0, count, 1, "int64")), start.dtype)
     gaps = tf.scalar(maximum(count - 1, 1), start.dtype)
-    step = pointwise("div", pointwise("sub", stop, start), gaps)
-    return pointwise("add", start, pointwise("mul", steps, step))
+    return _steps_from(
+        start, pointwise("div", pointwise("sub", stop, start), gaps), count
+    )
 
 
 @dataclass(frozen=True)

@@ -100,7 +100,9 @@ ROWS: dict[str, Row] = {
     # torch.xlogy has another gradient where its first operand is 0.
     "xlogy": Row("{0} * torch.where({0} == 0, 1, {1}).log()", "Xlogy"),
     "xlog1py": Row("{0} * torch.where({0} == 0, 0, {1}).log1p()", "Xlog1py"),
-    "xdivy": Row("{0} / torch.where({0} == 0, math.inf, {1})", "Xdivy"),
+    "xdivy": Row(
+        "{0} / torch.where(({0} == 0) & ~({1}.abs() > 0), math.inf, {1})", "Xdivy"
+    ),
     "xor": Row("{0} ^ {1}", "BitwiseXor", commutative=True, scalars=(1,)),
     "left_shift": Row("{0} << {1}", "LeftShift", scalars=(1,)),
     "right_shift": Row("{0} >> {1}", "RightShift", scalars=(1,)),
@@ -110,6 +112,10 @@ ROWS: dict[str, Row] = {
     "magnitude": _method("abs", "ComplexAbs", "real"),
     "conj": _method("conj", "Conj"),
     "complex": Row("torch.complex({0}, {1})", "Complex", "complex"),
+    "straight_through": Row("straight_through({0}, {1})"),
+    "where_leading": Row(
+        "torch.where({0}[(..., *[None] * ({1}.dim() - {0}.dim()))], {1}, {2})"
+    ),
     "softsign": Row("F.softsign({0})", "Softsign", module="nn.Softsign"),
     "relu": Row("F.relu({0})", "Relu", module="nn.ReLU"),
     "relu6": Row("F.relu6({0})", "Relu6", module="nn.ReLU6"),
@@ -253,7 +259,9 @@ def lift_add_n(tf: TfOp) -> Value:
 def lift_select(tf: TfOp) -> Value:
     condition, a, b = tf.inputs
     # A vector picks along the first axis, where broadcasting would take the last.
-    if condition.shape is not None and condition.rank == 1 < a.rank:
+    if condition.shape is None or (condition.rank == 1 and a.shape is None):
+        return pointwise("where_leading", condition, a, b)
+    if condition.rank == 1 < a.rank:
         condition = reshape(condition, (*condition.dims, *[1] * (a.rank - 1)))
     return pointwise("where", *_without_fills([condition, a, b]))
 

@@ -4,18 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 
 from tf2torch.errors import Unsupported
 from tf2torch.ir.dtypes import FLOATS
 from tf2torch.ir.graph import Node, Value
 from tf2torch.ir.op import Layer, Op, Order, Placement, Printer, Type
-from tf2torch.ir.symbols import Dim
+from tf2torch.ir.symbols import Dim, minimum
 from tf2torch.ops.axes import dim_argument
 from tf2torch.ops.elementwise import cast
+from tf2torch.ops.framing import frames
 from tf2torch.ops.registry import TfOp, lifts, positive_axis
 from tf2torch.ops.reshaping import reshape
 from tf2torch.ops.slicing import WHOLE, sliced
 from tf2torch.ops.values import scalar_in
+
+NO_NEGATIVES = "A negative index counts from the end, where TensorFlow raises."
 
 
 def as_indices(x: Value) -> Value:
@@ -92,13 +96,19 @@ def gather(x: Value, indices: Value, axis: int, batch_dims: int = 0) -> Value:
         return graph.add(Embedding(), indices, x)
     if index is not None and not isinstance(index, float) and x.shape is not None:
         return sliced(x, [*[WHOLE] * axis, index])
+    if (framed := frames(x, indices, axis)) is not None:
+        return framed
     picked = graph.add(Gather(axis), x, reshape(indices, [-1]))
     if indices.rank == 1:
         return picked
     return reshape(picked, (*x.dims[:axis], *indices.dims, *x.dims[axis + 1 :]))
 
 
-@lifts("Gather", "GatherV2", "ResourceGather", attrs="validate_indices batch_dims")
+@lifts(
+    *("Gather", "GatherV2", "ResourceGather"),
+    attrs="validate_indices batch_dims",
+    limits="The frames of `tf.signal.frame` need a signal of at least one frame.",
+)
 def lift_gather(tf: TfOp) -> Value:
     x, indices = tf.inputs[:2]
     batch_dims = tf.attrs.get("batch_dims", 0)
@@ -108,3 +118,39 @@ def lift_gather(tf: TfOp) -> Value:
     if batch_dims and not 0 < batch_dims <= min(axis, indices.rank):
         raise Unsupported("its batch axes do not lie before the axis that it indexes")
     return gather(x, indices, axis, batch_dims)
+
+
+def coordinates(indices: Value) -> Value:
+    """Indices whose last axis holds one coordinate for each leading axis of a tensor."""
+    if not isinstance(depth := indices.dims[-1], int) or not depth:
+        raise Unsupported("the number of coordinates in its indices is unknown or 0")
+    return as_indices(indices)
+
+
+def coordinate_limit(x: Value, indices: Value) -> Dim | None:
+    depth = indices.dims[-1]
+    assert isinstance(depth, int)
+    return reduce(minimum, x.shape[:depth]) if x.shape else None
+
+
+@dataclass(frozen=True)
+class GatherAt(Op):
+    """Takes x, and `coordinates`."""
+
+    def infer(self, node: Node) -> Type:
+        x, indices = node.inputs
+        *counts, depth = indices.dims
+        assert isinstance(depth, int)
+        return Type(x.dtype, (*counts, *x.dims[depth:]))
+
+    def index_limit(self, node: Node, position: int) -> Dim | None:
+        return coordinate_limit(*node.inputs) if position == 1 else None
+
+    def code(self, node: Node, p: Printer) -> str:
+        x, indices = map(p, node.inputs)
+        return f"{x}[{indices}.unbind(-1)]"
+
+
+@lifts("GatherNd", limits=NO_NEGATIVES)
+def lift_gather_nd(tf: TfOp) -> Value:
+    return tf.add(GatherAt(), tf.inputs[0], coordinates(tf.inputs[1]))

@@ -32,6 +32,8 @@ class Linear(Op):
 
     def infer(self, node: Node) -> Type:
         x, weight = node.inputs[:2]
+        if x.shape is None:
+            return x.type
         node.require(x.dims[-1], weight.dims[1])
         return Type(x.dtype, (*x.dims[:-1], weight.dims[0]))
 
@@ -54,6 +56,8 @@ class Linear(Op):
 class MatMul(Op):
     def infer(self, node: Node) -> Type:
         a, b = node.inputs
+        if a.shape is None or b.shape is None:
+            return Type(a.dtype, None)
         node.require(a.dims[-1], b.dims[-2])
         batch = broadcast(node, a.dims[:-2], b.dims[:-2]) or ()
         return Type(a.dtype, (*batch, a.dims[-2], b.dims[-1]))
@@ -86,11 +90,11 @@ def lift_matmul(tf: TfOp) -> Value:
 )
 def lift_batch_matmul(tf: TfOp) -> Value:
     a, b = (cast(x, tf.dtypes[0]) for x in tf.inputs)
-    a = _adjoint(a) if tf.attrs["adj_x"] else a
-    return matmul(a, _adjoint(b) if tf.attrs["adj_y"] else b)
+    a = adjoint(a) if tf.attrs["adj_x"] else a
+    return matmul(a, adjoint(b) if tf.attrs["adj_y"] else b)
 
 
-def _adjoint(x: Value) -> Value:
+def adjoint(x: Value) -> Value:
     return swap_last(pointwise("conj", x) if x.dtype in COMPLEX else x)
 
 

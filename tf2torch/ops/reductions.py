@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,8 +11,13 @@ from tf2torch.ir.graph import Node, Value
 from tf2torch.ir.op import Printer, Type
 from tf2torch.ir.symbols import product
 from tf2torch.ops.axes import AlongAxes, dim_argument
+from tf2torch.ops.creation import Range
 from tf2torch.ops.elementwise import cast, pointwise
 from tf2torch.ops.registry import TfOp, lifts, positive_axis
+from tf2torch.ops.reshaping import reshape
+from tf2torch.ops.slicing import Flip
+from tf2torch.ops.unknown_rank import measured_by
+from tf2torch.ops.values import Item
 
 
 @dataclass(frozen=True)
@@ -69,10 +75,26 @@ _METHODS = {"Sum": "sum", "Mean": "mean", "Max": "amax", "Min": "amin"}
 _METHODS |= {"Prod": "prod", "All": "all", "Any": "any"}
 
 
-@lifts(*_METHODS, attrs="keep_dims")
+def _is_every_axis(axes: Value, x: Value) -> bool:
+    """Whether it is `range(rank(x))`, as TensorFlow writes where it knows no rank."""
+    op, anchors = axes.made_by(Range), axes.node.anchors
+    if op is None or len(anchors) != 1 or not anchors[0].made_by(Item):
+        return False
+    counts = (op.start, op.stop, op.step) == (0, anchors[0].symbol, 1)
+    return counts and measured_by(anchors[0].node.inputs[0], "dim") is x
+
+
+@lifts(
+    *_METHODS,
+    attrs="keep_dims",
+    limits="The axes are constant. Max and Min raise on an empty axis.",
+)
 def lift_reduction(tf: TfOp) -> Value:
-    x = tf.inputs[0]
-    axes, keepdim = tf.ints(1, "axes"), tf.attrs["keep_dims"]
+    x, keepdim = tf.inputs[0], tf.attrs["keep_dims"]
+    if _is_every_axis(tf.inputs[1], x) and not keepdim:
+        x, axes = reshape(x, [-1]), [0]
+    else:
+        axes = list(tf.ints(1, "list of axes"))
     if tf.op == "Mean" and x.dtype in INTEGERS:
         count = product(x.dims[axis] for axis in {positive_axis(a, x) for a in axes})
         total = reduce("sum", x, axes, keepdim)
@@ -86,7 +108,53 @@ def lift_reduction(tf: TfOp) -> Value:
     "ArgMax", "ArgMin", limits="NaN counts as the extreme, where TensorFlow skips it."
 )
 def lift_arg_extreme(tf: TfOp) -> Value:
-    return cast(reduce(tf.op.lower(), tf.inputs[0], tf.ints(1, "axis")), tf.dtypes[0])
+    x = tf.inputs[0]
+    x = cast(x, "uint8") if x.dtype == "bool" else x
+    return cast(reduce(tf.op.lower(), x, tf.ints(1, "axis")), tf.dtypes[0])
+
+
+@dataclass(frozen=True)
+class Accumulate(AlongAxes):
+    method: str  # cumsum, cumprod or logcumsumexp
+    axis: int
+    first: float | None = None  # where each result leaves out its own element
+
+    def infer(self, node: Node) -> Type:
+        (x,) = node.inputs
+        return Type("int64" if x.dtype in INTEGERS else x.dtype, x.shape)
+
+    def code(self, node: Node, p: Printer) -> str:
+        (x,) = node.inputs
+        dim = f"dim={dim_argument(self.axis, x)}"
+        totals = f"{p(x)}.{self.method}({dim})"
+        return (
+            totals
+            if self.first is None
+            else f"shift_in({totals}, {p(self.first)}, {dim})"
+        )
+
+
+_ACCUMULATIONS = {
+    "Cumsum": ("cumsum", 0),
+    "Cumprod": ("cumprod", 1),
+    "CumulativeLogsumexp": ("logcumsumexp", -math.inf),
+}
+
+
+@lifts(
+    *_ACCUMULATIONS,
+    attrs="exclusive reverse",
+    limits="At a factor of 0 Cumprod has its true gradient, where TensorFlow gives 0.",
+)
+def lift_accumulation(tf: TfOp) -> Value:
+    x, (method, first) = tf.inputs[0], _ACCUMULATIONS[tf.op]
+    axis = tf.axis(1, x)
+
+    def directed(y: Value) -> Value:
+        return tf.add(Flip((axis,)), y) if tf.attrs["reverse"] else y
+
+    op = Accumulate(method, axis, first if tf.attrs["exclusive"] else None)
+    return cast(directed(tf.add(op, directed(x))), x.dtype)
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from tf2torch.errors import Unsupported
 from tf2torch.ir.graph import Graph, Value
 from tf2torch.ir.op import Op
 from tf2torch.ir.symbols import Dim, Number
-from tf2torch.ops.values import Item, from_numbers, numbers_in
+from tf2torch.ops.values import from_numbers, numbers_of, sizes_of
 
 Evaluator: TypeAlias = Callable[[Sequence[NDArray[Any]]], list[NDArray[Any]] | None]
 
@@ -66,20 +66,10 @@ class TfOp:
         return positive_axis(axis, x)
 
     def numbers(self, position: int) -> tuple[Number, ...]:
-        """The elements of an input as Python numbers, read at run time if need be."""
-        value = self.inputs[position]
-        if (known := numbers_in(value)) is not None:
-            return known
-        shape = () if value.shape is None else value.static_shape
-        if shape is None:
-            raise Unsupported("the length of an operand that holds sizes is unknown")
-        items = self.graph.add_node(Item(), value).outputs
-        return tuple(item.symbol for item in items if item.symbol is not None)
+        return numbers_of(self.inputs[position])
 
     def sizes(self, position: int) -> tuple[Dim, ...]:
-        return tuple(
-            int(n) if isinstance(n, float) else n for n in self.numbers(position)
-        )
+        return sizes_of(self.inputs[position])
 
 
 def positive_axis(axis: int, x: Value, added: int = 0) -> int:

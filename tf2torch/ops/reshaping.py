@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tf2torch.errors import Unsupported
+from tf2torch.ir.bounds import is_from_data
 from tf2torch.ir.graph import Node, Value
 from tf2torch.ir.op import Op, Order, Placement, Printer, Type
 from tf2torch.ir.symbols import Dim, Expr, Shape, product, unknown
 from tf2torch.ops.axes import dim_argument, permuted
 from tf2torch.ops.registry import TfOp, lifts, positive_axis
-from tf2torch.ops.values import stored
+from tf2torch.ops.unknown_rank import ChangeRank, ReshapeTo, SqueezeAll
+from tf2torch.ops.values import joined_parts, numbers_in, stored
 
 # Runs of input axes that hold the same elements as runs of output axes.
 Groups = list[tuple[list[int], list[int]]]
@@ -114,8 +116,7 @@ def _sizes(shape: Sequence[Dim], own: Shape, p: Printer) -> str:
     if -1 in shape or 0 in shape or not free:
         return ", ".join(map(p, shape))
     # -1 is ambiguous beside a size of 0, which a size that depends on the data can be.
-    exprs = [dim for dim in shape if isinstance(dim, Expr)]
-    if len(free) > 1 and any(s.name == "?" for dim in exprs for s in dim.symbols):
+    if len(free) > 1 and any(map(is_from_data, shape)):
         return ", ".join(map(p, shape))
     hardest = max(free, key=lambda axis: (shape[axis] not in own, axis))
     return ", ".join(
@@ -125,6 +126,8 @@ def _sizes(shape: Sequence[Dim], own: Shape, p: Printer) -> str:
 
 def reshape(x: Value, shape: Sequence[Dim]) -> Value:
     graph, shape = x.node.graph, tuple(shape)
+    if x.made_by(SqueezeAll):
+        x = x.node.inputs[0]
     if x.shape is not None and -1 in shape:
         others = product(dim for dim in shape if dim != -1)
         missing = product(x.shape) // others if others != 0 else 0
@@ -141,10 +144,14 @@ def reshape(x: Value, shape: Sequence[Dim]) -> Value:
 
 
 def unsqueeze(x: Value, axis: int) -> Value:
+    if x.shape is None:
+        return x.node.graph.add(ChangeRank("unsqueeze", (axis,)), x)
     return reshape(x, (*x.dims[:axis], 1, *x.dims[axis:]))
 
 
 def squeeze(x: Value, axes: Sequence[int]) -> Value:
+    if x.shape is None:
+        return x.node.graph.add(ChangeRank("squeeze", tuple(axes)), x)
     for axis in axes:
         x.node.require(x.dims[axis], 1)
     return reshape(x, [dim for axis, dim in enumerate(x.dims) if axis not in axes])
@@ -153,7 +160,11 @@ def squeeze(x: Value, axes: Sequence[int]) -> Value:
 def with_shape(x: Value, shape: Sequence[int | None]) -> Value:
     """Learn what the op that consumes `x` knows of its rank and sizes."""
     if x.shape is None:
-        x.node.graph.set_shape(x, tuple(unknown() if n is None else n for n in shape))
+        source = x.node.inputs[0].shape if x.made_by(SqueezeAll) else None
+        dims = tuple(dim for dim in source or () if dim != 1)
+        if len(dims) != len(shape):
+            dims = tuple(unknown() if n is None else n for n in shape)
+        x.node.graph.set_shape(x, dims)
     if x.rank != len(shape):
         raise Unsupported(f"an operand has rank {x.rank}, not {len(shape)}")
     for dim, size in zip(x.dims, shape):
@@ -166,9 +177,13 @@ def with_rank(x: Value, rank: int) -> Value:
     return with_shape(x, [None] * rank)
 
 
-@lifts("Reshape")
+@lifts("Reshape", limits="A single size that is computed from data is not -1.")
 def lift_reshape(tf: TfOp) -> Value:
-    x, shape = tf.inputs[0], list(tf.sizes(1))
+    x, sizes = tf.inputs
+    is_opaque = numbers_in(sizes) is None and joined_parts(sizes) == [sizes]
+    if sizes.shape != () and (is_opaque or sizes.static_shape is None):
+        return tf.add(ReshapeTo(), x, sizes)
+    shape = list(tf.sizes(1))
     if (
         tf.freed_batch
         and x.shape
@@ -183,17 +198,6 @@ def lift_reshape(tf: TfOp) -> Value:
 def lift_expand_dims(tf: TfOp) -> Value:
     x, (axis,) = tf.inputs[0], tf.ints(1, "axis")
     return unsqueeze(x, positive_axis(axis, x, added=1))
-
-
-@dataclass(frozen=True)
-class SqueezeAll(Op):
-    """Drops every axis of size 1, so its rank depends on the sizes."""
-
-    def infer(self, node: Node) -> Type:
-        return Type(node.inputs[0].dtype, None)
-
-    def code(self, node: Node, p: Printer) -> str:
-        return f"{p(node.inputs[0])}.squeeze()"
 
 
 @lifts("Squeeze", attrs="squeeze_dims")
@@ -244,7 +248,7 @@ def transpose(x: Value, order: Sequence[int]) -> Value:
     return graph.add(Transpose(order), x)
 
 
-@lifts("Transpose")
+@lifts("Transpose", limits="The permutation is constant.")
 def lift_transpose(tf: TfOp) -> Value:
     order = tf.ints(1, "permutation")
     return transpose(tf.inputs[0], [axis % len(order) for axis in order])

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tf2torch.errors import Unsupported
+from tf2torch.ir.bounds import is_from_data, never_negative
 from tf2torch.ir.graph import Node, Value
-from tf2torch.ir.op import Printer, Type
+from tf2torch.ir.op import Op, Printer, Type
 from tf2torch.ir.symbols import Dim, Expr, apply, ceil_divide
 from tf2torch.ops.axes import AlongAxes
 from tf2torch.ops.registry import TfOp, lifts, positive_axis
@@ -25,6 +26,8 @@ class Span(NamedTuple):
 
 
 WHOLE = Span()
+ENDLESS = (2**31 - 1, 2**63 - 1)  # bounds that stand for no bound
+SLICE_MASKS = "begin_mask end_mask ellipsis_mask new_axis_mask shrink_axis_mask"
 
 
 @dataclass(frozen=True)
@@ -46,34 +49,49 @@ class Slice(AlongAxes):
         )
 
     def code(self, node: Node, p: Printer) -> str:
-        def spell(entry: Span | Dim) -> str:
-            if not isinstance(entry, Span):
-                return p(entry)
-            bounds = ["" if bound is None else p(bound) for bound in entry[:2]]
-            return ":".join(bounds if entry.step == 1 else [*bounds, str(entry.step)])
-
-        entries = [spell(entry) for entry in self.entries]
+        entries = [_spelled(entry, p) for entry in self.entries]
         cut = [axis for axis, entry in enumerate(entries) if entry != ":"]
         trailing = cut[0] >= 2 and cut[-1] == len(entries) - 1
         shown = ["...", *entries[cut[0] :]] if trailing else entries[: cut[-1] + 1]
         return f"{p(node.inputs[0])}[{', '.join(shown)}]"
 
 
+@dataclass(frozen=True)
+class Subscript(Op):
+    """A slice of a tensor whose rank is unknown."""
+
+    entries: tuple[Span | Dim | str, ...]  # the strings are "..." and "None"
+
+    def infer(self, node: Node) -> Type:
+        return Type(node.inputs[0].dtype, None)
+
+    def code(self, node: Node, p: Printer) -> str:
+        entries = (e if isinstance(e, str) else _spelled(e, p) for e in self.entries)
+        return f"{p(node.inputs[0])}[{', '.join(entries) or '...'}]"
+
+
+def _spelled(entry: Span | Dim, p: Printer) -> str:
+    if not isinstance(entry, Span):
+        return p(entry)
+    bounds = ["" if bound is None else p(bound) for bound in entry[:2]]
+    return ":".join(bounds if entry.step == 1 else [*bounds, str(entry.step)])
+
+
 def _length(size: Dim, span: Span) -> Dim:
     if span.length is not None:
         return span.length
     start, stop = span.start or 0, size if span.stop is None else span.stop
-    ends = isinstance(start, int) and start >= 0 and isinstance(span.stop or 0, int)
-    if isinstance(size, Expr) and ends and (span.stop is None or _is_negative(stop)):
-        # Exact unless the slice is empty, which only a size read from the data may be.
-        if not any(symbol.name == "?" for symbol in size.symbols):
-            return ceil_divide(size + (span.stop or 0) - start, span.step)
+    first, last = (
+        bound + size if isinstance(bound, int) and bound < 0 else bound
+        for bound in (start, stop)
+    )
+    # Trimming an input's size is exact unless nothing is left, which its constraints bar.
+    trims = isinstance(first, int) and isinstance(last, Expr) and not is_from_data(size)
+    trims = trims and isinstance(span.stop or 0, int)
+    if trims or all(map(never_negative, (first, last - first, size - last))):
+        return ceil_divide(last - first, span.step)
     length: Dim = apply("slice_length", size, start, stop, span.step)
     return length
-
-
-def _is_negative(bound: Dim) -> bool:
-    return isinstance(bound, int) and bound < 0
 
 
 def sliced(x: Value, entries: Sequence[Span | Dim]) -> Value:
@@ -87,14 +105,15 @@ def sliced(x: Value, entries: Sequence[Span | Dim]) -> Value:
 
 
 def _tidied(span: Span, size: Dim) -> Span:
-    spare = None if span.stop is None else span.stop - size
-    stop = None if isinstance(spare, int) and spare >= 0 else span.stop
+    stop = span.stop
+    if stop is not None and (stop in ENDLESS or never_negative(stop - size)):
+        stop = None
     start = None if span.start == 0 else span.start
     whole = (start, stop, span.step) == (None, None, 1)
     return WHOLE if whole else Span(start, stop, span.step, span.length)
 
 
-@lifts("Slice")
+@lifts("Slice", limits="A size that is computed from data is not -1.")
 def lift_slice(tf: TfOp) -> Value:
     starts, lengths = tf.sizes(1), tf.sizes(2)
     x = with_rank(tf.inputs[0], len(starts))
@@ -120,53 +139,78 @@ class Flip(AlongAxes):
         return f"{p(node.inputs[0])}.flip({', '.join(map(str, self.axis))})"
 
 
-@lifts(
-    "StridedSlice",
-    attrs="begin_mask end_mask ellipsis_mask new_axis_mask shrink_axis_mask",
-    limits="Strides are constant.",
-)
-def lift_strided_slice(tf: TfOp) -> Value:
-    x, starts, stops, steps = (
-        tf.inputs[0],
-        tf.sizes(1),
-        tf.sizes(2),
-        tf.ints(3, "strides"),
-    )
+def _subscripts(tf: TfOp) -> list[Span | Dim | str]:
+    """A StridedSlice's entries as Python writes them. Their steps may be negative."""
+    entries: list[Span | Dim | str] = []
+    bounds = zip(tf.sizes(1), tf.sizes(2), tf.ints(3, "stride"), strict=True)
+    for index, (start, stop, step) in enumerate(bounds):
+        masks = {mask for mask in SLICE_MASKS.split() if tf.attrs[mask] >> index & 1}
+        if "ellipsis_mask" in masks:
+            entries.append("...")
+        elif "new_axis_mask" in masks:
+            entries.append("None")
+        elif not step:
+            raise Unsupported("it has a stride of 0")
+        elif "shrink_axis_mask" in masks:
+            entries.append(start)
+        else:
+            begin = None if "begin_mask" in masks else start
+            entries.append(Span(begin, None if "end_mask" in masks else stop, step))
+    return entries
 
-    def masked(mask: str, index: int) -> bool:
-        return bool(tf.attrs[f"{mask}_mask"] >> index & 1)
 
-    named = [
-        i
-        for i in range(len(steps))
-        if not masked("ellipsis", i) and not masked("new_axis", i)
-    ]
-    if len(named) > x.rank or 0 in steps:
+def strided_slice(tf: TfOp, x: Value) -> Value:
+    """The part of `x` that the node's bounds and masks select."""
+    subscripts = _subscripts(tf)
+    if x.shape is None and all(e.step > 0 for e in subscripts if isinstance(e, Span)):
+        return tf.add(Subscript(tuple(subscripts)), x)
+    unnamed = x.rank - sum(not isinstance(entry, str) for entry in subscripts)
+    if unnamed < 0 or subscripts.count("...") > 1:
         raise Unsupported("its slice does not fit its input")
     entries: list[Span | Dim] = []
-    flipped, new_axes = [], []
-    for index, step in enumerate(steps):
-        start = None if masked("begin", index) else starts[index]
-        stop = None if masked("end", index) else stops[index]
-        if masked("ellipsis", index):
-            entries += [WHOLE] * (x.rank - len(named))
-        elif masked("new_axis", index):
+    flipped: list[int] = []
+    new_axes: list[int] = []
+    for entry in subscripts:
+        if entry == "...":
+            entries += [WHOLE] * unnamed
+        elif isinstance(entry, str):
             new_axes.append(len(new_axes) + sum(isinstance(e, Span) for e in entries))
-        elif masked("shrink_axis", index):
-            entries.append(starts[index])
-        elif step > 0:
-            entries.append(Span(start, stop, step))
-        else:
+        elif isinstance(entry, Span) and entry.step < 0:
             # Index i of an axis is index -1 - i of the flipped axis.
             flipped.append(len(entries))
-            start, stop = (
-                None if bound is None else -1 - bound for bound in (start, stop)
-            )
-            entries.append(Span(start, stop, -step))
+            start, stop = (None if n is None else -1 - n for n in entry[:2])
+            entries.append(Span(start, stop, -entry.step))
+        else:
+            entries.append(entry)
     y = sliced(tf.add(Flip(tuple(flipped)), x) if flipped else x, entries)
     for axis in new_axes:
         y = unsqueeze(y, axis)
     return y
+
+
+@lifts("StridedSlice", attrs=SLICE_MASKS, limits="Strides are constant.")
+def lift_strided_slice(tf: TfOp) -> Value:
+    return strided_slice(tf, tf.inputs[0])
+
+
+@dataclass(frozen=True)
+class Roll(AlongAxes):
+    shifts: tuple[Dim, ...]
+    axis: tuple[int, ...]
+
+    def infer(self, node: Node) -> Type:
+        return node.inputs[0].type
+
+    def code(self, node: Node, p: Printer) -> str:
+        shifts, axes = (p(n[0] if len(n) == 1 else n) for n in (self.shifts, self.axis))
+        return f"{p(node.inputs[0])}.roll({shifts}, dims={axes})"
+
+
+@lifts("Roll")
+def lift_roll(tf: TfOp) -> Value:
+    x = tf.inputs[0]
+    axes = tuple(positive_axis(axis, x) for axis in tf.ints(2, "axis"))
+    return tf.add(Roll(tf.sizes(1), axes), x) if axes else x
 
 
 @lifts("ReverseV2")

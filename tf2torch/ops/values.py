@@ -10,13 +10,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tf2torch.errors import Unsupported
 from tf2torch.ir.dtypes import COMPLEX, FLOATS, python_number
 from tf2torch.ir.graph import Graph, Node, Value
 from tf2torch.ir.op import Op, Printer, Type
-from tf2torch.ir.symbols import Expr, Number
+from tf2torch.ir.symbols import Dim, Expr, Number
 from tf2torch.ir.weights import Weight
 
 MOST_NUMBERS = 64  # a longer tensor is data, not sizes
+MOST_SIZES = 100_000  # in one operand, as the pieces of a split
 
 
 @dataclass(frozen=True)
@@ -106,6 +108,36 @@ def numbers_in(value: Value) -> tuple[Number, ...] | None:
     if value.array is None or value.array.size > MOST_NUMBERS or value.dtype in COMPLEX:
         return None
     return tuple(python_number(element) for element in value.array.flat)
+
+
+def joined_parts(value: Value) -> Sequence[Value]:
+    """The operands of a vector that is stacked or concatenated, or else just itself."""
+    joins = value.node.op.kind in ("Stack", "Concat") and len(value.shape or ()) == 1
+    return value.node.inputs if joins else [value]
+
+
+def numbers_of(value: Value) -> tuple[Number, ...]:
+    """The elements of a small tensor, read at run time where they are not known."""
+    numbers: list[Number] = []
+    for part in (x for piece in joined_parts(value) for x in joined_parts(piece)):
+        if (known := numbers_in(part)) is not None:
+            numbers += known
+            continue
+        shape = () if part.shape is None else part.static_shape
+        if shape is None:
+            raise Unsupported("the length of an operand that holds sizes is unknown")
+        if math.prod(shape) > MOST_SIZES:
+            raise Unsupported(f"an operand holds over {MOST_SIZES:,} sizes")
+        if part.array is not None:
+            numbers += map(python_number, part.array.flat)
+            continue
+        items = part.node.graph.add_node(Item(), part).outputs
+        numbers += [item.symbol for item in items if item.symbol is not None]
+    return tuple(numbers)
+
+
+def sizes_of(value: Value) -> tuple[Dim, ...]:
+    return tuple(int(n) if isinstance(n, float) else n for n in numbers_of(value))
 
 
 def scalar_in(value: Value) -> Number | None:

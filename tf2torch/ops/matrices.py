@@ -1,0 +1,166 @@
+"""Bands, diagonals and factorisations of the last two axes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tf2torch.errors import Unsupported
+from tf2torch.ir.bounds import never_negative
+from tf2torch.ir.graph import Node, Value
+from tf2torch.ir.op import Op, Printer, Type
+from tf2torch.ir.symbols import Dim, apply, minimum
+from tf2torch.ops.creation import fill
+from tf2torch.ops.linear import adjoint
+from tf2torch.ops.registry import TfOp, lifts
+from tf2torch.ops.values import scalar_in
+
+_ONE_DIAGONAL = "One diagonal, whose offset is constant."
+
+
+@dataclass(frozen=True)
+class Triangle(Op):
+    method: str  # tril or triu
+    offset: Dim
+
+    def infer(self, node: Node) -> Type:
+        return node.inputs[0].type
+
+    def code(self, node: Node, p: Printer) -> str:
+        offset = p(self.offset) if self.offset != 0 else ""
+        return f"{p(node.inputs[0])}.{self.method}({offset})"
+
+
+@lifts("MatrixBandPart")
+def lift_band(tf: TfOp) -> Value:
+    x = tf.inputs[0]
+    for position, method, sign in ((1, "triu", -1), (2, "tril", 1)):
+        (width,) = tf.sizes(position)
+        if isinstance(width, int) and width < 0:
+            continue
+        if not never_negative(width):
+            width = apply("if", apply("<", width, 0), x.dims[position - 3], width)
+        x = tf.add(Triangle(method, width * sign), x)
+    return x
+
+
+def _offset(tf: TfOp, position: int) -> int:
+    offsets = set(tf.ints(position, "offset")) if len(tf.inputs) > position else {0}
+    if len(offsets) != 1:
+        raise Unsupported("it takes a band of several diagonals")
+    return offsets.pop()
+
+
+def _diagonal_arguments(offset: int) -> str:
+    return f"{f'{offset}, ' * bool(offset)}dim1=-2, dim2=-1"
+
+
+@dataclass(frozen=True)
+class Diagonal(Op):
+    offset: int
+
+    def infer(self, node: Node) -> Type:
+        (x,) = node.inputs
+        *batch, rows, columns = x.dims
+        length = minimum(rows + min(self.offset, 0), columns - max(self.offset, 0))
+        return Type(x.dtype, (*batch, length))
+
+    def code(self, node: Node, p: Printer) -> str:
+        return f"{p(node.inputs[0])}.diagonal({_diagonal_arguments(self.offset)})"
+
+
+@lifts(
+    *("MatrixDiagPart", "MatrixDiagPartV2", "MatrixDiagPartV3"),
+    attrs="align",
+    limits=_ONE_DIAGONAL,
+)
+def lift_diagonal(tf: TfOp) -> Value:
+    return tf.add(Diagonal(_offset(tf, 1)), tf.inputs[0])
+
+
+@dataclass(frozen=True)
+class SetDiagonal(Op):
+    """Takes matrices, and their new diagonals."""
+
+    offset: int
+
+    def infer(self, node: Node) -> Type:
+        return node.inputs[0].type
+
+    def code(self, node: Node, p: Printer) -> str:
+        x, diagonal = map(p, node.inputs)
+        return f"{x}.diagonal_scatter({diagonal}, {_diagonal_arguments(self.offset)})"
+
+
+@lifts(
+    *("MatrixSetDiag", "MatrixSetDiagV2", "MatrixSetDiagV3"),
+    attrs="align",
+    limits=_ONE_DIAGONAL,
+)
+def lift_set_diagonal(tf: TfOp) -> Value:
+    return tf.add(SetDiagonal(_offset(tf, 2)), *tf.inputs[:2])
+
+
+@dataclass(frozen=True)
+class EmbedDiagonal(Op):
+    offset: int
+
+    def infer(self, node: Node) -> Type:
+        (x,) = node.inputs
+        size = x.dims[-1] + abs(self.offset)
+        return Type(x.dtype, (*x.dims[:-1], size, size))
+
+    def code(self, node: Node, p: Printer) -> str:
+        return f"{p(node.inputs[0])}.diag_embed({self.offset or ''})"
+
+
+@lifts(
+    "MatrixDiag", "MatrixDiagV2", "MatrixDiagV3", attrs="align", limits=_ONE_DIAGONAL
+)
+def lift_embed_diagonal(tf: TfOp) -> Value:
+    x, offset = tf.inputs[0], _offset(tf, 1)
+    if tf.op == "MatrixDiag":
+        return tf.add(EmbedDiagonal(0), x)
+    (rows,), (columns,), padding = tf.sizes(2), tf.sizes(3), tf.inputs[4]
+    if rows == columns == -1:
+        if scalar_in(padding) == 0:
+            return tf.add(EmbedDiagonal(offset), x)
+        rows = columns = x.dims[-1] + abs(offset)
+    rows = x.dims[-1] - min(offset, 0) if rows == -1 else rows
+    columns = x.dims[-1] + max(offset, 0) if columns == -1 else columns
+    return tf.add(SetDiagonal(offset), fill(padding, (*x.dims[:-1], rows, columns)), x)
+
+
+@lifts("Diag", "DiagPart", limits="Between a vector and a matrix.")
+def lift_plain_diagonal(tf: TfOp) -> Value:
+    (x,) = tf.inputs
+    if x.rank != (1 if tf.op == "Diag" else 2):
+        raise Unsupported(f"its input has rank {x.rank}")
+    return tf.add(EmbedDiagonal(0) if tf.op == "Diag" else Diagonal(0), x)
+
+
+@dataclass(frozen=True)
+class Linalg(Op):
+    function: str  # of torch.linalg
+
+    def infer(self, node: Node) -> Type:
+        x = node.inputs[-1]
+        return Type(x.dtype, x.dims[:-2]) if self.function == "det" else x.type
+
+    def code(self, node: Node, p: Printer) -> str:
+        return f"torch.linalg.{self.function}({', '.join(map(p, node.inputs))})"
+
+
+_FUNCTIONS = {
+    "MatrixInverse": "inv",
+    "MatrixDeterminant": "det",
+    "MatrixSolve": "solve",
+    "Cholesky": "cholesky",
+    "Cross": "cross",
+}
+
+
+@lifts(*_FUNCTIONS, attrs="adjoint")
+def lift_linalg(tf: TfOp) -> Value:
+    first, *others = tf.inputs
+    first = adjoint(first) if tf.attrs.get("adjoint") else first
+    return tf.add(Linalg(_FUNCTIONS[tf.op]), first, *others)
