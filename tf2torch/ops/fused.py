@@ -54,7 +54,7 @@ def _with_fused_ops(tf: TfOp, y: Value) -> Value:
 
 
 @lifts(
-    *("_FusedConv2D", "_FusedDepthwiseConv2dNative"),
+    "_FusedConv2D",
     attrs=f"{CONV_ATTRS} {_FUSION_ATTRS}",
     limits=_LIMITS,
 )

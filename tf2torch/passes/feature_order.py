@@ -74,7 +74,7 @@ class FeatureOrder:
                     held = replace(held, start=held.start + start)
                     if user.output in inside:
                         return False
-                elif _is_featurewise(user, axis):
+                elif _is_featurewise(user, axis) and user.output.rank == x.rank:
                     changes[user, axis] = held
                 else:
                     return False
@@ -106,7 +106,7 @@ class FeatureOrder:
         (x,), between = user.inputs, []
         inside, last = [x], None
         while len(inside) <= MOST_BETWEEN:
-            if len(x.users) > 1 or x.index:
+            if len(x.users) > 1 or x.rank != inside[0].rank:
                 return False
             if _mixes(x.node, axis):
                 last = x.node
