@@ -77,7 +77,7 @@ def _freeze(subject: Subject, variables: dict[str, np.ndarray]) -> None:
         if name in variables:
             attrs = {"dtype": dtype, "value": tf.make_tensor_proto(variables[name])}
             nodes[name] = TfNode(name, "Const", [], made_attrs=attrs)
-        elif flags and node.op in MERGES | SWITCHES or node.op == "ReadVariableOp":
+        elif (flags and node.op in MERGES | SWITCHES) or node.op == "ReadVariableOp":
             taken = [t for t in node.inputs if not trains & subject.conds.guard_of(t)]
             nodes[name] = TfNode(
                 name, "Identity", (taken or node.inputs)[:1], made_attrs={"T": dtype}

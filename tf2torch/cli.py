@@ -9,13 +9,18 @@ import signal
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
-from typing import Any
+from typing import Any, TextIO
 
 import tf2torch
 from tf2torch.errors import Refusal
 from tf2torch.reporting.terminal import printable, silenced
 
 DIFFERS, REFUSED, INTERRUPTED = 1, 2, 130
+_UNFORESEEN = (
+    "tf2torch: stopped by an error that it did not foresee: {error}\n"
+    "Nothing was written. `tf2torch inspect` may show what is odd about the file. "
+    "Set TF2TORCH_TRACEBACK=1 to see where it happened."
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -35,11 +40,28 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("tf2torch: interrupted; nothing was written.", file=sys.stderr)
         return INTERRUPTED
+    except Exception as error:
+        if os.environ.get("TF2TORCH_TRACEBACK"):
+            raise
+        print(printable(_UNFORESEEN.format(error=repr(error)[:500])), file=sys.stderr)
+        return REFUSED
     finally:
         signal.signal(signal.SIGTERM, previous)
     if differs or not quiet:
-        print(printable(text), file=sys.stderr if quiet else sys.stdout)
+        _show(printable(text), sys.stderr if quiet else sys.stdout)
     return DIFFERS if differs else 0
+
+
+def _show(text: str, stream: TextIO) -> None:
+    encoding = stream.encoding or "utf-8"
+    try:
+        print(
+            text.encode(encoding, "backslashreplace").decode(encoding),
+            file=stream,
+            flush=True,
+        )
+    except BrokenPipeError:  # as under `| head`; Python flushes again as it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def _convert(set: list[tuple[str, str]], **arguments: Any) -> tuple[str, bool]:

@@ -15,8 +15,8 @@ from tf2torch.errors import Refusal
 def check_targets(
     targets: Sequence[Path], sources: Sequence[Path], force: bool
 ) -> None:
-    resolved = [target.resolve() for target in targets]
-    protected = {source.resolve() for source in sources}
+    resolved = [os.path.realpath(target) for target in targets]
+    protected = {os.path.realpath(source) for source in sources}
     for target, place in zip(targets, resolved):
         if resolved.count(place) > 1:
             raise Refusal(f"Two of the files to write are both {target}. Rename one.")
@@ -24,7 +24,7 @@ def check_targets(
             raise Refusal(
                 f"Writing {target} would overwrite the source. Choose another name."
             )
-        if target.is_dir():
+        if os.path.isdir(target):
             raise Refusal(
                 f"{target} is a folder. Name a file, such as {target / 'net.py'}."
             )

@@ -24,10 +24,11 @@ class Recipe:
     ) -> None:
         self.function, self.operands = function, operands
         self.name, self.moves = name, moves
+        read = [each for operand in operands for each in operand.names]
+        self.names: list[str] = list(dict.fromkeys(read if name is None else [name]))
 
     def keys(self) -> list[str]:
-        names = [key for operand in self.operands for key in operand.keys()]
-        return list(dict.fromkeys(names if self.name is None else [self.name]))
+        return self.names
 
     def evaluate(self, source: Arrays) -> Any:
         if self.name is not None:
@@ -36,14 +37,14 @@ class Recipe:
 
     def rearranged(self, source: Arrays) -> Any:
         """Move the elements but add nothing, as gradients and optimiser slots need."""
-        if not self.keys():
+        if not self.names:
             return np.zeros(np.shape(self.evaluate(source)), np.int8)
         if self.name is not None:
             return self.function(source)
         if self.function in (np.add, np.subtract):
-            return max(self.operands, key=lambda o: bool(o.keys())).rearranged(source)
+            return max(self.operands, key=lambda o: bool(o.names)).rearranged(source)
         if not self.moves:
-            raise ValueError(f"{self.keys()} were folded into one another.")
+            raise ValueError(f"{self.names} were folded into one another.")
         return self.function(*(operand.rearranged(source) for operand in self.operands))
 
     def permute(self, *order: int) -> "Recipe":

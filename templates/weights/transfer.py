@@ -48,7 +48,7 @@ def to_tensorflow(
     for key, recipe in table.items():
         if key.endswith("num_batches_tracked"):
             continue
-        names, wanted = recipe.keys(), state[key].detach().double().numpy()
+        names, wanted = recipe.names, state[key].detach().double().numpy()
         arrays |= {name: np.array(source[name]) for name in names if name not in arrays}
         if wanted.shape != np.shape(recipe.evaluate(arrays)):
             raise ValueError(

@@ -14,7 +14,13 @@ from tf2torch.frontend import modes
 from tf2torch.frontend.conds import Conds
 from tf2torch.frontend.default_outputs import default_outputs
 from tf2torch.frontend.nodes import Nodes, Tensor, TfShape, output_dtypes
-from tf2torch.frontend.walks import FEEDERS, behind_calls, bypass_calls, needed_nodes
+from tf2torch.frontend.walks import (
+    ASSIGNMENTS,
+    FEEDERS,
+    behind_calls,
+    bypass_calls,
+    needed_nodes,
+)
 from tf2torch.options import Options
 from tf2torch.sources.model import Signature
 
@@ -135,6 +141,9 @@ def _complete_inputs(chosen: Endpoints, nodes: Nodes, keys: Mapping[str, str]) -
     cut = chosen.cut
     results = [behind_calls(nodes, tensor, cut) for tensor in chosen.results]
     roots = [tensor.node for tensor in results if tensor not in cut]
+    called = [tensor.node for tensor in chosen.results if tensor not in cut]
+    reached = needed_nodes(nodes, called, cut, controls=True)
+    roots += [name for name in reached if nodes[name].op in ASSIGNMENTS]
     needed = [nodes[name] for name in needed_nodes(nodes, roots, cut, controls=False)]
     used = {t for n in needed if n.op not in FEEDERS for t in n.inputs} | set(results)
     chosen.flags = {t: holds for t, holds in chosen.flags.items() if t in used}

@@ -50,7 +50,8 @@ def refusal(graph: Graph, problems: Iterable[Problem]) -> Refusal:
     if before:
         lines.append(f"  end before them with --outputs {shlex.join(before)}")
     lines.append("  convert the rest with --allow-unsupported, and fill in the stubs")
-    return Refusal("\n".join(lines))
+    # Op names and tensor names come from the file, and must not start lines of their own.
+    return Refusal("\n".join(line.replace("\n", "\\n") for line in lines))
 
 
 def cut_points(graph: Graph) -> tuple[list[str], list[str]]:
