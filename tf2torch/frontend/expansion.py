@@ -18,7 +18,7 @@ from tf2torch.frontend.function_library import (
 from tf2torch.frontend.nodes import Nodes, Tensor, TfNode, op_definition
 from tf2torch.limits import MOST_NAME_LENGTH
 
-_NAME_OF_A_CALL = re.compile(r"(?<![^/])(Stateful)?PartitionedCall(_\d+)?/$")
+_NAME_OF_A_CALL = re.compile(r"(?<![^/])(Stateful)?PartitionedCall(_\d+)*/$")
 # Stateful to TensorFlow, yet nothing is lost if their result goes unused.
 _ONLY_READS = re.compile(
     "ReadVariableOp|ResourceGather|VariableShape|VarHandleOp|VarIsInitializedOp|DisableCopyOnRead|Random|TruncatedNormal|Multinomial"

@@ -21,6 +21,14 @@ from tf2torch.sources.weights import attach_weights
 _DEFAULT_SIGNATURES = ("serving_default", "default", "__call__")
 
 
+class SignatureNeeded(Refusal):
+    """There are several signatures, and none is the default."""
+
+    def __init__(self, message: str, keys: tuple[str, ...]) -> None:
+        super().__init__(message)
+        self.keys = keys
+
+
 def from_saved_model(saved: Any, file: Path, options: Options) -> TfModel:
     from tf2torch.templates.weights.reading_graph import graph_in
 
@@ -108,15 +116,14 @@ def _choose_signature(
                 "The SavedModel holds variables but no traced function. Export it again with `tf.saved_model.save(model, path, signatures=...)`."
             )
         return
-    if key is None or key not in keys:
-        raise Refusal(
-            f"The SavedModel has no signature {key or 'serving_default'!r}. "
-            + (
-                f"Choose one with --signature: {', '.join(map(repr, keys))}."
-                if keys
-                else "Leave --signature out."
-            )
+    choose = f"Choose one with --signature: {', '.join(map(repr, keys))}."
+    if key is None:
+        raise SignatureNeeded(
+            f"The SavedModel has no default signature. {choose}", keys
         )
+    if key not in keys:
+        advice = choose if keys else "Leave --signature out."
+        raise Refusal(f"The SavedModel has no signature {key!r}. {advice}")
     if objects.nodes:
         _drop_calls(
             model.graph,
