@@ -4,28 +4,38 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 
+def with_moving_statistics(
+    bn: nn.BatchNorm1d | nn.BatchNorm2d | nn.BatchNorm3d, x: Tensor
+) -> Tensor:
+    mean, variance = bn.running_mean, bn.running_var
+    return F.batch_norm(x, mean, variance, bn.weight, bn.bias, eps=bn.eps)
+
+
+def with_batch_statistics(
+    bn: nn.BatchNorm1d | nn.BatchNorm2d | nn.BatchNorm3d, x: Tensor
+) -> Tensor:
+    return F.batch_norm(x, None, None, bn.weight, bn.bias, training=True, eps=bn.eps)
+
+
 class FrozenBatchNorm1d(nn.BatchNorm1d):
     """Uses its moving statistics in training too."""
 
     def forward(self, x: Tensor) -> Tensor:
-        mean, variance = self.running_mean, self.running_var
-        return F.batch_norm(x, mean, variance, self.weight, self.bias, eps=self.eps)
+        return with_moving_statistics(self, x)
 
 
 class FrozenBatchNorm2d(nn.BatchNorm2d):
     """Uses its moving statistics in training too."""
 
     def forward(self, x: Tensor) -> Tensor:
-        mean, variance = self.running_mean, self.running_var
-        return F.batch_norm(x, mean, variance, self.weight, self.bias, eps=self.eps)
+        return with_moving_statistics(self, x)
 
 
 class FrozenBatchNorm3d(nn.BatchNorm3d):
     """Uses its moving statistics in training too."""
 
     def forward(self, x: Tensor) -> Tensor:
-        mean, variance = self.running_mean, self.running_var
-        return F.batch_norm(x, mean, variance, self.weight, self.bias, eps=self.eps)
+        return with_moving_statistics(self, x)
 
 
 class AlwaysDropout(nn.Dropout):

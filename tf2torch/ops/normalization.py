@@ -3,21 +3,37 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Literal, TypeAlias
 
+from tf2torch.errors import Unsupported
 from tf2torch.ir.dtypes import short_float
 from tf2torch.ir.graph import Node, Value
-from tf2torch.ir.op import Layer, Printer, Type
+from tf2torch.ir.op import Layer, Op, Printer, Type
 from tf2torch.ir.symbols import apply, maximum, product
 from tf2torch.ir.weights import Weight
 from tf2torch.ops import windows
 from tf2torch.ops.axes import Elementwise, Spatial, broadcast
-from tf2torch.ops.elementwise import cast, pointwise
+from tf2torch.ops.elementwise import cast, filled_with, pointwise
 from tf2torch.ops.reductions import reduce
 from tf2torch.ops.registry import TfOp, lifts
 from tf2torch.ops.reshaping import reshape, with_rank
-from tf2torch.ops.values import from_numbers, uniform_value
+from tf2torch.ops.values import constant, from_numbers
+
+Statistics: TypeAlias = Literal["switch", "batch", "moving"]
+
+
+def is_absent(value: Value, neutral: float) -> bool:
+    """Whether a gamma or a beta only stands in for one that the layer lacks."""
+    trains = value.weight is not None and value.weight.trainable
+    return not trains and filled_with(value) == neutral
+
+
+def affine_parameters(node: Node) -> dict[str, Weight]:
+    """The gamma and beta of a norm layer, under PyTorch's keys."""
+    _, gamma, beta = node.inputs
+    assert gamma.weight is not None and beta.weight is not None
+    return {"weight": gamma.weight, "bias": beta.weight}
 
 
 @dataclass(frozen=True)
@@ -34,8 +50,8 @@ class Normalize(Elementwise):
     def code(self, node: Node, p: Printer) -> str:
         x, mean, variance, gamma, beta = node.inputs
         text = f"({p(x)} - {p(mean)}) * ({p(variance)} + {p(self.epsilon)}).rsqrt()"
-        text += "" if uniform_value(gamma) == 1 else f" * {p(gamma)}"
-        return text if uniform_value(beta) == 0 else f"{text} + {p(beta)}"
+        text += "" if is_absent(gamma, 1) else f" * {p.scalar(gamma)}"
+        return text if is_absent(beta, 0) else f"{text} + {p.scalar(beta)}"
 
 
 @dataclass(frozen=True)
@@ -44,40 +60,56 @@ class BatchNorm(Spatial):
 
     epsilon: float
     # Which statistics it uses: the batch's in training only, always, or never.
-    mode: Literal["switch", "batch", "moving"]
+    mode: Statistics
     moving: tuple[Weight, Weight] | None
     momentum: float | None = None
-    biased: bool = False  # whether TensorFlow averages the biased variance
+    caveats: tuple[str, ...] = ()  # how its updates differ from TensorFlow's
+    # Whether other calls of the layer follow the mode, where this one does not.
+    borrowed: bool = False
 
     def infer(self, node: Node) -> Type:
         return node.inputs[0].type
 
+    def joined(self, evaluated: Op) -> Op | None:
+        if not isinstance(evaluated, BatchNorm) or self.mode != "batch":
+            return None
+        moving = self.moving or evaluated.moving
+        if evaluated != BatchNorm(self.channels_last, self.epsilon, "moving", moving):
+            return None
+        return replace(self, mode="switch", moving=evaluated.moving)
+
     def layer(self, node: Node) -> Layer:
-        x, gamma, beta = node.inputs
-        assert gamma.weight and beta.weight
+        x, gamma, _ = node.inputs
+        mode = "switch" if self.borrowed else self.mode
         name = f"BatchNorm{max(x.rank - 2, 1)}d"
         arguments = {"num_features": gamma.dims[0], "eps": self.epsilon}
-        if self.mode == "switch":
+        if mode == "switch":
             arguments["momentum"] = self.momentum or 0.0
         buffers = {}
-        if self.moving:
+        if self.moving and mode != "batch":
             buffers = dict(zip(("running_mean", "running_var"), self.moving))
             buffers["num_batches_tracked"] = Weight.full((), 0, "int64")
         return Layer(
-            f"Frozen{name}" if self.mode == "moving" else f"nn.{name}",
+            f"Frozen{name}" if mode == "moving" else f"nn.{name}",
             "bn",
-            {**arguments, "track_running_stats": self.moving is not None},
-            {"weight": gamma.weight, "bias": beta.weight},
+            {**arguments, "track_running_stats": bool(buffers)},
+            affine_parameters(node),
             buffers,
         )
 
-    def differences(self, node: Node) -> Sequence[str]:
-        if not (self.biased and self.mode == "switch"):
-            return ()
-        return (
-            "Batch norm updates its moving variance with the unbiased estimate, which is "
-            "n/(n-1) times TensorFlow's for n values per channel.",
+    def call(self, node: Node, p: Printer, layer: str) -> str:
+        x = p(node.inputs[0])
+        if not self.borrowed:
+            return f"{layer}({x})"
+        helper = (
+            "with_batch_statistics"
+            if self.mode == "batch"
+            else "with_moving_statistics"
         )
+        return f"{helper}({layer}, {x})"
+
+    def differences(self, node: Node) -> Sequence[str]:
+        return self.caveats if self.mode == "switch" else ()
 
 
 @lifts(
@@ -99,7 +131,7 @@ def lift_fused_batch_norm(tf: TfOp) -> list[Value]:
         bessel = from_numbers(
             tf.graph, [apply("/", count, maximum(count - 1, 1))], (), x.dtype
         )
-        reported = [statistics[0], tf.add(Unbiased(), statistics[1], bessel)]
+        reported = [statistics[0], pointwise("mul", statistics[1], bessel)]
         if (factor := short_float(tf.attrs["exponential_avg_factor"])) != 1:
             reported = [
                 pointwise(
@@ -109,18 +141,36 @@ def lift_fused_batch_norm(tf: TfOp) -> list[Value]:
                 )
                 for old, new in zip(moving, reported)
             ]
-    shape = (x.dims[axis], *[1] * (x.rank - 1 - axis))
-    operands = [reshape(v, (*v.dims, *shape[1:])) for v in (*statistics, gamma, beta)]
+    later_axes = [1] * (x.rank - 1 - axis)
+    operands = [
+        reshape(v, (*with_rank(v, 1).dims, *later_axes))
+        for v in (*statistics, gamma, beta)
+    ]
     y = tf.add(Normalize(short_float(tf.attrs["epsilon"])), x, *operands)
     return [cast(y, tf.dtypes[0]), *reported]
 
 
-@dataclass(frozen=True)
-class Unbiased(Elementwise):
-    """A variance times its Bessel correction."""
+@lifts(
+    "_FusedBatchNormEx",
+    attrs="T U epsilon exponential_avg_factor data_format is_training num_side_inputs activation_mode",
+    limits="The activation is Identity or Relu.",
+)
+def lift_fused_batch_norm_and_activation(tf: TfOp) -> list[Value]:
+    y, *statistics = lift_fused_batch_norm(tf)
+    for side_input in tf.inputs[5:]:
+        y = pointwise("add", y, side_input)
+    if (activation := tf.attrs["activation_mode"]) not in ("Identity", "Relu"):
+        raise Unsupported(f"its activation is {activation}")
+    return [pointwise("relu", y) if activation == "Relu" else y, *statistics]
 
-    def infer(self, node: Node) -> Type:
-        return node.inputs[0].type
 
-    def code(self, node: Node, p: Printer) -> str:
-        return f"{p(node.inputs[0])} * {p.scalar(node.inputs[1])}"
+@lifts(
+    "BatchNormWithGlobalNormalization",
+    attrs="variance_epsilon scale_after_normalization",
+)
+def lift_global_normalization(tf: TfOp) -> Value:
+    x, mean, variance, beta, gamma = tf.inputs
+    if not tf.attrs["scale_after_normalization"]:
+        gamma = constant(tf.graph, 1, x.dtype)
+    op = Normalize(short_float(tf.attrs["variance_epsilon"]))
+    return tf.add(op, with_rank(x, 4), mean, variance, gamma, beta)

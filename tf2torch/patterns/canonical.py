@@ -4,12 +4,23 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from tf2torch.ir.dtypes import FLOATS, INTEGERS
 from tf2torch.ir.graph import Value
+from tf2torch.ops.elementwise import cast
 from tf2torch.ops.reductions import Softmax
-from tf2torch.ops.reshaping import reshape
+from tf2torch.ops.reshaping import Reshape, Transpose, reshape, transpose
 from tf2torch.patterns.matcher import Match, call, rule, var
 
 x = var("x")
+# The dtypes that hold every value of each dtype.
+_HOLDERS = {
+    "bool": FLOATS | INTEGERS,
+    "uint8": {"int16", "int32", "int64", "float32", "float64"},
+    "int32": {"int64", "float64"},
+    "float16": {"float32", "float64"},
+    "bfloat16": {"float32", "float64"},
+    "float32": {"float64"},
+}
 
 
 @rule(call("Reshape", call("Softmax", call("Reshape", x)).named("softmax")))
@@ -33,4 +44,41 @@ def neutral_operand(m: Match) -> Value | None:
     return m["x"] if m["x"].shape == m.root.shape and is_fixed else None
 
 
-RULES = [softmax_of_any_rank, neutral_operand]
+@rule(call("Cast", call("Cast", x).named("between")), shared=True)
+def double_cast(m: Match) -> Value | None:
+    is_lossless = m["between"].dtype in _HOLDERS.get(m["x"].dtype, ())
+    return cast(m["x"], m.root.dtype) if is_lossless else None
+
+
+@rule(call("detach", x))
+def idle_detach(m: Match) -> Value | None:
+    source = m["x"].node
+    is_count = source.op.kind == "Cast" and source.inputs[0].dtype not in FLOATS
+    return m["x"] if is_count or source.op.kind in ("detach", "FromNumbers") else None
+
+
+@rule(call("Reshape", x).named("outer"), shared=True)
+def repeated_reshape(m: Match) -> Value | None:
+    """Other rules can leave a reshape on a reshape, or one that changes nothing."""
+    data = m["x"]
+    follows = data.made_by(Reshape) and data.node.inputs[0].shape is not None
+    if -1 in m.op("outer", Reshape).shape or not (
+        follows or data.shape == m.root.shape
+    ):
+        return None
+    return reshape(data, m.root.dims)
+
+
+@rule(call("Transpose", call("Transpose").named("inner")).named("outer"), shared=True)
+def repeated_transpose(m: Match) -> Value:
+    return transpose(m["inner"], m.op("outer", Transpose).order)
+
+
+RULES = [
+    softmax_of_any_rank,
+    neutral_operand,
+    double_cast,
+    idle_detach,
+    repeated_reshape,
+    repeated_transpose,
+]

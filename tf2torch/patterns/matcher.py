@@ -33,6 +33,11 @@ class Match:
     def get(self, name: str) -> Value | None:
         return self.bound.get(name)
 
+    def number(self, name: str) -> float:
+        found = _number_in(self.bound[name])
+        assert found is not None
+        return found
+
     def op(self, name: str, kind: type[OpT]) -> OpT:
         op = self.bound[name].node.op
         assert isinstance(op, kind)
@@ -130,15 +135,22 @@ def weight(name: str) -> Formula:
     return var(name).where(lambda value: value.weight)
 
 
+def scalar(name: str) -> Formula:
+    """A constant of one element. `Match.number` reads it."""
+    return var(name).where(lambda value: _number_in(value) is not None)
+
+
+def _number_in(value: Value) -> float | None:
+    is_single = value.array is not None and value.array.size == 1
+    trains = value.weight is not None and value.weight.trainable
+    return uniform_value(value) if is_single and not trains else None
+
+
 def number(expected: float) -> Formula:
     """A constant of one element, equal to `expected` but for round-off."""
 
     def test(value: Value) -> bool:
-        found = (
-            uniform_value(value)
-            if value.array is not None and value.array.size == 1
-            else None
-        )
+        found = _number_in(value)
         return found is not None and math.isclose(found, expected, rel_tol=1e-6)
 
     return Formula(test=test)
@@ -148,6 +160,19 @@ def call(kind: str, *operands: Term) -> Formula:
     """The result of an op of this kind, on any inputs if none are given."""
     formulas = tuple(o if isinstance(o, Formula) else number(o) for o in operands)
     return Formula(kind, formulas or None)
+
+
+def maybe(kind: str, operand: Formula) -> Formula:
+    """`operand`, with or without an op of this kind on it."""
+    return call(kind, operand) | operand
+
+
+def squared(base: Formula) -> Formula:
+    return call("square", base) | call("pow", base, 2) | base * base
+
+
+def times(factor: float, operand: Formula) -> Formula:
+    return operand * factor | operand / (1 / factor)
 
 
 Rewrite: TypeAlias = Callable[[Match], Value | None]
@@ -188,7 +213,7 @@ def apply_rules(graph: Graph, rules: Sequence[Rule]) -> None:
     for each in rules:
         for kind in each.formula.kinds():
             by_kind.setdefault(kind, []).append(each)
-    changed = True
+    changed = any(node.op.kind in by_kind for node in graph.members)
     while changed:
         changed = False
         for node in graph.nodes():

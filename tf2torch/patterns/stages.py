@@ -1,9 +1,23 @@
 """The order in which the rules run."""
 
 from tf2torch.ir.graph import Graph
-from tf2torch.patterns import batch_norm, bias, canonical, convolutions, recurrent
+from tf2torch.patterns import (
+    activations,
+    attention,
+    batch_norm,
+    bias,
+    canonical,
+    convolutions,
+    dense,
+    moments,
+    normalize,
+    recurrent,
+    sample_norms,
+)
+from tf2torch.patterns.dropout import fold_dropout
 from tf2torch.patterns.matcher import apply_rules
-from tf2torch.patterns.modes import merge_modes, settle_modes
+from tf2torch.patterns.modes import drop_settled_selects, merge_modes
+from tf2torch.patterns.repeats import share_repeats
 
 
 def fold_patterns(graph: Graph, has_switch: bool) -> str:
@@ -11,11 +25,42 @@ def fold_patterns(graph: Graph, has_switch: bool) -> str:
 
     `has_switch` is whether the file can choose between training and inference.
     """
+    drop_settled_selects(graph)
     apply_rules(graph, canonical.RULES)
     apply_rules(graph, convolutions.RULES)
-    batch_norm.fold_batch_norms(graph)
-    apply_rules(graph, bias.RULES)
+    always_drops = fold_dropout(graph, has_switch)
+    _fold_norms(graph)
+    apply_rules(graph, activations.RULES)
+    apply_rules(graph, [*canonical.RULES, *bias.RULES, *dense.RULES])
+    apply_rules(graph, attention.RULES)
     recurrent.fold_cells(graph)
+
     merge_modes(graph)
+    apply_rules(
+        graph,
+        [batch_norm.reshaped_batch_norm, normalize.later_affine, *canonical.RULES],
+    )
     recurrent.tidy_loops(graph)
-    return settle_modes(graph, has_switch)
+    share_repeats(graph)
+    return _settle_modes(graph, has_switch, always_drops)
+
+
+def _fold_norms(graph: Graph) -> None:
+    apply_rules(graph, moments.RULES)
+    apply_rules(graph, [normalize.scale_and_offset])
+    apply_rules(graph, [normalize.centre_and_scale, normalize.later_affine])
+    apply_rules(graph, [*sample_norms.UNWRAPPING_RULES, normalize.later_affine])
+    apply_rules(graph, sample_norms.RULES)
+    batch_norm.fold_batch_norms(graph)
+
+
+def _settle_modes(graph: Graph, has_switch: bool, always_drops: bool) -> str:
+    trains = always_drops or any(map(batch_norm.only_trains, graph.members))
+    modes = "both" if has_switch else "training" if trains else "inference"
+    if modes == "training":
+        graph.notes[
+            "The graph only trains. Eval mode drops nothing out, and normalises with the "
+            "statistics that the graph updates."
+        ] = None
+    batch_norm.settle_batch_norms(graph, modes)
+    return modes

@@ -1,0 +1,135 @@
+"""Reduce the spellings of a mean and a variance to one op each."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tf2torch.ir.dtypes import FLOATS
+from tf2torch.ir.graph import Value
+from tf2torch.ir.symbols import product
+from tf2torch.ops.reductions import Reduce, reduce
+from tf2torch.ops.reshaping import reshape
+from tf2torch.patterns.matcher import Formula, Match, call, maybe, rule, squared, var
+from tf2torch.patterns.probes import is_close, is_single, probes
+
+x, shift = var("x"), var("shift")
+
+
+def is_constant_along(value: Value, like: Value, axes: Sequence[int]) -> bool:
+    """Whether `value` broadcasts to `like`, and does so along all of `axes`."""
+    if value.shape is None or like.shape is None or value.rank > like.rank:
+        return False
+    dims = (1,) * (like.rank - value.rank) + value.shape
+    return all(
+        dim == 1 or (axis not in axes and dim == like.dims[axis])
+        for axis, dim in enumerate(dims)
+    )
+
+
+def behind(value: Value, *kinds: str) -> Value:
+    while value.node.op.kind in kinds:
+        value = value.node.inputs[0]
+    return value
+
+
+def moment_axes(method: str, value: Value, of: Value, *through: str) -> tuple[int, ...]:
+    """The axes over which `value` is that moment of `of`, shaped to broadcast over it."""
+    moment = behind(value, "Reshape", *through)
+    op = moment.made_by(Reduce)
+    if op is None or op.method != method or moment.node.inputs[0] is not of:
+        return ()
+    return op.axes if is_constant_along(value, of, op.axes) else ()
+
+
+@rule(
+    call("sum").named("sum") * var("factor").where(is_single)
+    | call("sum").named("sum") / var("count").where(is_single)
+)
+def divided_sum(m: Match) -> Value | None:
+    op, (data,) = m.op("sum", Reduce), m["sum"].node.inputs
+    if data.shape is None or data.dtype not in FLOATS or m.root.shape != m["sum"].shape:
+        return None
+    count = product(data.dims[axis] for axis in op.axes)
+    if all(
+        (
+            is_close(p(m["factor"]) * p(count), 1)
+            if m.get("factor")
+            else is_close(p(m["count"]), p(count))
+        )
+        for p in probes() + probes(training=False)
+    ):
+        return reduce("mean", data, op.axes, op.keepdim)
+    return None
+
+
+def _mean(operand: Formula, name: str) -> Formula:
+    return call("mean", operand).named(name)
+
+
+squared_gap = call("squared_difference", x, shift) | squared(x - shift)
+# The mean's own gradient adds nothing to the variance's, so it may have been stopped.
+_IDLE = "detach"
+
+
+def _variance(m: Match) -> Value:
+    op = m.op("second", Reduce)
+    return reshape(reduce("var", m["x"], op.axes, op.keepdim), m.root.dims)
+
+
+@rule(_mean(squared_gap, "second"), shared=True)
+def mean_squared_deviation(m: Match) -> Value | None:
+    axes = m.op("second", Reduce).axes
+    if m["x"].shape is None or moment_axes("mean", m["shift"], m["x"], _IDLE) != axes:
+        return None
+    return _variance(m)
+
+
+@rule(
+    _mean(squared_gap, "second") - squared(_mean(x - shift, "first"))
+    | _mean(squared(x), "second") - squared(_mean(x, "first"))
+    | call("var", x).named("second") - squared(_mean(x - shift, "first")),
+    shared=True,
+)
+def difference_of_moments(m: Match) -> Value | None:
+    first, second = m.op("first", Reduce), m.op("second", Reduce)
+    if m["x"].shape is None or (first.axes, first.keepdim) != (
+        second.axes,
+        second.keepdim,
+    ):
+        return None
+    if centre := m.get("shift"):
+        is_mean = moment_axes("mean", centre, m["x"], _IDLE) == first.axes
+        if not is_constant_along(centre, m["x"], first.axes):
+            return None
+        if second.method == "var" and not is_mean:
+            return None
+    return _variance(m)
+
+
+@rule(_mean(x - shift, "first") + var("again"), shared=True)
+def shifted_mean(m: Match) -> Value | None:
+    op, centre = m.op("first", Reduce), m["shift"]
+    if m.root.shape != m["first"].shape or not is_constant_along(
+        centre, m["x"], op.axes
+    ):
+        return None
+    sources = [behind(value, "Reshape") for value in (centre, m["again"])]
+    same = len({s.weight.base if s.weight else s for s in sources}) == 1
+    large = [[dim for dim in v.dims if dim != 1] for v in (centre, m["again"], m.root)]
+    if not same or not (large[0] == large[1] == large[2] or not large[0]):
+        return None
+    return reduce("mean", m["x"], op.axes, op.keepdim)
+
+
+@rule(call("maximum", maybe("Reshape", call("var")).named("variance"), 0), shared=True)
+def floored_variance(m: Match) -> Value | None:
+    return m["variance"] if m.root.shape == m["variance"].shape else None
+
+
+RULES = [
+    divided_sum,
+    mean_squared_deviation,
+    difference_of_moments,
+    shifted_mean,
+    floored_variance,
+]

@@ -1,0 +1,27 @@
+"""Which nodes run in each mode."""
+
+from __future__ import annotations
+
+from tf2torch.ir.graph import Graph, Node
+from tf2torch.ir.symbols import TRAINING
+from tf2torch.ops.control import Select, Store
+
+
+def selects_mode(node: Node) -> bool:
+    return isinstance(node.op, Select) and node.op.condition == TRAINING
+
+
+def reached_in(graph: Graph, training: bool) -> set[Node]:
+    pending = [
+        node
+        for node in graph.roots
+        if training or not (isinstance(node.op, Store) and node.op.optional)
+    ]
+    reached = set(pending)
+    while pending:
+        node = pending.pop()
+        operands = [node.inputs[not training]] if selects_mode(node) else node.operands
+        new = {value.node for value in operands} - reached
+        reached |= new
+        pending += new
+    return reached
