@@ -123,7 +123,7 @@ def _described(
     if lifted.problems:
         options, translation = _way_forward(translation, options)
     try:
-        check_weights(model, _variable_nodes(translation))
+        check_weights(model, translation.variable_nodes())
     except Refusal as refusal:
         notes.append(str(refusal))
         options = dataclasses.replace(options, no_weights=True, checkpoint=None)
@@ -165,12 +165,6 @@ def _way_forward(
 
 def _trainable(translation: Translation) -> int:
     return sum(each.weight.size for each in entries(translation.body) if each.trainable)
-
-
-def _variable_nodes(translation: Translation) -> list[str]:
-    sources = (s for entry in entries(translation.body) for s in entry.weight.sources)
-    keys = {source.arguments[0] for source in sources if source.step == "variable"}
-    return [translation.lifted.variable_nodes[key] for key in keys]
 
 
 def _mode_switches(endpoints: Endpoints) -> Iterator[ModeSwitch]:

@@ -99,7 +99,7 @@ def test_an_architecture_is_compared_on_made_up_weights(tmp_path):
 
 def test_a_stub_is_not_verified_until_it_is_filled_in(tmp_path):
     def build():
-        tf.math.special.dawsn(tf.abs(dense(rows(), "w", 4)) + 1, name="out")
+        tf.tanh(tf.math.special.dawsn(dense(rows(), "w", 4)), name="out")
 
     net = project(tmp_path, build, allow_unsupported=True)
     verification = net.verify()

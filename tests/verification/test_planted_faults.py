@@ -91,6 +91,28 @@ def test_training_faults_show_only_with_train(net, fault, subjects):
     assert (verification.status, wrong_subjects(verification)) == ("differs", subjects)
 
 
+def test_gradients_through_a_saved_loop_are_estimated(tmp_path):
+    def build():
+        x = dense(tf1.placeholder(tf.float32, [None, 5]), "w", 4)
+        tf1.disable_control_flow_v2()
+        try:
+            y = tf.while_loop(
+                lambda i, _: i < 3, lambda i, y: (i + 1, tf.tanh(y) + x), (0, x)
+            )[1]
+        finally:
+            tf1.enable_control_flow_v2()
+        tf.identity(y, name="out")
+
+    net = project(tmp_path, build)
+    verification = net.verify(train=True)
+    assert (verification.status, len(verification.of("gradient"))) == ("verified", 1)
+    assert "finite differences" in verification.notes[0]
+    net.after_init(
+        "layers[0].register_forward_hook(lambda m, x, y: y * 0.8 + y.detach() * 0.2)"
+    )
+    assert wrong_subjects(net.verify(train=True)) == {"gradient"}
+
+
 def test_a_module_that_raises_differs_at_that_line(net):
     net.after_init("layers[0].groups = 2")
     verification = net.verify()

@@ -17,7 +17,13 @@ from torch import nn
 from tf2torch.record import Port
 from tf2torch.verification.generated import Script, as_tensor
 from tf2torch.verification.measure import Observed, observe
-from tf2torch.verification.observations import Inputs, Key, Observations, Trial
+from tf2torch.verification.observations import (
+    Cotangents,
+    Inputs,
+    Key,
+    Observations,
+    Trial,
+)
 from tf2torch.verification.results import WrongInterface
 
 DROPOUTS = nn.modules.dropout._DropoutNd
@@ -41,7 +47,7 @@ class Candidate:
     def run(
         self,
         trial: Trial,
-        cotangents: list[NDArray[Any] | None] | None = None,
+        cotangents: Cotangents | None = None,
         jitter: float = 0,
     ) -> Observations:
         """With `jitter`, every input and weight is first moved by about that share."""
@@ -138,7 +144,7 @@ class Candidate:
         self,
         module: nn.Module,
         results: list[torch.Tensor],
-        cotangents: list[NDArray[Any] | None],
+        cotangents: Cotangents,
         seen: Observations,
     ) -> None:
         terms = [

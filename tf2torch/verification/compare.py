@@ -92,8 +92,6 @@ def _compare(
             notes.append(
                 "The graph has no train mode, so gradients were compared in eval mode."
             )
-        elif train and not _has_gradients(trials) and record.modes == "both":
-            trials.compare(training=False, thorough=True)
         trials.compare_dropout(training=train_mode)
     return conclude(
         trials.judgements,
@@ -101,10 +99,6 @@ def _compare(
         notes,
         candidate.has_weights,
     )
-
-
-def _has_gradients(trials: Trials) -> bool:
-    return any(each.subject == "gradient" for each in trials.judgements[-1].comparisons)
 
 
 def _with_weights(

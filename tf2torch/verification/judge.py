@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tf2torch.frontend.nodes import Tensor, ancestors
 from tf2torch.verification.generated import Script
+from tf2torch.verification.gradients import Gradients, reference_gradients
 from tf2torch.verification.measure import (
     Observed,
     distance,
@@ -18,7 +18,6 @@ from tf2torch.verification.measure import (
     mismatch,
 )
 from tf2torch.verification.observations import Key, Observations, Trial
-from tf2torch.verification.process import TensorFlowError
 from tf2torch.verification.reference import Reference
 from tf2torch.verification.results import Comparison
 
@@ -26,7 +25,7 @@ if TYPE_CHECKING:
     from tf2torch.verification.candidate import Candidate
 
 NEAR_TIES = 1e-3  # the share of an argmax or a threshold that round-off may flip
-LEAST_TOLERANCES = {"statistic": 5e-3, "gradient": 2e-3}
+STATISTIC_TOLERANCE = 5e-3
 JITTER_ULPS = 4
 JITTER_RUNS = 3
 JITTER_MARGIN = 8
@@ -58,19 +57,26 @@ class Judge:
     ) -> Judgement:
         """`want` is the reference's last run. `thorough` adds statistics and gradients."""
         judgement = Judgement([])
-        cotangents = None
+        gradients = None
         if thorough:
             want = want | (self.reference.statistics() if trial.training else {})
-            cotangents = _cotangents(want)
-            try:
-                want |= self.reference.gradients(trial, cotangents)
-            except TensorFlowError as error:
-                cotangents = None
-                mode = "train" if trial.training else "eval"
-                judgement.notes.append(
-                    f"TensorFlow could not take gradients in {mode} mode: {error}"
-                )
-        got = self.candidate.run(trial, cotangents)
+            outputs = [
+                v for k, v in want.items() if k.subject == "output" and k.call == 0
+            ]
+            gradients = reference_gradients(self.reference, self.script, trial, outputs)
+            want |= gradients.values
+        if gradients and gradients.obstacle:
+            judgement.notes.append(
+                f"Gradients were compared with finite differences, as TensorFlow cannot differentiate the graph: {gradients.obstacle}."
+            )
+
+        def run(jitter: float = 0) -> Observations:
+            seen = self.candidate.run(
+                trial, gradients.cotangents if gradients else None, jitter
+            )
+            return gradients.in_like_form(seen) if gradients else seen
+
+        got = run()
         want = {key: value for key, value in want.items() if self._applies(key, got)}
         trained = [
             k
@@ -81,7 +87,7 @@ class Judge:
             judgement.notes.append(
                 f"TensorFlow gave no gradient to compare for {_some(missed)}."
             )
-        measure = _Measure(want)
+        measure = _Measure(want, self.reference.precision.tolerance, gradients)
         found = {
             key: self._compare(key, trial, measure, got, judgement) for key in want
         }
@@ -89,9 +95,7 @@ class Judge:
         if not all(each.agrees for each in found.values()):
             jitter = JITTER_ULPS * self.reference.precision.epsilon
             for _ in range(JITTER_RUNS if jitter else 0):
-                _widen(
-                    found, measure, got, self.candidate.run(trial, cotangents, jitter)
-                )
+                _widen(found, measure, got, run(jitter))
         judgement.comparisons = list(found.values())
         self._set_aside_harmless_layers(trial, judgement)
         return judgement
@@ -112,11 +116,7 @@ class Judge:
     ) -> Comparison:
         want = measure.want[key]
         error = measure.distance(key, got.values[key], want)
-        tolerance = max(
-            self.reference.precision.tolerance, LEAST_TOLERANCES.get(key.subject, 0)
-        )
-        if want.discrete:
-            tolerance = NEAR_TIES if tolerance else 0
+        tolerance = measure.tolerance(key)
         if key in got.alternatives and error is not None and error > tolerance:
             second = measure.distance(key, got.alternatives[key], want)
             if second is not None and second <= tolerance:
@@ -208,8 +208,14 @@ class Judge:
 class _Measure:
     """`distance`, with the settings that one trial calls for."""
 
-    def __init__(self, want: dict[Key, Observed]) -> None:
-        self.want = want
+    def __init__(
+        self, want: dict[Key, Observed], tolerance: float, gradients: Gradients | None
+    ) -> None:
+        self.want, self._tolerance = want, tolerance
+        self._least = {
+            "statistic": STATISTIC_TOLERANCE,
+            "gradient": gradients.tolerance if gradients else 0,
+        }
         # The libraries pass NaN through max and relu differently.
         self._skip_nan = any(map(has_nan, want.values()))
         sizes = [
@@ -218,6 +224,11 @@ class _Measure:
             if key.subject == "gradient"
         ]
         self._least_gradient = NEGLIGIBLE_GRADIENT * max(sizes, default=0)
+
+    def tolerance(self, key: Key) -> float:
+        if self.want[key].discrete:
+            return NEAR_TIES if self._tolerance else 0
+        return max(self._tolerance, self._least.get(key.subject, 0))
 
     def distance(self, key: Key, got: Observed, want: Observed) -> float | None:
         least = self._least_gradient if key.subject == "gradient" else 0
@@ -248,18 +259,3 @@ def _widen(
 
 def _some(names: list[str]) -> str:
     return names[0] + (f" and {len(names) - 1} more" if len(names) > 1 else "")
-
-
-def _cotangents(want: dict[Key, Observed]) -> list[NDArray[Any] | None]:
-    rng = np.random.default_rng(0)
-    outputs = [
-        v for key, v in want.items() if key.subject == "output" and key.call == 0
-    ]
-    return [
-        (
-            np.asarray(rng.standard_normal(each.shape), each.values.dtype)
-            if each.values.dtype.kind == "f"
-            else None
-        )
-        for each in outputs
-    ]

@@ -11,6 +11,7 @@ from tf2torch.verification.measure import Observed
 from tf2torch.verification.results import Subject
 
 Inputs = list[NDArray[Any]]  # in the order of `forward`, and TensorFlow's layout
+Cotangents = list[NDArray[Any] | None]  # a weighting of each float output
 
 
 class Key(NamedTuple):

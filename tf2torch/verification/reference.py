@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
+import functools
+import re
 from collections import ChainMap
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -10,18 +11,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tf2torch.frontend.nodes import Tensor, TfNode, output_dtypes
+from tf2torch.frontend.nodes import Tensor, TfNode, ancestors, output_dtypes
 from tf2torch.sources.model import Variable
 from tf2torch.verification import safety
 from tf2torch.verification.dropout import Mask
 from tf2torch.verification.generated import Script
 from tf2torch.verification.graph import ReferenceGraph
 from tf2torch.verification.measure import Observed, coarsest_precision, observe
-from tf2torch.verification.observations import Inputs, Key, Trial
+from tf2torch.verification.observations import Cotangents, Inputs, Key, Trial
 from tf2torch.verification.process import ReferenceProcess, TensorFlowError
 from tf2torch.verification.results import Unverifiable
 
 BYTES_PER_REQUEST = 1 << 26
+BENDS_GRADIENT = re.compile(
+    "StopGradient|PreventGradient|FakeQuant|QuantizeAndDequantize"
+)
 Weights = Mapping[str, NDArray[Any]]
 
 
@@ -35,7 +39,7 @@ class Reference:
         script: Script,
         graph: ReferenceGraph,
     ) -> None:
-        self._process, self._model, self._weights = process, graph.model, weights
+        self._process, self._model, self.weights = process, graph.model, weights
         self._script, self._record = script, script.record
         self.graph = graph
         self.precision = coarsest_precision(
@@ -75,74 +79,90 @@ class Reference:
         saved = {
             n: v.key
             for n, v in variables.items()
-            if v.key in self._weights and v.offset is None
+            if v.key in self.weights and v.offset is None
         }
         moved = dict(zip(saved.values(), self._process.call("read", list(saved))))
-        after = ChainMap(moved, self._weights)  # type: ignore[arg-type]
+        after = ChainMap(moved, self.weights)  # type: ignore[arg-type]
         return {
             Key("statistic", name): observe(
                 np.asarray(recipe.evaluate(after))
-                - np.asarray(recipe.evaluate(self._weights))
+                - np.asarray(recipe.evaluate(self.weights))
             )
             for name, recipe in self._script.recipes().items()
             if not moved.keys().isdisjoint(recipe.keys())
         }
 
-    def gradients(
-        self, trial: Trial, cotangents: list[NDArray[Any] | None]
-    ) -> dict[Key, Observed]:
-        """Of sum(output * cotangent) on the first call, in the module's layout."""
-        graph = self.graph
-        original = trial.training in graph.original_modes
-        variables = {
-            name: each
-            for name, each in self._model.variables.items()
-            if name in graph.nodes and each.trainable
-        }
-        recipes = self._script.recipes()
-        used = self._script.sources()
-        constants = {
-            name: key
-            for name, node in graph.nodes.items()
-            if node.op == "Const" and (key := _constant_key(node)) in used
-        }
+    def gradients(self, trial: Trial, cotangents: Cotangents) -> Weights:
+        """Of sum(output * cotangent) on the first call, by the keys of the weights."""
+        graph, sources = self.graph, self._differentiable
+        variables = self._model.variables
         # A constant inside a function has no gradient that could be asked for.
-        original = original and not constants
-        if not original and not graph.in_loops.isdisjoint(
-            self._upstream[trial.training]
-        ):
-            raise TensorFlowError(
-                "a loop of Enter and Exit nodes loses its gradient when it is saved"
-            )
-        outputs = graph.output_names(trial.training, original)
+        own = (
+            trial.training in graph.original_modes
+            and sources.keys() <= variables.keys()
+        )
+        if not own and graph.in_loops & self._upstream[trial.training]:
+            raise TensorFlowError("its loop was saved as Enter and Exit nodes")
+        outputs = graph.output_names(trial.training, own)
         seeds = [(name, c) for name, c in zip(outputs, cotangents) if c is not None]
         try:
             self._process.call(
-                "differentiate", [name for name, _ in seeds], [*variables, *constants]
+                "differentiate", [name for name, _ in seeds], list(sources)
             )
         finally:
             self._load(graph.variables())
         feeds = self._feeds(trial.calls[0], trial.training)
         found = self._process.call("gradients", feeds, [seed for _, seed in seeds])
-        gradients: dict[str, Any] = {}
-        for name in constants.keys() & found.keys():
-            gradients[constants[name]] = gradients.get(constants[name], 0) + found[name]
-        for name, variable in variables.items():
-            if name in found:
-                whole = np.zeros(
-                    variable.whole_shape or variable.shape, found[name].dtype
-                )
-                gradients.setdefault(variable.key, whole)[_part(variable)] += found[
-                    name
-                ]
-        rearranged = {}
-        for name, recipe in recipes.items():
-            if recipe.keys() and gradients.keys() >= set(recipe.keys()):
-                with contextlib.suppress(ValueError):  # weights folded into one another
-                    rearranged[Key("gradient", name)] = observe(
-                        recipe.rearranged(gradients)
-                    )
-        return rearranged
+        gradients: dict[str, NDArray[Any]] = {}
+        for name, gradient in found.items():
+            variable = variables.get(name)
+            shape = (variable and variable.whole_shape) or gradient.shape
+            whole = gradients.setdefault(sources[name], np.zeros(shape, gradient.dtype))
+            whole[_part(variable) if variable else ...] += gradient
+        return gradients
+
+    def smooth_weights(self) -> set[str]:
+        """The keys of the weights whose gradient is the true slope of the outputs."""
+        nodes, sources = self.graph.nodes, self._differentiable
+        bent = ancestors(
+            nodes,
+            [n for n in nodes if BENDS_GRADIENT.match(nodes[n].op)],
+            controls=False,
+        )
+        return set(sources.values()) - {sources[name] for name in bent & sources.keys()}
+
+    def weighted_output(
+        self, trial: Trial, cotangents: Cotangents, key: str, value: NDArray[Any]
+    ) -> float:
+        """sum(output * cotangent) on the first call, with one weight replaced."""
+        nodes = [name for name, source in self._differentiable.items() if source == key]
+        variables = [name for name in nodes if name in self._model.variables]
+        feeds = self._feeds(trial.calls[0], trial.training)
+        feeds |= {f"{name}:0": value for name in nodes if name not in variables}
+        self._load(self._written)
+        try:
+            self._load(variables, {key: value})
+            outputs = self.graph.output_names(trial.training, own=False)
+            results, _ = self._process.call("run", feeds, outputs, [], [])
+        finally:
+            self._load(variables)
+        pairs = [(c, result) for c, result in zip(cotangents, results) if c is not None]
+        return sum(
+            float(np.vdot(c.astype(float), result.values)) for c, result in pairs
+        )
+
+    @functools.cached_property
+    def _differentiable(self) -> dict[str, str]:
+        """The trainable variables, and the constants that became weights, with their keys."""
+        used = self._script.sources()
+        sources = {}
+        for name, node in self.graph.nodes.items():
+            variable = self._model.variables.get(name)
+            if variable and variable.trainable:
+                sources[name] = variable.key
+            elif node.op == "Const" and _constant_key(node) in used:
+                sources[name] = _constant_key(node)
+        return sources
 
     def are_variables(self, keys: Iterable[str]) -> bool:
         return set(keys) <= {
@@ -204,15 +224,16 @@ class Reference:
             str(self.graph.name(tensor)): value for tensor, value in tensors.items()
         }
 
-    def _load(self, names: list[str]) -> None:
-        """Set variables to their saved values, a few at a time to keep the copies small."""
+    def _load(self, names: list[str], weights: Weights | None = None) -> None:
+        """Set variables, a few at a time to keep the copies small."""
+        weights = weights or self.weights
         batch: dict[str, NDArray[Any]] = {}
         size = 0
         for name in names:
             if (variable := self._model.variables.get(name)) is None:
                 continue
-            if variable.key in self._weights:
-                batch[name] = np.asarray(self._weights[variable.key])[_part(variable)]
+            if variable.key in weights:
+                batch[name] = np.asarray(weights[variable.key])[_part(variable)]
             else:
                 batch[name] = np.zeros(variable.shape, variable.dtype)
             size += batch[name].nbytes
