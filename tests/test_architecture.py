@@ -16,7 +16,7 @@ ALLOWED = {
     "sources": set(),
     "frontend": {"ir", "ops", "sources"},
     "patterns": {"ir", "ops"},
-    "passes": {"ir", "ops"},
+    "passes": {"ir", "ops", "patterns"},
     "emit": {"ir", "ops", "sources"},
     "training": {"ir", "ops", "sources", "frontend", "patterns", "passes", "emit"},
     "verification": {"ir", "sources", "frontend", "reporting"},

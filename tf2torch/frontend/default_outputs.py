@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Collection
 
+from tf2torch.frontend.conds import Conds
 from tf2torch.frontend.nodes import Nodes, Tensor, TfNode, consumers, output_dtypes
 from tf2torch.frontend.walks import (
     ASSIGNMENTS,
@@ -20,6 +21,7 @@ from tf2torch.ir.dtypes import FLOATS, SUPPORTED
 _GRADIENT_SCOPE = re.compile(r"(?:^|/)(?:gradients(?:_\d+)?|gradient_tape)/")
 _GRADIENT_OF = re.compile(_GRADIENT_SCOPE.pattern + r"(.+)_grad/")
 _WEIGHTED = re.compile(r"Conv|MatMul|Einsum|BatchNorm|BiasAdd|Gather|LSTM|GRU")
+_ALL_PORTS = frozenset({"IdentityN", "TopKV2", "Split", "SplitV", "Unpack"})
 _MEASURES = frozenset({"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"})
 # What TensorFlow's Python functions call a node, where that is not the op's own name.
 _STOCK_NAMES = frozenset(
@@ -44,16 +46,22 @@ def is_gradient(node: TfNode) -> bool:
 
 
 def default_outputs(
-    nodes: Nodes, given: Collection[Tensor], modes: Collection[Tensor]
+    conds: Conds, given: Collection[Tensor], modes: Collection[Tensor]
 ) -> list[Tensor]:
     """The network's own results. `modes` are placeholders that carry no data."""
+    nodes = conds.nodes
     search = _Search(nodes, given, modes)
-    ends = [node for node in search.network if search.is_result(node)]
+    ends = [
+        n for n in search.network if not conds.guards[n.name] and search.is_result(n)
+    ]
     chosen = ends or search.last_layer_outputs()
     position = {name: index for index, name in enumerate(nodes)}
     return [
-        Tensor(node.name)
+        Tensor(node.name, port)
         for node in sorted(chosen, key=lambda node: position[node.name])
+        for port in range(
+            len(output_dtypes(node) or [0]) if node.op in _ALL_PORTS else 1
+        )
     ]
 
 
@@ -79,6 +87,9 @@ class _Search:
         self.differentiated = {
             m[1] for name in nodes if (m := _GRADIENT_OF.search(name))
         }
+        self.inside_loops = self._downstream(
+            (), lambda n: n.op == "Enter", stop=("Exit",)
+        )
         self.network = [n for n in self.order if self._in_network(n)]
 
     def _in_network(self, node: TfNode) -> bool:
@@ -160,26 +171,31 @@ class _Search:
         dtype = next(iter(output_dtypes(node) or ["float32"]), None)
         if dtype not in SUPPORTED or Tensor(node.name) in self.before_layers:
             return False
-        if self.layers and node.name not in self.after_layers:
-            return False
-        if self._is_by_product(node):
+        if node.name in self.inside_loops or self._is_by_product(node):
             return False
         users = self.users[node.name]
+        if self.layers and node.name not in self.after_layers:
+            return _is_named(node) and not users
         if (
             dtype in FLOATS
             and self.layers
             and _is_named(node)
             and not self._only_feeds_updates(node)
         ):
-            return not (node.name in self.differentiated and not self._goes_on(node))
+            return self._goes_on(node) or node.name not in self.differentiated
         if (
-            any(self._in_network(user) for user in users)
+            any(map(self._in_network, users))
             or node.name in self.differentiated
+            or self._is_metric(node)
         ):
             return False
         scoring = [user for user in users if user.name in self.labelled]
         feeds_loss = any((output_dtypes(user) or [""])[0] in FLOATS for user in scoring)
         return not (feeds_loss and dtype in FLOATS) and (bool(scoring) or not users)
+
+    def _is_metric(self, node: TfNode) -> bool:
+        """An unnamed scalar of a training graph, such as an entropy to log."""
+        return bool(self.differentiated) and node.recorded_shape(0) == ()
 
     def _goes_on(self, node: TfNode) -> bool:
         """Whether anything but the gradients uses it, which is not so for a loss."""
@@ -213,4 +229,6 @@ class _Search:
 def _is_named(node: TfNode) -> bool:
     """Whether the author chose its name."""
     name = re.sub(r"_\d+$", "", node.name.rpartition("/")[2]).replace("_", "").lower()
-    return name not in _STOCK_NAMES and not node.op.lower().startswith(name)
+    return name not in _STOCK_NAMES and not node.op.lower().removeprefix(
+        "batch"
+    ).startswith(name)

@@ -84,7 +84,7 @@ def choose_endpoints(
         ]
     else:
         given = [endpoint.tensor for endpoint in chosen.inputs]
-        found = default_outputs(nodes, given, chosen.cut - set(given))
+        found = default_outputs(conds, given, chosen.cut - set(given))
         if not found:
             raise Refusal(
                 "No output could be found in this graph. Name one with --outputs."

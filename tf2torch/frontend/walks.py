@@ -88,7 +88,7 @@ def behind_calls(nodes: Nodes, tensor: Tensor, cut: Collection[Tensor]) -> Tenso
 
 def bypass_calls(nodes: Nodes, cut: Collection[Tensor]) -> None:
     """Read each result of a call directly, so that its other results need not convert."""
-    for node in forward_order(nodes):
+    for node in nodes.values():
         direct = [behind_calls(nodes, tensor, cut) for tensor in node.inputs]
         if direct != node.inputs:
             calls = [old.node for old, new in zip(node.inputs, direct) if old != new]
