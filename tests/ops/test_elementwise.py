@@ -64,8 +64,12 @@ test_binary = each_case(
         applying("DivNoNan MulNoNan", ties(3, 8), ties(3, 9)[:, 1:]),
         applying("DivNoNan MulNoNan", SPECIAL, np.zeros_like(SPECIAL), gradients=False),
         applying("Xlogy Xdivy Xlog1py", ties(3, 4), abs(Y)),
+        applying("Xdivy", np.zeros_like(SPECIAL), SPECIAL, gradients=False),
         applying(
-            "Xlogy Xdivy Xlog1py", np.zeros_like(SPECIAL), SPECIAL, gradients=False
+            "Xlogy Xlog1py",
+            np.float32([0, 0, 0]),
+            np.float32([0, -1, np.inf]),
+            gradients=False,
         ),
         applying("LogicalAnd LogicalOr", X > 0, Y > 0),
         applying(

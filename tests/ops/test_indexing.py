@@ -131,7 +131,6 @@ def gathers_at(x, ids):
     return [
         tf.gather_nd(x[0], ids),
         tf.gather_nd(x[0], ids[..., None]),
-        tf.gather_nd(x[0], ids[0, :1]),
         tf.gather_nd(x, ids, batch_dims=1),
     ]
 

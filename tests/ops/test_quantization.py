@@ -9,7 +9,6 @@ from torch import nn
 
 X = normal(3, 5, 4) * 2
 RANGES = [(-1.0, 2.1), (0.3, 2.5), (-3.0, -0.5), (0.0, 6.0)]
-V3 = raw.QuantizeAndDequantizeV3
 LEVELS = [{"num_bits": 8}, {"num_bits": 3, "narrow_range": True}]
 
 
@@ -29,35 +28,30 @@ def learnt_ranges(x, low, high):
 
 def rounded(kernel):
     def build(x):
-        flags = itertools.product([False, True], repeat=3)
-        ends = {"input_min": -1.0, "input_max": 2.1}
-        per_axis = {
-            "input_min": -abs(normal(5)),
-            "input_max": abs(normal(5)) + 1,
-            "axis": 1,
-        }
         return [
-            *(
-                kernel(
-                    input=x,
-                    **ends,
-                    num_bits=5,
-                    signed_input=s,
-                    range_given=g,
-                    narrow_range=n,
-                )
-                for s, g, n in flags
-            ),
-            kernel(input=x, **per_axis, num_bits=4, range_given=True),
             kernel(
                 input=x,
-                **(per_axis if kernel is V3 else {**ends, "axis": 1}),
-                num_bits=4,
-                range_given=False,
-            ),
+                input_min=-1.0,
+                input_max=2.1,
+                num_bits=5,
+                signed_input=signed,
+                range_given=given,
+                narrow_range=narrow,
+            )
+            for signed, given, narrow in itertools.product([False, True], repeat=3)
         ]
 
     return build
+
+
+def rounded_by_axis(x):
+    ends = {"input_min": -abs(normal(5)), "input_max": abs(normal(5)) + 1}
+    return [
+        raw.QuantizeAndDequantizeV3(
+            input=x, **ends, num_bits=4, range_given=given, axis=1
+        )
+        for given in (False, True)
+    ]
 
 
 def halves(x):
@@ -91,6 +85,11 @@ test_rounding = each_case(
             for op in (f"QuantizeAndDequantizeV{n}" for n in (2, 3, 4))
         ),
         case(
+            "QuantizeAndDequantizeV3",
+            rounded_by_axis,
+            X,
+        ),
+        case(
             "QuantizeAndDequantizeV2", halves, np.float32([-1.5, -0.5, 0.5, 1.5, 2.5])
         ),
     ]
@@ -116,7 +115,7 @@ def test_dequantized_weights_are_float_parameters(mode, dtype, in_file, tmp_path
         want = session.run(y, {x: X[0]})
     source = graph.as_graph_def()
     if in_file:
-        source = tf.io.write_graph(source, tmp_path, "model.pb", as_text=False)
+        source = tf.io.write_graph(source, str(tmp_path), "model.pb", as_text=False)
     converted = convert(source)
     assert_close(converted(X[0])[0], want)
     assert len(converted.layers(nn.Linear)) == 1

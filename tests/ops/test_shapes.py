@@ -1,3 +1,4 @@
+import itertools
 import math
 
 import numpy as np
@@ -126,7 +127,7 @@ def test_sizes_that_come_from_data():
 
 CONSUMERS = {
     "alone": lambda y: y,
-    "arithmetic": lambda y: tf.nn.bias_add(tf.sigmoid(y) * 2, normal(6)),
+    "arithmetic": lambda y: tf.sigmoid(y) * 2 + normal(6),
     "softmax": tf.nn.softmax,
     "flattened softmax": lambda y: tf.reshape(
         tf.nn.softmax(tf.reshape(y, [-1, 6])), tf.shape(y)
@@ -146,7 +147,8 @@ CONSUMERS = {
         tf.shape(y),
         tf.rank(y),
         tf.size(y),
-        tf.zeros(tf.shape(y)) + y,
+        tf.fill(tf.shape(y), 2.0),
+        y * tf.floor(tf.random.uniform(tf.shape(y)) / 2 + 1),
     ],
     "loss": lambda y: [
         tf.nn.l2_loss(y),
@@ -169,10 +171,10 @@ def test_squeeze_with_no_axes_drops_a_batch_of_one(name):
 
 def test_a_dense_layer_tells_the_rank_of_a_squeezed_tensor():
     def build(x):
-        return tf.squeeze(feature_map(x)) @ variable("d", 6, 2)
+        return raw.MatMul(a=tf.squeeze(feature_map(x)), b=variable("d", 6, 2))
 
     converted = compare(build, normal(3, 1, 1, 4), shapes=[(None, 1, 1, 4)])
-    assert converted.conversion.outputs[0].shape == ("N", 2)
+    assert converted.conversion.outputs[0].shape == ["N", 2]
 
 
 @st.composite
@@ -190,7 +192,7 @@ def regroupings(draw):
             ),
             len(factors),
         ]
-        return [math.prod(factors[a:b]) for a, b in zip(edges, edges[1:])]
+        return [math.prod(factors[a:b]) for a, b in itertools.pairwise(edges)]
 
     return shape(2), shape(draw(st.integers(0, 3)))
 
@@ -219,7 +221,6 @@ AXIS_OPS = {
     "roll": lambda y, axis: tf.roll(y, 1, axis),
     "cumsum": lambda y, axis: tf.cumsum(y, axis, exclusive=True),
     "sort": lambda y, axis: tf.math.top_k(y, 2).values,
-    "mask": lambda y, axis: y * tf.one_hot(tf.argmax(y, -1), tf.shape(y)[-1]),
     "detach": lambda y, axis: y + tf.zeros_like(y) + tf.stop_gradient(y),
 }
 

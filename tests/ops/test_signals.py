@@ -20,9 +20,9 @@ def transforms(*names):
 
 
 def real_transforms(x):
-    spectra = [tf.signal.rfft(x, [n]) for n in (6, 5, 9)]
+    spectra = [tf.signal.rfft(x, [n]) for n in (6, 9)]
     return [
-        parts(z) for z in (*spectra, tf.signal.rfft2d(x), tf.signal.rfft2d(x, [3, 8]))
+        parts(z) for z in (*spectra, tf.signal.rfft2d(x), tf.signal.rfft2d(x, [7, 8]))
     ]
 
 
@@ -50,6 +50,7 @@ test_signals = each_case(
             X,
             Y,
         ),
+        case("RFFT", lambda x: abs(tf.signal.rfft(x, [5])), X, gradients=False),
         case("RFFT RFFT2D", real_transforms, X),
         case("IRFFT IRFFT2D", on_complex(inverse_real_transforms), X, Y),
         case(

@@ -23,6 +23,7 @@ from tf2torch.ops.axes import AlongAxes
 from tf2torch.ops.elementwise import cast, pointwise
 from tf2torch.ops.registry import TfOp, lifts, positive_axis
 from tf2torch.ops.reshaping import reshape, with_rank
+from tf2torch.ops.unknown_rank import measured_by
 from tf2torch.ops.values import constant, scalar_in, sizes_of
 
 
@@ -57,7 +58,10 @@ def fill(scalar: Value, shape: Sequence[Dim]) -> Value:
 
 @lifts("Fill", attrs="index_type")
 def lift_fill(tf: TfOp) -> Value:
-    return fill(reshape(tf.inputs[1], ()), tf.sizes(0))
+    scalar = reshape(tf.inputs[1], ())
+    if (model := measured_by(tf.inputs[0], "size")) is not None:
+        return pointwise("expand_as", model, scalar)
+    return fill(scalar, tf.sizes(0))
 
 
 @lifts("ZerosLike", "OnesLike")

@@ -91,18 +91,16 @@ ROWS: dict[str, Row] = {
     "isnan": _method("isnan", "IsNan", "bool"),
     "zeros_like": Row("torch.zeros_like({0})"),
     "ones_like": Row("torch.ones_like({0})"),
+    "expand_as": Row("{1}.expand_as({0})"),
     "floor_div": _infix("//", ""),
     "remainder": Row("{0} % {1}", "FloorMod", scalars=(1,)),
     "fmod": Row("{0}.fmod({1})", "Mod TruncateMod", scalars=(1,)),
     "atan2": Row("torch.atan2({0}, {1})", "Atan2"),
     "div_no_nan": Row("divide_no_nan({0}, {1})", "DivNoNan"),
     "mul_no_nan": Row("multiply_no_nan({0}, {1})", "MulNoNan"),
-    # torch.xlogy has another gradient where its first operand is 0.
-    "xlogy": Row("{0} * torch.where({0} == 0, 1, {1}).log()", "Xlogy"),
-    "xlog1py": Row("{0} * torch.where({0} == 0, 0, {1}).log1p()", "Xlog1py"),
-    "xdivy": Row(
-        "{0} / torch.where(({0} == 0) & ~({1}.abs() > 0), math.inf, {1})", "Xdivy"
-    ),
+    "xlogy": Row("torch.xlogy({0}, {1})", "Xlogy"),
+    "xlog1py": Row("torch.special.xlog1py({0}, {1})", "Xlog1py"),
+    "xdivy": Row("{0} / torch.where({0} == 0, math.inf, {1})", "Xdivy"),
     "xor": Row("{0} ^ {1}", "BitwiseXor", commutative=True, scalars=(1,)),
     "left_shift": Row("{0} << {1}", "LeftShift", scalars=(1,)),
     "right_shift": Row("{0} >> {1}", "RightShift", scalars=(1,)),
@@ -178,12 +176,13 @@ def pointwise(
 
 
 _ROW_OF = {op: name for name, row in ROWS.items() for op in row.tensorflow.split()}
-_SHIFT_LIMIT = "The shift lies between 0 and the width of the type."
 _LIMITS = {
     "Sign": "The sign of NaN is 0.",
     "Selu": "At exactly 0 the gradient is that of the negative side.",
-    "LeftShift": _SHIFT_LIMIT,
-    "RightShift": _SHIFT_LIMIT,
+    **dict.fromkeys(("Xlogy", "Xlog1py"), "The result for 0 and NaN is NaN."),
+    **dict.fromkeys(
+        ("LeftShift", "RightShift"), "The shift is from 0 to the type's width less 1."
+    ),
 }
 
 

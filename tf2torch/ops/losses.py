@@ -11,7 +11,7 @@ from tf2torch.ops.creation import OneHot, expand
 from tf2torch.ops.elementwise import cast, pointwise
 from tf2torch.ops.reductions import Softmax, reduce
 from tf2torch.ops.registry import TfOp, lifts
-from tf2torch.ops.reshaping import with_rank
+from tf2torch.ops.reshaping import reshape, with_rank
 
 
 @dataclass(frozen=True)
@@ -60,4 +60,5 @@ def lift_sparse_cross_entropy(tf: TfOp) -> list[Value]:
 @lifts("L2Loss")
 def lift_l2_loss(tf: TfOp) -> Value:
     (x,) = tf.inputs
+    x = reshape(x, [-1]) if x.shape is None else x
     return pointwise("div", reduce("sum", pointwise("square", x), range(x.rank)), 2)

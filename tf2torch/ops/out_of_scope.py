@@ -1,22 +1,61 @@
 """Families of ops that a module of plain tensors cannot stand for."""
 
 import re
+from typing import NamedTuple
 
-# For each family, what its ops are called. The first that matches the whole name counts.
-FAMILIES = {
-    "calls Python": r"(Eager)?PyFunc(Stateless)?",
-    "computes in 8 bits": r"_?(Mkl)?Quantized.*|QuantizeV2|QuantizeDown.*|Requantiz.*|Uniform(Q|Deq|Req)uantize.*",
-    "reads or decodes files": r"(Decode|Encode|Parse).*|(Read|Write)File|MatchingFiles|.*Reader.*",
-    "looks up a table": r".*(Hash|Lookup|Initialize)Table.*",
-    "works on strings": r".*String.*|.*Regex.*|Unicode.*|Substr|ReduceJoin",
-    "works on ragged tensors": r"Ragged.*",
-    "works on sparse features": r"Sparse(?!Apply).*|.*SetOperation|Deserialize.*Sparse",
-}
+FIXED_SEED = (
+    "PyTorch cannot repeat the numbers of its seed, "
+    "unless the seed and the shape are both constant"
+)
+
+
+class Family(NamedTuple):
+    does: str
+    names: str  # a regular expression for the whole name
+    examples: str
+
+
+FAMILIES = [
+    Family("calls Python", r"(Eager)?PyFunc(Stateless)?", "PyFunc EagerPyFunc"),
+    Family(
+        "computes in 8 bits",
+        r"Quantized.*|Quantize(V2|Down.*)|Requantiz.*|Uniform.*uantize.*",
+        "QuantizedConv2D QuantizeV2 Requantize",
+    ),
+    Family(
+        "reads, writes or decodes files",
+        r"(Decode|Encode|Parse).*|(Read|Write)File|MatchingFiles|.*Reader.*",
+        "ReadFile DecodeJpeg DecodeWav ParseExampleV2",
+    ),
+    Family(
+        "extracts features from audio",
+        r"AudioSpectrogram|Mfcc",
+        "AudioSpectrogram Mfcc",
+    ),
+    Family(
+        "looks up a table",
+        r".*(Hash|Lookup|Initialize)Table.*",
+        "HashTableV2 LookupTableFindV2",
+    ),
+    Family(
+        "works on strings",
+        r".*String.*|.*Regex.*|Unicode.*|Substr|ReduceJoin",
+        "StringSplitV2 StringToHashBucketFast AsString",
+    ),
+    Family("works on ragged tensors", r"Ragged.*", "RaggedRange RaggedTensorToTensor"),
+    Family(
+        "works on sparse features",
+        r"Sparse(?!Apply).*|.*SetOperation|Deserialize.*Sparse",
+        "SparseSegmentMean SparseFillEmptyRows",
+    ),
+]
 
 
 def why_unsupported(op: str) -> str:
-    """Why an op that is not registered cannot be converted."""
-    for family, names in FAMILIES.items():
-        if re.fullmatch(names, op):
-            return f"it {family}, which is out of scope"
+    """Why an op that no function lifts cannot be converted."""
+    if op in ("StatelessRandomGetKeyCounter", "RngReadAndSkip"):
+        return FIXED_SEED
+    for family in FAMILIES:
+        if re.fullmatch(family.names, op):
+            return f"it {family.does}, which is out of scope"
     return "the op is not supported"

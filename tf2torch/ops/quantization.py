@@ -78,7 +78,7 @@ def lift_quantize_and_dequantize(tf: TfOp) -> Value:
     if attrs["axis"] != -1:
         axis = others.pop(positive_axis(attrs["axis"], x))
         spread = (-1, *[1] * (x.rank - axis - 1))
-        given = [end if end.shape == () else reshape(end, spread) for end in given]
+        given = [reshape(end, spread) for end in given]
     ends = given
     if not attrs["range_given"]:
         ends = [reduce(m, x, others, attrs["axis"] != -1) for m in ("amin", "amax")]

@@ -15,8 +15,10 @@ from tf2torch.limits import MOST_CONSTANT_BYTES
 from tf2torch.ops.control import Stub
 from tf2torch.ops.creation import size_arguments
 from tf2torch.ops.elementwise import cast
+from tf2torch.ops.out_of_scope import FIXED_SEED
 from tf2torch.ops.registry import TfOp, lifts, structural
 from tf2torch.ops.reshaping import with_rank
+from tf2torch.ops.unknown_rank import measured_by
 from tf2torch.ops.values import stored
 
 _STATEFUL = "Draws from PyTorch's generator; the seeds are ignored."
@@ -57,9 +59,27 @@ class Random(Op):
             return f"torch.randint({leading}, {p.factory(self.dtype)})"
         if self.distribution == "truncated_normal":
             return f"nn.init.trunc_normal_(torch.empty({arguments}))"
-        return f"torch.rand{'n' * (self.distribution == 'random_normal')}({arguments})"
+        return f"torch.{_FUNCTIONS[self.distribution]}({arguments})"
 
 
+@dataclass(frozen=True)
+class RandomLike(Op):
+    """Takes a tensor of unknown rank, for its shape."""
+
+    function: str
+    dtype: str
+    random = True
+
+    def infer(self, node: Node) -> Type:
+        return Type(self.dtype, node.inputs[0].shape)
+
+    def code(self, node: Node, p: Printer) -> str:
+        return (
+            f"torch.{self.function}({p(node.inputs[0])}, dtype={p.dtype(self.dtype)})"
+        )
+
+
+_FUNCTIONS = {"random_uniform": "rand", "random_normal": "randn"}
 _DISTRIBUTIONS = {
     "RandomUniform": "random_uniform",
     "RandomStandardNormal": "random_normal",
@@ -74,6 +94,11 @@ _STATELESS_DISTRIBUTIONS = {
 
 
 def _draw(tf: TfOp, distribution: str) -> Value:
+    model = measured_by(tf.inputs[0], "size")
+    if model is not None and distribution in _FUNCTIONS:
+        return tf.add(
+            RandomLike(f"{_FUNCTIONS[distribution]}_like", tf.dtypes[0]), model
+        )
     bounds = tf.sizes(-2) + tf.sizes(-1) if distribution == "random_integers" else ()
     return tf.add(Random(distribution, tf.sizes(0), tf.dtypes[0], bounds))
 
@@ -97,10 +122,7 @@ def lift_stateless(tf: TfOp) -> Value:
         seed = seed.node.inputs[0]
     arrays = [x.array for x in (shape, seed, *bounds) if x.array is not None]
     if len(arrays) < 2 + len(bounds):
-        raise Unsupported(
-            "PyTorch cannot repeat the numbers of its seed, "
-            "unless the seed and the shape are both constant"
-        )
+        raise Unsupported(FIXED_SEED)
     sizes = tf.ints(0, "shape")
     if np.prod(sizes, dtype=float) * 4 > MOST_CONSTANT_BYTES:
         raise Unsupported(f"it makes a constant of {product(sizes):,} values")
