@@ -6,7 +6,14 @@ import re
 from collections.abc import Callable, Collection
 
 from tf2torch.frontend.conds import Conds
-from tf2torch.frontend.nodes import Nodes, Tensor, TfNode, consumers, output_dtypes
+from tf2torch.frontend.nodes import (
+    Nodes,
+    Tensor,
+    TfNode,
+    ancestors,
+    consumers,
+    output_dtypes,
+)
 from tf2torch.frontend.walks import (
     ASSIGNMENTS,
     FEEDERS,
@@ -47,8 +54,11 @@ def is_gradient(node: TfNode) -> bool:
 
 def default_outputs(
     conds: Conds, given: Collection[Tensor], modes: Collection[Tensor]
-) -> list[Tensor]:
-    """The network's own results. `modes` are placeholders that carry no data."""
+) -> tuple[list[Tensor], list[Tensor]]:
+    """The network's own results, and the last layers' that no float among them shows.
+
+    `modes` are placeholders that carry no data.
+    """
     nodes = conds.nodes
     search = _Search(nodes, given, modes)
     ends = [
@@ -56,13 +66,19 @@ def default_outputs(
     ]
     chosen = ends or search.last_layer_outputs()
     position = {name: index for index, name in enumerate(nodes)}
-    return [
+    floats = [n.name for n in chosen if (output_dtypes(n) or [""])[0] in FLOATS]
+    shown = ancestors(nodes, floats, controls=False)
+    others = [
+        Tensor(n.name) for n in search.last_layer_outputs() if n.name not in shown
+    ]
+    tensors = [
         Tensor(node.name, port)
         for node in sorted(chosen, key=lambda node: position[node.name])
         for port in range(
             len(output_dtypes(node) or [0]) if node.op in _ALL_PORTS else 1
         )
     ]
+    return tensors, others
 
 
 class _Search:

@@ -84,14 +84,15 @@ def choose_endpoints(
         ]
     else:
         given = [endpoint.tensor for endpoint in chosen.inputs]
-        found = default_outputs(conds, given, chosen.cut - set(given))
+        found, others = default_outputs(conds, given, chosen.cut - set(given))
         if not found:
             raise Refusal(
                 "No output could be found in this graph. Name one with --outputs."
             )
         chosen.outputs = [Endpoint(str(tensor), tensor) for tensor in found]
+        such = f", such as {' '.join(map(str, others[:6]))}" if others else ""
         chosen.notes.append(
-            "The outputs were found in the graph; --outputs chooses others."
+            f"The outputs were found in the graph; --outputs chooses others{such}."
         )
 
     traced = signature.training_outputs if signature else None
