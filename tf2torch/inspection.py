@@ -26,6 +26,7 @@ from tf2torch.results import LayerEntry
 from tf2torch.sources.checks import check_weights
 from tf2torch.sources.load import load_model
 from tf2torch.sources.model import TfModel
+from tf2torch.sources.saved_model import SignatureNeeded
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,11 @@ def inspect(
     )
     with progress("Reading the model"):
         import_tensorflow_quietly()
-        model = load_model(source, options)
+        try:
+            model = load_model(source, options)
+        except SignatureNeeded as choice:
+            options = dataclasses.replace(options, signature=choice.keys[0])
+            model = load_model(source, options)
     path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
     functions = model.graph.library.function
     basics = Inspection(

@@ -13,7 +13,7 @@ import bombs
 @pytest.fixture(scope="module")
 def endings(tmp_path_factory):
     command = [sys.executable, bombs.__file__, tmp_path_factory.mktemp("bombs")]
-    done = subprocess.run(command, capture_output=True, text=True)
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
     return dict(json.loads(line).popitem() for line in done.stdout.splitlines())
 
 

@@ -70,7 +70,7 @@ def test_the_page_is_self_contained_and_complete(conversion):
     assert not re.search(r"\b(src|href)=|url\(|@import|<script", page)
     assert "Rounding &lt;differs&gt;." in page
     assert all(weight.key in page for weight in conversion.weights)
-    errors, diagram = re.findall(r"<svg.*?</svg>", page, re.S)
+    errors, diagram = re.findall(r"<svg.*?</svg>", page, re.DOTALL)
     assert (errors.count("<circle"), errors.count("<rect")) == (3, 1)
     assert (diagram.count("<circle"), diagram.count("<path")) == (4, 4)
 

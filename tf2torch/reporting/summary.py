@@ -47,12 +47,14 @@ def bullets(items: Sequence[str]) -> list[str]:
 
 def conversion_summary(conversion: Conversion) -> str:
     trainable = sum(math.prod(w.shape) for w in conversion.weights if w.trainable)
+    layers, values = counted(len(conversion.layers), "layer"), counted(
+        trainable, "trainable value"
+    )
     lines = [
         one_line(
             f"Converted {conversion.source} ({conversion.format}, {conversion.written_by})"
         ),
-        f"  class {conversion.class_name}: {counted(len(conversion.layers), 'layer')},"
-        f" {counted(trainable, 'trainable value')}",
+        f"  class {conversion.class_name}: {layers}, {values}",
         one_line(f"  wrote {', '.join(map(str, conversion.files))}"),
         *section("Inputs", _port_table(conversion.inputs)),
         *section("Outputs", _port_table(conversion.outputs)),

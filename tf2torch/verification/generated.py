@@ -54,7 +54,7 @@ class Script:
         if self._recipes is None:
             try:
                 self._recipes = dict(_execute(self.path).WEIGHTS)
-            except Exception as error:
+            except Exception as error:  # noqa: BLE001
                 raise Refusal(
                     f"{self.path} does not run ({error!r}). {CONVERT_AGAIN}"
                 ) from None
@@ -62,7 +62,7 @@ class Script:
 
     def sources(self) -> set[str]:
         """The TensorFlow weights that the recipes read."""
-        return set().union(*(recipe.keys() for recipe in self.recipes().values()))
+        return set().union(*(recipe.names for recipe in self.recipes().values()))
 
 
 def load_module(path: Path, class_name: str) -> nn.Module:
@@ -85,7 +85,7 @@ def read_state(path: Path) -> dict[str, Any]:
 
             return load_file(path)
         return dict(torch.load(path, map_location="cpu", weights_only=True, mmap=True))
-    except Exception as error:  # each reader has many of its own
+    except Exception as error:  # noqa: BLE001 (each reader has many of its own)
         cause = str(error).strip().partition("\n")[0]
         raise Refusal(
             f"Cannot read {path} as a state_dict ({cause}). Name the module's weights with --weights."
@@ -132,7 +132,8 @@ def _execute(path: Path) -> types.ModuleType:
     module.__file__ = str(path)
     sys.modules[module.__name__] = module  # dataclasses look their module up
     try:
-        exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+        code = compile(path.read_bytes(), path, "exec", dont_inherit=True)
+        exec(code, vars(module))  # noqa: S102
     finally:
         del sys.modules[module.__name__]
     return module

@@ -68,12 +68,12 @@ def reference_gradients(
     except TensorFlowError as obstacle:
         smooth = reference.smooth_weights()
         for key, recipe in recipes.items():
-            if len(recipe.keys()) == 1 and recipe.keys()[0] in smooth:
+            if len(recipe.names) == 1 and recipe.names[0] in smooth:
                 with contextlib.suppress(ValueError, TensorFlowError):
                     values[key] = _slopes(reference, recipe, trial, cotangents)
         return Gradients(cotangents, values, str(obstacle))
     for key, recipe in recipes.items():
-        if recipe.keys() and exact.keys() >= set(recipe.keys()):
+        if recipe.names and exact.keys() >= set(recipe.names):
             with contextlib.suppress(ValueError):  # weights folded into one another
                 values[key] = observe(recipe.rearranged(exact))
     return Gradients(cotangents, values)
@@ -83,7 +83,7 @@ def _slopes(
     reference: Reference, recipe: Recipe, trial: Trial, cotangents: Cotangents
 ) -> Observed:
     """Central differences. Raises ValueError unless two step sizes tell the same story."""
-    (source,) = recipe.keys()
+    (source,) = recipe.names
     weight = reference.weights[source]
     # Moving element numbers shows where each of the parameter's came from; 0 is for none.
     places = recipe.rearranged(

@@ -103,7 +103,7 @@ class Judge:
     def _applies(self, key: Key, got: Observations) -> bool:
         if key.subject == "gradient" and key.name in got.frozen:
             # A constant of a frozen graph need not train, but a trainable variable must.
-            return self.reference.are_variables(self.script.recipes()[key.name].keys())
+            return self.reference.are_variables(self.script.recipes()[key.name].names)
         return key in got.values
 
     def _compare(
@@ -131,7 +131,7 @@ class Judge:
         return Comparison(
             key.subject,
             key.name,
-            key.tensor or ", ".join(self.script.recipes()[key.name].keys()),
+            key.tensor or ", ".join(self.script.recipes()[key.name].names),
             error,
             tolerance,
             agrees=error is not None and error <= tolerance,

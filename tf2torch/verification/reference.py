@@ -89,7 +89,7 @@ class Reference:
                 - np.asarray(recipe.evaluate(self.weights))
             )
             for name, recipe in self._script.recipes().items()
-            if not moved.keys().isdisjoint(recipe.keys())
+            if not moved.keys().isdisjoint(recipe.names)
         }
 
     def gradients(self, trial: Trial, cotangents: Cotangents) -> Weights:
