@@ -10,6 +10,7 @@ from tf2torch.errors import Refusal
 from tf2torch.ir.dtypes import SUPPORTED
 from tf2torch.ir.graph import Graph, Node, Value
 from tf2torch.ops.control import Stub
+from tf2torch.ops.out_of_scope import why_unsupported
 
 MOST_NAMED = 4
 
@@ -17,7 +18,7 @@ MOST_NAMED = 4
 @dataclass(frozen=True)
 class Problem:
     op: str
-    reason: str  # empty where the op as a whole is unsupported
+    reason: str
     nodes: list[str]
 
 
@@ -31,7 +32,10 @@ def problems_of(graph: Graph, reasons: Mapping[Node, str]) -> list[Problem]:
             behind.add(node)
         if isinstance(node.op, Stub) and not (follows and reasons[node]):
             found.setdefault((node.op.op, reasons[node]), []).append(node.name)
-    return [Problem(op, reason, names) for (op, reason), names in sorted(found.items())]
+    return [
+        Problem(op, reason or why_unsupported(op), names)
+        for (op, reason), names in sorted(found.items())
+    ]
 
 
 def refusal(graph: Graph, problems: Iterable[Problem]) -> Refusal:
@@ -40,9 +44,7 @@ def refusal(graph: Graph, problems: Iterable[Problem]) -> Refusal:
         names = ", ".join(map(repr, problem.nodes[:MOST_NAMED]))
         if len(problem.nodes) > MOST_NAMED:
             names += f" and {len(problem.nodes) - MOST_NAMED} more"
-        lines.append(
-            f"  {problem.op} at {names}: {problem.reason or 'the op is not supported'}"
-        )
+        lines.append(f"  {problem.op} at {names}: {problem.reason}")
     lines.append("Ways forward:")
     before, after = cut_points(graph)
     if after:

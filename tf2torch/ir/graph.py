@@ -123,19 +123,19 @@ class Graph:
         return self.add_node(op, *inputs).output
 
     def add_node(self, op: Op, *inputs: Value, after: Sequence[Value] = ()) -> Node:
-        if op.interned:
-            known = self._interned.get((op, inputs))
-            if known and known in self.members and tuple(known.inputs) == inputs:
-                return known
+        symbols = sorted({symbol for expr in op.exprs() for symbol in expr.symbols})
+        defining = [self.origins[s] for s in symbols if not isinstance(s, Setting)]
+        anchors = list(dict.fromkeys([*defining, *after]))
+        known = self._interned.get((op, inputs)) if op.interned else None
+        if known and known in self.members and known.operands == [*inputs, *anchors]:
+            return known
         node = Node(self, op, inputs)
         types = op.infer(node)
         node.outputs = [
             Value(node, index, type)
             for index, type in enumerate([types] if isinstance(types, Type) else types)
         ]
-        symbols = sorted({symbol for expr in op.exprs() for symbol in expr.symbols})
-        defining = [self.origins[s] for s in symbols if not isinstance(s, Setting)]
-        node.anchors = list(dict.fromkeys([*defining, *after]))
+        node.anchors = anchors
         for operand in node.operands:
             operand.users[node] = None
         for value in node.outputs:

@@ -87,7 +87,6 @@ class Op:
     """
 
     random: ClassVar[bool] = False  # draws new numbers on each run
-    data_dependent: ClassVar[bool] = False  # its control flow or shapes defeat export
     is_root: ClassVar[bool] = False  # stays in the graph with no users
     interned: ClassVar[bool] = False  # equal ops on equal inputs are one node
     mutates: ClassVar[bool] = False  # a statement that changes its first input in place
@@ -98,6 +97,11 @@ class Op:
     def kind(self) -> str:
         """The name that patterns know it by."""
         return type(self).__name__
+
+    @property
+    def data_dependent(self) -> bool:
+        """Whether its control flow or its shapes defeat export."""
+        return False
 
     @property
     def commutative(self) -> bool:
