@@ -22,9 +22,8 @@ def penalty_text(
     if len(keys) == 1:
         total = f"{parameters.one(keys[0])}.{method}().sum()"
     else:
-        total = (
-            f"sum(p.{method}().sum() for p in {parameters.listed(keys, 'regularised')})"
-        )
+        listed = parameters.listed(keys, "regularised")
+        total = f"torch.stack([p.{method}().sum() for p in {listed}]).sum()"
     return total if scale == 1 else f"{literal(short_float(scale))} * {total}"
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import os
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -64,7 +65,7 @@ def initialisation(
             exceptions[next(shared, tensor.calls[0])].append(tensor.entry)
     lines = _loop(usual, columns)
     for call, entries in exceptions.items():
-        lines += _explicit(call, entries)
+        lines += _explicit(call, entries, stored)
     return lines, _notes(tensors, usual)
 
 
@@ -131,10 +132,20 @@ def _loop(
     return lines
 
 
-def _explicit(call: Call, entries: Sequence[Entry]) -> list[str]:
+def _explicit(
+    call: Call, entries: Sequence[Entry], stored: Sequence[Entry]
+) -> list[str]:
     if len(entries) < 3 or not all(entry.is_parameter for entry in entries):
         return [line.format(_reference(entry)) for entry in entries for line in call]
     keys = [entry.key for entry in entries]
+    ending = os.path.commonprefix([key[::-1] for key in keys])[::-1]
+    alike = [e.key for e in stored if e.is_parameter and e.key.endswith(ending)]
+    if ending and alike == keys:
+        return [
+            "for name, p in self.named_parameters():",
+            f"    if name.endswith({ending!r}):",
+            *(f"        {line.format('p')}" for line in call),
+        ]
     lines = [f"for p in map(self.get_parameter, {keys!r}):"]
     return lines + [f"    {line.format('p')}" for line in call]
 
