@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from tf2torch.emit.steps import Step
 from tf2torch.ir.graph import Node, Value
-from tf2torch.ops.control import LoopEnd, LoopStart, Select
+from tf2torch.ops.control import Element, LoopEnd, LoopStart, Select
 
 
 @dataclass(eq=False)
@@ -20,7 +20,7 @@ class Block:
 
 @dataclass(eq=False)
 class Statement:
-    """A plain step; the selects of one `if`; or a loop's start and end."""
+    """A plain step; the selects of one `if`; or a loop's start, elements and end."""
 
     block: Block
     steps: list[Step]
@@ -30,7 +30,7 @@ class Statement:
 
     @property
     def is_loop(self) -> bool:
-        return isinstance(self.steps[0].op, LoopStart | LoopEnd)
+        return isinstance(self.steps[-1].op, LoopEnd)
 
 
 class Structure:
@@ -38,8 +38,8 @@ class Structure:
         self.steps = steps
         self.producers = {value: step for step in steps for value in step.results}
         # The results of one cond share an `if`, unless one of them needs another.
-        if not self._build(share_ifs=True):
-            self._build(share_ifs=False)
+        is_ordered = self._build(share_ifs=True) or self._build(share_ifs=False)
+        assert is_ordered, "the statements need one another"
 
     def uses(self, step: Step) -> Iterator[tuple[str, Block]]:
         """Each part of a step, with the block in which it is computed."""
@@ -49,10 +49,8 @@ class Structure:
             blocks[1:] = statement.inner
         elif isinstance(step.op, LoopEnd):
             test, body = statement.inner
-            blocks = [
-                test if step.op.trips is None else statement.block,
-                *[body] * len(blocks),
-            ]
+            control = statement.block if step.op.counted else test
+            blocks = [body, control, *[body] * (len(blocks) - 2)]
         return zip(step.parts, blocks)
 
     def _build(self, share_ifs: bool) -> bool:
@@ -74,7 +72,7 @@ class Structure:
             key: Hashable = step
             if isinstance(step.op, Select) and share_ifs:
                 key = (block, step.op.condition, step.op.group)
-            elif isinstance(step.op, LoopStart | LoopEnd):
+            elif isinstance(step.op, LoopStart | Element | LoopEnd):
                 key = _loop_start(step)
             if key not in compound:
                 compound[key] = _new_statement(block, step)
@@ -103,9 +101,8 @@ class Structure:
         done: set[Statement] = set()
         opened: set[Statement] = set()
         for step in self.steps:
-            pending = (
-                [self.statements[step]] if not isinstance(step.op, LoopStart) else []
-            )
+            opens_loop = isinstance(step.op, LoopStart | Element)
+            pending = [] if opens_loop else [self.statements[step]]
             while pending:
                 statement = pending[-1]
                 missing = [other for other in statement.needs if other not in done]
@@ -132,15 +129,24 @@ def _new_statement(block: Block, step: Step) -> Statement:
 
 def _loop_start(step: Step) -> Node:
     assert step.node is not None
-    return step.node if isinstance(step.op, LoopStart) else step.node.inputs[0].node
+    if isinstance(step.op, LoopStart):
+        return step.node
+    return step.node.inputs[isinstance(step.op, Element)].node
 
 
 def _outside_other_loops(block: Block, step: Step) -> Block:
-    while block.owner and block.owner.is_loop:
-        if _loop_start(block.owner.steps[-1]) in step.loops:
-            break
+    """Leave the loops that a step does not depend on.
+
+    A step that only a branch needs stays in it, unless it would then draw anew each time.
+    """
+    home, is_random = block, step.op is not None and step.op.random
+    while block.owner and (block.owner.is_loop or is_random):
+        if block.owner.is_loop:
+            if _loop_start(block.owner.steps[-1]) in step.loops:
+                break
+            home = block.owner.block
         block = block.owner.block
-    return block
+    return home
 
 
 def _common(a: Block, b: Block) -> Block:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from tf2torch.errors import Refusal, Unsupported
 from tf2torch.frontend.conds import Conds, Guard
-from tf2torch.frontend.constants import Constants, fold, small_array
+from tf2torch.frontend.constants import Constants, evaluate, fold, small_array
 from tf2torch.frontend.endpoints import DropoutFeed, Endpoints
 from tf2torch.frontend.input_shapes import input_dtype
 from tf2torch.frontend.loops import Loops
@@ -38,6 +38,7 @@ from tf2torch.ir.graph import Graph, Node, Value
 from tf2torch.ir.op import Type
 from tf2torch.ir.symbols import TRAINING, Dim, Number, Setting, apply, unknown
 from tf2torch.ops.control import Stub, select
+from tf2torch.ops.loops import prune_loops
 from tf2torch.ops.registry import Entry, TfOp, registry
 from tf2torch.ops.values import Input, Item, constant, from_numbers, numbers_in
 from tf2torch.sources.model import TfModel
@@ -76,9 +77,9 @@ class Lifter:
         self.forced: list[str] = []
         self.variables = Variables(self.graph, subject.model)
         self._cut = self.endpoints.cut
-        self._done: set[str] = set()
+        self.done: set[str] = set()
+        self._forced: set[str] = set()
         self._trace: Conditions = ()
-        self._is_forced = True
 
         roots = [tensor.node for tensor in self.endpoints.results]
         needed = needed_nodes(self.nodes, roots, self._cut, controls=False)
@@ -91,6 +92,7 @@ class Lifter:
         )
         self.constants = Constants(self.nodes, needed, frozen, in_file)
         self.loops = Loops(self)
+        self.loops.include(subject.updates)
         self._bind_endpoints(types)
 
     def lift_all(self) -> Graph:
@@ -105,10 +107,11 @@ class Lifter:
             results = [
                 select(self.graph, TRAINING, *pair) for pair in zip(training, inference)
             ]
-        self._trace, self._is_forced = (), False
-        self._lift_nodes(self.subject.updates)
+        self._trace = ()
+        self.lift_nodes(self.loops.holding(self.subject.updates))
         self.variables.store_all()
         self.graph.set_inputs(self.graph.result, results)
+        prune_loops(self.graph)
         return self.graph
 
     def lift(self, tensors: Sequence[Tensor]) -> list[Value]:
@@ -116,7 +119,11 @@ class Lifter:
         forced = forced_assignments(self.nodes, roots, self.endpoints)
         self.forced += [] if self._trace == ((TRAINING, True),) else forced
         direct = [behind_calls(self.nodes, tensor, self._cut) for tensor in tensors]
-        self._lift_nodes([*(t.node for t in direct if t not in self._cut), *forced])
+        self._forced.update(forced)
+        roots = [tensor.node for tensor in direct if tensor not in self._cut]
+        self.loops.refuse_inner(roots)
+        self.loops.include(forced)
+        self.lift_nodes([*roots, *self.loops.holding(forced)])
         return [self.value(tensor) for tensor in direct]
 
     def value(self, tensor: Tensor) -> Value:
@@ -182,10 +189,10 @@ class Lifter:
             ] = None
         return float(rate)
 
-    def _lift_nodes(self, roots: Sequence[str]) -> None:
+    def lift_nodes(self, roots: Sequence[str]) -> None:
         def data_needs(name: str) -> list[str]:
             node = self.nodes[name]
-            if name in self._done or node.op in FEEDERS:
+            if name in self.done or node.op in FEEDERS:
                 return []
             if (needs := self.loops.needs(node)) is not None:
                 return needs
@@ -199,18 +206,18 @@ class Lifter:
 
         def all_needs(name: str) -> list[str]:
             # Control edges put reads and assignments in order.
-            controls = [] if name in self._done else self.nodes[name].controls
+            controls = [] if name in self.done else self.nodes[name].controls
             return [
                 n
                 for n in data_needs(name) + controls
                 if self.nodes[n].op not in BACK_EDGES or n in data_needs(name)
             ]
 
-        needed = set(postorder(roots, data_needs)) - self._done
+        needed = set(postorder(roots, data_needs)) - self.done
         for name in postorder(roots, all_needs):
-            if name in needed:
+            if name in needed and name not in self.done:
                 self._lift_node(self.nodes[name])
-        self._done |= needed
+                self.done.add(name)
 
     def _lift_node(self, node: TfNode) -> None:
         guard = self.conds.guards[node.name]
@@ -229,18 +236,18 @@ class Lifter:
                 else f"it is malformed ({problem!r})"
             )
             outputs = self._stub(node, inputs, reason)
+            if node.name in self._forced and inputs:
+                self.variables.spoil(inputs[0], outputs[0])
         self.graph.is_conditional = False
         fetchable = (
-            not guard and self._trace != ((TRAINING, True),) and node.op not in SWITCHES
+            not guard and self._trace != ((TRAINING, True),) and node.op not in SWITCHES and self.loops.step_of(node) is None
         )
         for port, value in enumerate(outputs):
             tensor = Tensor(node.name, port)
             if tensor not in self._cut:
                 self.values[tensor] = value
                 if (
-                    fetchable
-                    and self.loops.step_of(node) is None
-                    and len(value.tensors) < 8
+                    fetchable and value.kind == "tensor" and len(value.tensors) < 8
                 ):
                     value.tensors.append(str(tensor))
 
@@ -270,7 +277,7 @@ class Lifter:
         if node.op in ASSIGNMENTS:
             return [
                 self.variables.assign(
-                    node, inputs, self._conditions(guard), self._is_forced
+                    node, inputs, self._conditions(guard), node.name in self._forced
                 )
             ]
         reads_ref = (
@@ -305,6 +312,9 @@ class Lifter:
             raise Unsupported("")
         _check_attrs(node, entry)
         if not node.op.startswith("Identity"):
+            takes_lists = node.op.startswith(("TensorArray", "TensorList"))
+            if not takes_lists and any(x.kind == "list" for x in inputs):
+                raise Unsupported("its input is a list")
             if foreign := [
                 d for d in dtypes if d not in SUPPORTED | {"variant", "resource"}
             ]:
@@ -319,9 +329,7 @@ class Lifter:
             node.attrs,
             inputs,
             dtypes,
-            self.freed_batch,
-            step,
-        )
+            self.freed_batch, step, functools.partial(evaluate, node))
         lifted = entry.lift(tf)
         return fold(node, inputs, [lifted] if isinstance(lifted, Value) else lifted)
 

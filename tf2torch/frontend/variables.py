@@ -71,7 +71,9 @@ def optional_updates(nodes: Nodes, model: TfModel, endpoints: Endpoints) -> list
             fed.add(node.name)
             if node.op in ASSIGNMENTS:
                 variable = model.variables.get(original(nodes, node.inputs[0]).node)
-                if variable and variable.stored and not variable.trainable:
+                # Keras 2.0 to 2.2 marks even its moving averages as trainable.
+                averages = ASSIGNMENTS[node.op] == "sub"
+                if variable and variable.stored and (averages or not variable.trainable):
                     updates.append(node.name)
     return updates
 
@@ -82,7 +84,7 @@ class Variables:
     def __init__(self, graph: Graph, model: TfModel) -> None:
         self.graph, self.model = graph, model
         self.node_names: dict[str, str] = {}  # by key
-        self._current: dict[Value, Value] = {}  # by the value that it starts with
+        self.current: dict[Value, Value] = {}  # by the value that it starts with
         self._forced: set[Value] = set()
         self._handles: dict[Value, Value] = {}
 
@@ -96,7 +98,7 @@ class Variables:
         return handle
 
     def read(self, handle: Value, conditions: Conditions) -> Value:
-        value = self._current.get(handle, handle)
+        value = self.current.get(handle, handle)
         for condition, holds in conditions:
             value = (
                 assuming(value, condition, holds)
@@ -122,14 +124,21 @@ class Variables:
             after = select(
                 self.graph, condition, *((after, before) if holds else (before, after))
             )
-        self._current[handle] = after
+        self.current[handle] = after
         self._handles.setdefault(value, handle)
         if forced:
             self._forced.add(handle)
         return value
 
+    def spoil(self, target: Value, stub: Value) -> None:
+        """Leave a stub in a variable, so that a write that fails to convert is not lost."""
+        if (handle := self._handles.get(target)) is not None:
+            stub.dtype, stub.shape = handle.dtype, handle.shape
+            self.current[handle] = stub
+            self._forced.add(handle)
+
     def store_all(self) -> None:
-        for handle, value in self._current.items():
+        for handle, value in self.current.items():
             assert handle.weight is not None
             if value is not handle:
                 self.graph.naming = handle.weight.label

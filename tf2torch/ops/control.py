@@ -10,7 +10,6 @@ from tf2torch.ir.op import Op, Order, Placement, Printer, Type
 from tf2torch.ir.symbols import (
     TRAINING,
     TRAINING_SYMBOL,
-    Dim,
     Expr,
     Number,
     applied,
@@ -19,7 +18,7 @@ from tf2torch.ir.symbols import (
     unknown,
 )
 from tf2torch.ir.weights import Weight
-from tf2torch.ops.axes import leading_order
+from tf2torch.ops.axes import AlongAxes, leading_order
 from tf2torch.ops.registry import structural
 from tf2torch.ops.values import FromNumbers, from_numbers, numbers_in
 
@@ -43,6 +42,11 @@ structural(
     *("Case", "StatelessCase", "Switch", "RefSwitch", "Merge"),
     family="branches",
 )
+structural(
+    *("While", "StatelessWhile", "Enter", "RefEnter", "Exit", "NextIteration"),
+    "LoopCond",
+    family="loops",
+)
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,8 @@ class Select(Op):
 
     def infer(self, node: Node) -> Type:
         a, b = node.inputs
+        if a.kind == "list" and None in (a.shape, b.shape):
+            return b.type if a.shape is None else a.type  # one is still empty
         if a.shape is None or b.shape is None or a.rank != b.rank:
             return Type(a.dtype, None, a.kind)
         dims = tuple(m if m == n else unknown() for m, n in zip(a.shape, b.shape))
@@ -99,15 +105,27 @@ def in_mode(value: Value, training: bool) -> Value:
     return value
 
 
-@dataclass(frozen=True, eq=False)
-class LoopStart(Op):
-    """Takes the initial values. Gives the step number, then the carried variables.
+@dataclass(frozen=True)
+class Scalar(Op):
+    """A Python number as a value, for a loop to carry or to test."""
 
-    A carried number starts from its entry in `numbers`, and takes no input.
-    """
+    number: Number
+    dtype: str
+
+    def infer(self, node: Node) -> Type:
+        return Type(self.dtype, (), "number")
+
+    def code(self, node: Node, p: Printer) -> str:
+        return p(self.number)
+
+
+@dataclass(frozen=True)
+class LoopStart(Op):
+    """Takes the initial values. Gives the step number, then the carried variables."""
 
     types: tuple[Type, ...]
-    numbers: tuple[Number, ...] = ()
+    # No two loops are equal, however alike they begin.
+    identity: object = field(default_factory=object, repr=False)
 
     def infer(self, node: Node) -> list[Type]:
         return [Type("int32", (), "number"), *self.types]
@@ -115,26 +133,36 @@ class LoopStart(Op):
 
 @dataclass(frozen=True)
 class LoopEnd(Op):
-    """Takes the step number, then the next values. Gives the carried variables' last values.
+    """Takes the step number, a Scalar, the variables' next values, and values to collect.
 
-    The loop runs `trips` times, or while `condition` holds of the carried variables.
+    Gives the number of steps, the variables' last values, and a list of each of the rest.
     """
 
-    trips: Dim | None = None
-    condition: Number = True
-    numbers: tuple[Number, ...] = ()  # the next values of the carried numbers
+    counted: bool  # whether the Scalar is the number of steps, or a test before each
+    types: tuple[Type, ...]  # of the results after the first
     data_dependent = True
 
     def infer(self, node: Node) -> list[Type]:
-        carried = node.inputs[0].node.outputs[1:]
-        following = iter(node.inputs[1:])
-        types = []
-        for value in carried:
-            shape = value.shape
-            if value.kind != "number" and (after := next(following)).kind == "list":
-                shape = after.shape
-            types.append(Type(value.dtype, shape, value.kind))
-        return types
+        return [node.inputs[0].type, *self.types]
+
+
+@dataclass(frozen=True)
+class Element(AlongAxes):
+    """Takes x, and the step number of a loop with one step for each slice of x."""
+
+    axis: int
+    interned = True
+
+    def dropped_axes(self) -> Sequence[int]:
+        return (self.axis,)
+
+    def infer(self, node: Node) -> Type:
+        x = node.inputs[0]
+        return Type(x.dtype, x.dims[: self.axis] + x.dims[self.axis + 1 :])
+
+    def code(self, node: Node, p: Printer) -> str:
+        """What the `for` statement runs over."""
+        return f"{p(node.inputs[0])}.unbind({self.axis or ''})"
 
 
 @dataclass(frozen=True)

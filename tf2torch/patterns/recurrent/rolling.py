@@ -1,0 +1,129 @@
+"""Roll unrolled networks up into loops.
+
+A layer that takes its own earlier result, again and again, marks the steps.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+
+from tf2torch.ir.graph import Graph, Node, Value
+from tf2torch.ops.joining import Concat, Stack
+from tf2torch.patterns.recurrent.axes import unstacked
+from tf2torch.patterns.recurrent.columns import NotAlike, Table, are_alike
+
+FEWEST_STEPS = 3
+
+
+def roll_up(graph: Graph) -> None:
+    counts = set()
+    for repeats in _repeated_layers(graph.nodes()):
+        for chain in _chains(graph, repeats):
+            with contextlib.suppress(NotAlike):
+                _roll_chain(graph, chain)
+                counts.add(len(chain))
+    for node in graph.nodes() if counts else ():
+        joins = isinstance(node.op, Stack | Concat) and len(node.inputs) in counts
+        if joins and node in graph.members:
+            with contextlib.suppress(NotAlike):
+                _roll_outputs(node)
+    graph.sweep()
+
+
+def _repeated_layers(nodes: Sequence[Node]) -> list[list[Node]]:
+    """The uses of each layer that has several, of which one needs another."""
+    uses: dict[Hashable, list[Node]] = defaultdict(list)
+    for node in nodes:
+        weights = [x.weight for x in node.inputs[1:]]
+        if weights and weights[0] and len(weights[0].shape) > 1 and node.op.layer(node):
+            uses[node.op, *weights].append(node)
+    groups = [group for group in uses.values() if len(group) >= FEWEST_STEPS]
+    bits = {node: 1 << index for index, group in enumerate(groups) for node in group}
+    follows: dict[Node, int] = {}  # a bit for each group that a node needs
+    recurrent = 0
+    for node in nodes if groups else ():
+        earlier = 0
+        for x in node.operands:
+            earlier |= follows[x.node]
+        recurrent |= earlier & bits.get(node, 0)
+        follows[node] = earlier | bits.get(node, 0)
+    return [group for group in groups if recurrent & bits[group[0]]]
+
+
+def _levels(nodes: Sequence[Node], marks: Sequence[Node]) -> dict[Node, int]:
+    """For each node that is or needs one of the marks, the index of the last such."""
+    levels = {node: index for index, node in enumerate(marks)}
+    for node in nodes:
+        earlier = [levels[x.node] for x in node.operands if x.node in levels]
+        if earlier and node not in levels:
+            levels[node] = max(earlier)
+    return levels
+
+
+def _chains(graph: Graph, repeats: Sequence[Node]) -> list[list[Node]]:
+    """The runs in which each use of a layer follows from the one before."""
+    marks = [node for node in repeats if node in graph.members]
+    if len(marks) < FEWEST_STEPS:
+        return []
+    levels = _levels(graph.nodes(), marks)
+    ending_at: dict[int, list[Node]] = {}
+    for index, node in enumerate(marks):
+        before = max(levels.get(x.node, -1) for x in node.operands)
+        ending_at[index] = ending_at.pop(before, [])
+        ending_at[index].append(node)
+    return [chain for chain in ending_at.values() if len(chain) >= FEWEST_STEPS]
+
+
+def _roll_chain(graph: Graph, chain: list[Node]) -> None:
+    if not graph.members.keys() >= set(chain):
+        raise NotAlike
+    levels = _levels(graph.nodes(), chain)
+    table = Table(len(chain), levels)
+    table.add(tuple(node.output for node in chain))
+    while waiting := [column for column in table.carried if not column.following]:
+        # A column that lacks its last value is read after those that are whole.
+        options = [(c, _shifted(c.values, chain, levels)) for c in waiting]
+        column, values = max(options, key=lambda option: len(option[1]))
+        column.following = table.add(values)
+    table.write()
+
+
+def _shifted(
+    values: tuple[Value, ...], chain: Sequence[Node], levels: dict[Node, int]
+) -> tuple[Value, ...]:
+    """What a variable holds after each step, given what it holds before."""
+    if len(values) < len(chain):
+        raise NotAlike
+    last, level = values[-1], len(chain) - 2
+    if levels.get(last.node) != level:
+        raise NotAlike
+    # Take the way from the last but one mark to `last` again, from the last mark.
+    way, node = [], last.node
+    while node is not chain[level]:
+        sources = [x for x in node.inputs if levels.get(x.node) == level]
+        if not sources:
+            raise NotAlike
+        way.append((node, sources[0]))
+        node = sources[0].node
+    reached = [chain[-1]]
+    for model, source in reversed(way):
+        position = model.inputs.index(source)
+        operands = [node.outputs[source.index] for node in reached]
+        reached = [
+            user
+            for operand in operands
+            for user in operand.users
+            if are_alike(user, model) and user.inputs[position] is operand
+        ]
+    return (*values[1:], *(node.outputs[last.index] for node in reached[:1]))
+
+
+def _roll_outputs(joining: Node) -> None:
+    """Roll what is done to each step's output before they are joined."""
+    table = Table(len(joining.inputs), {})
+    top = table.add(tuple(joining.inputs))
+    given = [list(column.values) for column in table.columns if column.kind == "given"]
+    if top.kind == "computed" and given and all(map(unstacked, given)):
+        table.write()
