@@ -20,6 +20,7 @@ from tf2torch.frontend.nodes import (
     op_definition,
     output_dtypes,
 )
+from tf2torch.frontend.signatures import check_signature
 from tf2torch.frontend.size_arithmetic import on_numbers
 from tf2torch.frontend.variables import Conditions, Variables, forced_assignments
 from tf2torch.frontend.walks import (
@@ -173,11 +174,8 @@ class Lifter:
 
     def _rate(self, tensor: Tensor, feed: DropoutFeed) -> float:
         node, given = self.nodes[tensor.node], feed.given
-        if (
-            given is None
-            and node.inputs
-            and (default := small_array(self.nodes, node.inputs[0]))
-        ):
+        default = small_array(self.nodes, node.inputs[0]) if node.inputs else None
+        if given is None and default is not None:
             given = float(default.flat[0])
         rate = (
             0.0 if given is None else short_fraction(1 - given if feed.keeps else given)
@@ -224,6 +222,7 @@ class Lifter:
         self.graph.naming = node.name
         self.graph.is_conditional = any(p not in self.endpoints.flags for p, _ in guard)
         try:
+            check_signature(node, self.nodes)
             outputs = self.loops.lift(node)
             outputs = self._outputs(node, guard) if outputs is None else outputs
         except (Unsupported, *_MALFORMED) as problem:
@@ -240,15 +239,16 @@ class Lifter:
                 self.variables.spoil(inputs[0], outputs[0])
         self.graph.is_conditional = False
         fetchable = (
-            not guard and self._trace != ((TRAINING, True),) and node.op not in SWITCHES and self.loops.step_of(node) is None
+            not guard
+            and self._trace != ((TRAINING, True),)
+            and node.op not in SWITCHES
+            and self.loops.step_of(node) is None
         )
         for port, value in enumerate(outputs):
             tensor = Tensor(node.name, port)
             if tensor not in self._cut:
                 self.values[tensor] = value
-                if (
-                    fetchable and value.kind == "tensor" and len(value.tensors) < 8
-                ):
+                if fetchable and value.kind == "tensor" and len(value.tensors) < 8:
                     value.tensors.append(str(tensor))
 
     def _conditions(self, guard: Guard) -> Conditions:
@@ -329,7 +329,10 @@ class Lifter:
             node.attrs,
             inputs,
             dtypes,
-            self.freed_batch, step, functools.partial(evaluate, node))
+            self.freed_batch,
+            step,
+            functools.partial(evaluate, node),
+        )
         lifted = entry.lift(tf)
         return fold(node, inputs, [lifted] if isinstance(lifted, Value) else lifted)
 

@@ -112,6 +112,10 @@ class Scalar(Op):
     number: Number
     dtype: str
 
+    @property
+    def data_dependent(self) -> bool:
+        return isinstance(self.number, Expr)
+
     def infer(self, node: Node) -> Type:
         return Type(self.dtype, (), "number")
 
@@ -140,7 +144,6 @@ class LoopEnd(Op):
 
     counted: bool  # whether the Scalar is the number of steps, or a test before each
     types: tuple[Type, ...]  # of the results after the first
-    data_dependent = True
 
     def infer(self, node: Node) -> list[Type]:
         return [node.inputs[0].type, *self.types]

@@ -85,7 +85,10 @@ class Recurrent(Op):
     time_axis: int
     has_lengths: bool = False
     directions: int = 1
-    data_dependent = True  # Dynamo does not trace these layers
+
+    @property
+    def data_dependent(self) -> bool:
+        return self.has_lengths
 
     @property
     def keys(self) -> list[str]:
