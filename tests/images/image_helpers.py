@@ -34,7 +34,8 @@ def compare_with_reference(build, reference, x):
         y = reference(tf.constant(x))
         session.run(tf1.global_variables_initializer())
         wanted = session.run(y)
-    with tf.Graph().as_default(), tf1.Session() as session:
+    only_what_runs = tf1.ConfigProto(graph_options={"place_pruned_graph": True})
+    with tf.Graph().as_default(), tf1.Session(config=only_what_runs) as session:
         y = build(tf1.placeholder("float32", x.shape))
         session.run(tf1.global_variables_initializer())
         converted = convert_session(session, outputs=[y.name])

@@ -192,9 +192,12 @@ def test_even_padding_moves_into_the_layer(mode, amount, padding_mode):
     ],
 )
 def test_other_padding_stays_outside(pads, options):
-    converted = compare(
-        lambda x: conv(tf.pad(x, pads, **options), padding="VALID"), normal(2, 6, 7, 3)
-    )
+    def build(x):
+        # As an output it is safe from oneDNN, which fuses any Pad, rightly or not.
+        padded = tf.pad(x, pads, **options)
+        return padded, conv(padded, padding="VALID")
+
+    converted = compare(build, normal(2, 6, 7, 3))
     assert converted.layers(nn.Conv2d)[0].padding == (0, 0)
 
 
@@ -240,7 +243,7 @@ def test_one_dimensional_layers_that_follow_each_other():
 
 def fused_node(op, inputs, **attrs):
     """A node of an op that has no Python wrapper."""
-    return op_def_library.apply_op(op, **inputs, **attrs)
+    return op_def_library.apply_op(op, "fused", **inputs, **attrs)
 
 
 @covers("_FusedConv2D")
@@ -303,4 +306,4 @@ def test_fused_padding(mode, aligned):
             size=[9, 5], resize_align_corners=aligned, **shared
         )
 
-    compare(build, normal(2, 6, 7, 3), gradients=False)
+    compare(build, normal(1, 6, 7, 3), gradients=False)

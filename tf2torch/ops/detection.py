@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tf2torch.errors import Unsupported
 from tf2torch.ir.dtypes import short_float
 from tf2torch.ir.graph import Node, Value
 from tf2torch.ir.op import Op, Printer, Type
@@ -13,6 +12,7 @@ from tf2torch.ops.elementwise import cast, pointwise
 from tf2torch.ops.padding import pad
 from tf2torch.ops.registry import TfOp, lifts
 from tf2torch.ops.reshaping import with_rank, with_shape
+from tf2torch.ops.resizing import image_size
 from tf2torch.ops.values import constant, from_numbers
 
 
@@ -46,7 +46,7 @@ class CropAndResize(Op):
 def lift_crop_and_resize(tf: TfOp) -> Value:
     images, boxes, indices = tf.inputs[:3]
     fill = short_float(tf.attrs["extrapolation_value"])
-    op = CropAndResize(tf.sizes(3), tf.attrs["method"] == "nearest", fill)
+    op = CropAndResize(image_size(tf, 3), tf.attrs["method"] == "nearest", fill)
     images = cast(with_rank(images, 4), "float32")
     return tf.add(op, images, with_shape(boxes, [None, 4]), with_rank(indices, 1))
 
@@ -140,8 +140,6 @@ class CombinedSuppression(Suppression):
 def lift_combined_suppression(tf: TfOp) -> list[Value]:
     boxes, scores = with_rank(tf.inputs[0], 4), with_rank(tf.inputs[1], 3)
     (class_limit,), (limit,) = tf.sizes(2), tf.sizes(3)
-    if boxes.dtype != "float32":
-        raise Unsupported(f"its boxes are {boxes.dtype}")
     if tf.attrs["pad_per_class"]:
         limit = minimum(limit, class_limit * scores.dims[2])
     op = CombinedSuppression((class_limit, limit))

@@ -11,7 +11,7 @@ from tf2torch.ops.convolution import CONV_ATTRS, convolve
 from tf2torch.ops.elementwise import pointwise
 from tf2torch.ops.padding import margins, pad
 from tf2torch.ops.registry import TfOp, lifts, registry
-from tf2torch.ops.resizing import resize
+from tf2torch.ops.resizing import image_size, resize
 
 _FUSION_ATTRS = "fused_ops epsilon leakyrelu_alpha num_args num_host_args filter_format"
 _ACTIVATIONS = {
@@ -72,6 +72,7 @@ def lift_fused_matmul(tf: TfOp) -> Value:
 @lifts(
     *("FusedPadConv2D", "FusedResizeAndPadConv2D"),
     attrs="mode strides padding resize_align_corners",
+    limits="Each image is convolved, where TensorFlow's kernel can repeat the first.",
 )
 def lift_fused_pad_conv(tf: TfOp) -> Value:
     x = tf.inputs[0]
@@ -79,6 +80,8 @@ def lift_fused_pad_conv(tf: TfOp) -> Value:
         if x.dtype != "float32":
             raise Unsupported(f"it resizes {x.dtype} values")
         aligned = tf.attrs["resize_align_corners"]
-        x = resize(x, tf.sizes(1), "bilinear", "align_corners" if aligned else "legacy")
+        x = resize(
+            x, image_size(tf, 1), "bilinear", "align_corners" if aligned else "legacy"
+        )
     x = pad(x, margins(tf, -2), tf.attrs["mode"].lower())
     return convolve(tf, x, tf.inputs[-1])

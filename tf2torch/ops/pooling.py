@@ -105,7 +105,8 @@ def lift_pool(tf: TfOp) -> Value:
         tf
     )
     method: Literal["Max", "Avg"] = "Max" if tf.op.startswith("Max") else "Avg"
-    if method == "Max" and channels_last and kernel == stride == (1, 1, 1, kernel[-1]):
+    pools_channels = channels_last and kernel == stride == (1, 1, 1, kernel[-1])
+    if method == "Max" and pools_channels and kernel[-1] > 1:
         return reduce("amax", reshape(x, (*x.dims[:3], -1, kernel[-1])), [4])
     # Integers have no -inf to pad with, and torch's 3-D average has no half precision.
     if x.dtype not in FLOATS:

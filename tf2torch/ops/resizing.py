@@ -77,6 +77,14 @@ class Resize(Resampling):
         return f"resize_{name}({p(x)}, {p(self.sizes)}{flag})"
 
 
+def image_size(tf: TfOp, position: int) -> Shape:
+    """An input that holds a height and a width."""
+    sizes = tf.sizes(position)
+    if len(sizes) != 2 or any(isinstance(size, int) and size < 1 for size in sizes):
+        raise Unsupported("its size is not a positive height and width")
+    return sizes
+
+
 def resize(x: Value, sizes: Shape, method: str, convention: Convention) -> Value:
     """Resize channels-last images. All but the nearest give float32."""
     x = with_rank(x, 4)
@@ -91,7 +99,7 @@ def lift_resize(tf: TfOp) -> Value:
         if convention != "legacy":
             raise Unsupported("it sets both align_corners and half_pixel_centers")
         convention = "half_pixel"
-    return resize(tf.inputs[0], tf.sizes(1), _METHODS[tf.op], convention)
+    return resize(tf.inputs[0], image_size(tf, 1), _METHODS[tf.op], convention)
 
 
 @dataclass(frozen=True)
@@ -114,5 +122,5 @@ def lift_scale_and_translate(tf: TfOp) -> Value:
     if (kernel := tf.attrs["kernel_type"].lower()) not in _KERNELS:
         raise Unsupported(f"its kernel {kernel!r} is unknown")
     x = cast(with_rank(tf.inputs[0], 4), "float32")
-    op = ScaleAndTranslate(True, tf.sizes(1), kernel, tf.attrs["antialias"])
+    op = ScaleAndTranslate(True, image_size(tf, 1), kernel, tf.attrs["antialias"])
     return tf.add(op, x, *tf.inputs[2:])

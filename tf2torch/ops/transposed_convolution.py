@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from tf2torch.errors import Unsupported
 from tf2torch.ir.graph import Node, Value
 from tf2torch.ir.op import Layer, Printer, Type
 from tf2torch.ir.symbols import Dim, Shape
@@ -143,6 +144,8 @@ def lift_conv_transpose(tf: TfOp) -> Value:
     if len(sizes) == rank:
         channels = sizes[-1 if channels_last else 1]
         sizes = sizes[1:-1] if channels_last else sizes[2:]
+    if len(sizes) != rank - 2:
+        raise Unsupported("its output shape does not fit its rank")
     weight, groups = torch_filter(tf, weight, channels)
     conv = ConvTranspose(
         channels_last,

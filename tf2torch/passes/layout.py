@@ -7,12 +7,14 @@ and a permute is made only where an op, or an output, needs another order.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tf2torch.ir.graph import Graph, Node, Value, defined_symbols
 from tf2torch.ir.op import Order, Placement
 from tf2torch.ops.axes import inverse, permuted
+from tf2torch.ops.creation import Fill
 from tf2torch.ops.reshaping import Reshape, reshape, transpose
+from tf2torch.ops.sampling import Random
 from tf2torch.ops.values import Input, Stored
 from tf2torch.passes.feature_order import FeatureOrder, Shuffle
 from tf2torch.passes.io_layout import reaching_image_ops
@@ -79,10 +81,11 @@ class _Layout:
         if held.order == order:
             return held.value
         if (old, order) not in self.copies:
-            self.copies[old, order] = self._permuted(held, order)
+            self.copies[old, order] = self._permuted(old, order)
         return self.copies[old, order]
 
-    def _permuted(self, held: _Held, order: Order) -> Value:
+    def _permuted(self, old: Value, order: Order) -> Value:
+        held = self.held[old]
         x = held.value
         added = len(order or ()) - x.rank if order else 0
         current = (
@@ -98,6 +101,16 @@ class _Layout:
         large = [axis for axis in steps if dims[axis] != 1]
         if large == sorted(large):
             return reshape(x, shape)
+        # What is made from nothing can be made in any order, but noise only once.
+        op = x.node.op
+        is_private = op is old.node.op and len(old.users) == 1
+        if not added and (
+            isinstance(op, Fill) or (isinstance(op, Random) and is_private)
+        ):
+            remade = replace(op, shape=shape)
+            return self.graph.add_node(
+                remade, *x.node.inputs, after=x.node.anchors
+            ).output
         return reshape(transpose(reshape(x, dims), steps), shape)
 
     def rebuild(self, node: Node) -> None:
