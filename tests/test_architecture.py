@@ -19,7 +19,7 @@ ALLOWED = {
     "passes": {"ir", "ops", "patterns"},
     "emit": {"ir", "ops", "sources"},
     "training": {"ir", "ops", "sources", "frontend", "patterns", "passes", "emit"},
-    "verification": {"ir", "sources", "frontend", "reporting"},
+    "verification": {"ir", "sources", "frontend", "reporting", "training"},
 }
 WITHOUT_TENSORFLOW = ("ir", "ops", "patterns", "passes", "emit", "reporting")
 

@@ -27,9 +27,6 @@ class Recipe:
         read = [each for operand in operands for each in operand.names]
         self.names: list[str] = list(dict.fromkeys(read if name is None else [name]))
 
-    def keys(self) -> list[str]:
-        return self.names
-
     def evaluate(self, source: Arrays) -> Any:
         if self.name is not None:
             return self.function(source)

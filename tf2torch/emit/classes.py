@@ -96,7 +96,7 @@ class _Writer:
             has_skip = constructor.test(
                 skips, [i for i in range(count) if i not in skips], "residual"
             )
-            optional = f"{MARK}0 + {MARK}1 if self.residual else {MARK}0"
+            optional = f"{steps[-2].parts[0]} if self.residual else {MARK}0"
             steps = [*steps[:-2], replace(steps[-2], parts=[optional]), steps[-1]]
         constructor.finish()
         for instance, body in enumerate(family.bodies):
@@ -174,7 +174,7 @@ class _Writer:
             lambda step: f"self.{step.member.name}" if step.member else "",
             lambda step, value: self.hints[body].get(value, "y"),
             arguments,
-            standing_names(body),
+            standing_names(body, self.hints),
             some_weight=next(
                 (f"self.{e.key}" for e in own if e.member in body.members), None
             ),

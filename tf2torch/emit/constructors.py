@@ -109,7 +109,7 @@ class Construct:
             count = len(list(run))
             repeated = f"{text} for _ in range({count})"
             if count == len(self.children) and self.kind == "nn.ModuleList":
-                return f"{self.kind}({repeated})"
+                return f"{self.kind}([{repeated}])"
             items += (
                 [f"*[{repeated}]"]
                 if count >= SHORTEST_COMPREHENSION

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from tf2torch.emit.grouping.authored import words_of
 from tf2torch.emit.members import walk
 from tf2torch.emit.names import Namespace, global_names, snake_case
-from tf2torch.emit.steps import Body, Step
+from tf2torch.emit.steps import Body, Repeat, Step
 from tf2torch.ir.graph import Value
 
 Hints = dict[Body, dict[Value, str]]
@@ -108,7 +108,7 @@ def argument_names(body: Body, hints: Hints) -> dict[Value, str]:
     return names
 
 
-def standing_names(body: Body) -> dict[Value, str]:
+def standing_names(body: Body, hints: Hints) -> dict[Value, str]:
     """Names that values take however briefly they live."""
     uses = Counter(value for step in body.steps for value in step.operands)
     names = {}
@@ -116,6 +116,11 @@ def standing_names(body: Body) -> dict[Value, str]:
         staged = step.member and re.fullmatch(r"stage(\d+)", step.member.name)
         if staged and uses[step.results[0]] > 1:
             names[step.results[0]] = f"x{staged[1]}"
+        if isinstance(step.op, Repeat) and step.member and step.member.block:
+            called = step.member.block.steps[0].member
+            assert called and called.block
+            inner = argument_names(called.block.family.bodies[0], hints).values()
+            names.update(zip([*step.results, *step.operands[1:]], inner))
         if step.node and step.op:
             names.update(zip(step.node.inputs, step.op.input_names))
     return names

@@ -245,6 +245,6 @@ class _Search:
 def _is_named(node: TfNode) -> bool:
     """Whether the author chose its name."""
     name = re.sub(r"_\d+$", "", node.name.rpartition("/")[2]).replace("_", "").lower()
-    return name not in _STOCK_NAMES and not node.op.lower().removeprefix(
+    return name not in _STOCK_NAMES and not node.op.lower().lstrip("_").removeprefix(
         "batch"
     ).startswith(name)

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 TfShape = tuple[int | None, ...] | None
 MOST_OUTPUTS = 100_000
+_FIELDS = {"string": "s", "int": "i", "float": "f", "bool": "b"}
 
 
 class Tensor(NamedTuple):
@@ -41,9 +42,18 @@ class TfNode:
 
     @functools.cached_property
     def attrs(self) -> dict[str, Any]:
-        """Public attributes as Python values, with the op's defaults filled in."""
+        """Public attributes as Python values, with the op's defaults filled in.
+
+        One of the wrong kind counts as absent, until the lifter refuses its node.
+        """
         written = self.proto.attr if self.proto is not None else {}
-        own = {k: decode(v) for k, v in written.items() if not k.startswith("_")}
+        kinds = attr_kinds(self.op)
+        own = {
+            name: decode(value)
+            for name, value in written.items()
+            if not name.startswith("_")
+            and (name not in kinds or is_of_kind(value, kinds[name]))
+        }
         return {**default_attrs(self.op), **own, **self.made_attrs}
 
     def recorded_shape(self, port: int) -> TfShape:
@@ -89,6 +99,21 @@ def op_definition(op: str) -> Any:
     from tensorflow.python.framework import op_def_registry
 
     return op_def_registry.get(op)
+
+
+@functools.cache
+def attr_kinds(op: str) -> dict[str, str]:
+    definition = op_definition(op)
+    return {attr.name: attr.type for attr in definition.attr} if definition else {}
+
+
+def is_of_kind(value: Any, kind: str) -> bool:
+    """Whether an AttrValue holds what an OpDef declares, such as "list(int)"."""
+    if not kind.startswith("list("):
+        return bool(value.WhichOneof("value") == _FIELDS.get(kind, kind))
+    fields = {field.name for field, _ in value.list.ListFields()}
+    item = _FIELDS.get(kind[5:-1], kind[5:-1])
+    return value.WhichOneof("value") in ("list", None) and fields <= {item}
 
 
 @functools.cache

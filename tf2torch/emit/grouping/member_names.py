@@ -36,6 +36,10 @@ def name_members(family: Family, reserved: Sequence[str]) -> None:
             column[0] if column[0] and len(set(column)) == 1 else role
             for role, column in zip(roles, zip(*authored))
         ]
+        sharing = Counter(stem for stem, _ in set(zip(stems, roles)))
+        stems = [
+            f"{s}_{role}" if sharing[s] > 1 else s for s, role in zip(stems, roles)
+        ]
         if family.kind == "run":
             stems = roles
         names = _unique(stems, [*reserved, *["residual"] * family.skip_is_optional])

@@ -176,3 +176,19 @@ def _is_closed(
     inner = (value for step in run[:-1] for value in step.results)
     free = pinned.isdisjoint(run) and not run[-1].conditional
     return free and all(last_use.get(value, 0) < stop for value in inner)
+
+
+def put_skips_first(root: Family) -> None:
+    """`x + f(x)`, as people write it."""
+    for family in families_in(root):
+        steps = family.bodies[0].steps
+        position = {
+            value: index for index, step in enumerate(steps) for value in step.results
+        }
+        uses = Counter(value for step in steps for value in step.operands)
+        for step in steps:
+            if step.parts == [SUM] and uses[skip := step.operands[1]] > 1:
+                is_older = position.get(skip, -1) < position.get(step.operands[0], -1)
+                step.parts = (
+                    [f"{MARK}1 + {MARK}0"] if is_older and not skip.weight else [SUM]
+                )

@@ -33,6 +33,7 @@ def organise(body: Body, flat: bool) -> None:
         for tower in collapse_towers(body):
             _group(tower)
         _group(root)
+        regions.put_skips_first(root)
     families = families_in(root)
     name_classes(families)
     for family in families:
