@@ -2,8 +2,12 @@
 
 from pathlib import Path
 
-import tensorflow.compat.v1 as tf
 from synthetic_images import CLASSES, make_batch
+
+from tf2torch.quiet import import_tensorflow_quietly
+
+import_tensorflow_quietly()
+import tensorflow.compat.v1 as tf  # noqa: E402
 
 
 def batch_norm(x, training):

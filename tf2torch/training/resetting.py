@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-import os
+import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -138,9 +138,9 @@ def _explicit(
     if len(entries) < 3 or not all(entry.is_parameter for entry in entries):
         return [line.format(_reference(entry)) for entry in entries for line in call]
     keys = [entry.key for entry in entries]
-    ending = os.path.commonprefix([key[::-1] for key in keys])[::-1]
+    ending = re.split(r"[._]", keys[0])[-1]
     alike = [e.key for e in stored if e.is_parameter and e.key.endswith(ending)]
-    if ending and alike == keys:
+    if alike == keys:
         return [
             "for name, p in self.named_parameters():",
             f"    if name.endswith({ending!r}):",

@@ -41,7 +41,7 @@ class TrainerPort:
         slots: dict[str, dict[str, Any]] = {}
         for entry in self.trained:
             recipe = recipes[entry.key]
-            if not (keys := recipe.keys()) or not all(
+            if not (keys := recipe.names) or not all(
                 key in optimizer.slots for key in keys
             ):
                 continue

@@ -1,0 +1,123 @@
+"""Train in TensorFlow, convert, go on in both frameworks, and compare them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import tensorflow as tf
+import torch
+from harness import assert_close, convert, import_file, normal, tf1, to_torch, variable
+
+import tf2torch
+
+BEFORE, AFTER = 3, 5  # steps
+
+
+@dataclass
+class Resumed:
+    conversion: tf2torch.Conversion
+    trainer: object
+    source: str  # from the schedule or the Trainer on, without the copied definitions
+    recipes: dict
+
+    @property
+    def loss_source(self):
+        return self.source.partition("def loss")[2].partition("def step")[0]
+
+    def step(self, arrays):
+        ports = self.conversion.training_inputs
+        batch = {port.name: to_torch(arrays[port.tensor], port) for port in ports}
+        return self.trainer.step(**batch).item()
+
+    def assert_weights(self, arrays, tolerance):
+        for key, parameter in self.trainer.net.named_parameters():
+            want = self.recipes[key].evaluate(arrays)
+            assert_close(parameter.detach().numpy(), want, tolerance)
+
+
+def port(source, folder, load_state=True, **options):
+    converted = convert(source, folder, training=True, **options)
+    trainer = import_file(folder / "net_training.py").Trainer(converted.model.train())
+    if load_state:
+        trainer.load_state_dict(
+            torch.load(folder / "net_training.pt", weights_only=True)
+        )
+    text = (folder / "net_training.py").read_text()
+    start = text.index(
+        "def scheduled_rate" if "def scheduled_rate" in text else "class Trainer"
+    )
+    recipes = import_file(folder / "net_weights.py").WEIGHTS
+    return Resumed(converted.conversion, trainer, text[start:], recipes)
+
+
+def classifier(resource=False):
+    """Logits [N, 3] of 4 by 5 images, through weights that PyTorch holds in another order."""
+    image = tf1.placeholder(tf.float32, [None, 4, 5, 2], name="image")
+    kernel = variable("conv/kernel", 3, 3, 2, 6, use_resource=resource)
+    x = tf.tanh(tf.nn.conv2d(image, kernel, 1, "VALID"))
+    x = tf.matmul(
+        tf.reshape(x, [-1, 36]), variable("dense/kernel", 36, 3, use_resource=resource)
+    )
+    return tf.add(x, variable("dense/bias", 3, use_resource=resource), name="logits")
+
+
+def cross_entropy(logits):
+    label = tf1.placeholder(tf.int32, logits.shape[:-1], name="label")
+    losses = tf.nn.sparse_softmax_cross_entropy_with_logits(label, logits)
+    return tf.reduce_mean(losses, name="loss")
+
+
+def embedding_classifier(resource=False):
+    tokens = tf1.placeholder(tf.int32, [None, 4], name="tokens")
+    x = tf.nn.embedding_lookup(variable("table", 6, 5, use_resource=resource), tokens)
+    kernel = variable("kernel", 5, 3, use_resource=resource)
+    return tf.matmul(tf.reduce_mean(x, 1), kernel, name="logits")
+
+
+def made_up_feed(graph, seed):
+    feed = {}
+    for op in graph.get_operations():
+        if op.type == "Placeholder":
+            x = op.outputs[0]
+            values = normal(*(size or 6 for size in x.shape), seed=seed + len(op.name))
+            if x.dtype.is_integer or x.dtype.is_bool:
+                values = np.abs(values * 100) % 3 if x.shape.rank else np.array(1)
+            elif not x.shape.rank:
+                values = np.array(0.05 / (1 + seed))
+            feed[x.name] = values.astype(x.dtype.as_numpy_dtype)
+    return feed
+
+
+def saved_run(build, folder, steps):
+    """`build` gives a loss and a train op. This gives their session and a checkpoint."""
+    with tf.Graph().as_default() as graph:
+        loss, train_op = build()
+        session = tf1.Session()
+        session.run(tf1.global_variables_initializer())
+        for seed in range(steps):
+            session.run(train_op, made_up_feed(graph, seed))
+        checkpoint = tf1.train.Saver().save(session, str(folder / "model.ckpt"))
+    return session, (loss, train_op), checkpoint
+
+
+def resume(
+    build, folder, before=BEFORE, outputs=("logits",), tolerance=2e-5, **options
+):
+    """With no steps before, the Trainer starts from its own fresh state."""
+    session, (loss, train_op), checkpoint = saved_run(build, folder, before)
+    resumed = port(
+        checkpoint, folder, load_state=before > 0, outputs=outputs, **options
+    )
+    for seed in range(before, before + AFTER):
+        feed = made_up_feed(session.graph, seed)
+        want = session.run(loss, feed).sum()
+        session.run(train_op, feed)
+        np.testing.assert_allclose(resumed.step(feed), want, rtol=tolerance, atol=1e-6)
+    variables = {v.op.name: v for v in session.graph.get_collection("variables")}
+    resumed.assert_weights(session.run(variables), tolerance)
+    return resumed
+
+
+def minimising(loss, optimizer=None, **options):
+    optimizer = optimizer or tf1.train.GradientDescentOptimizer(0.1)
+    step = tf1.train.get_or_create_global_step()
+    return loss, optimizer.minimize(loss, step, **options)

@@ -1,0 +1,241 @@
+"""A compiled Keras model goes on as `train_on_batch` does."""
+
+import keras
+import numpy as np
+import pytest
+import tf_keras
+from harness import normal
+from resuming import port
+
+import tf2torch
+
+pytestmark = pytest.mark.filterwarnings("ignore:You are saving your model as an HDF5")
+
+
+def dense_network(package, activation=None, units=3, **options):
+    package.utils.set_random_seed(0)
+    layers = package.layers
+    return package.Sequential(
+        [
+            layers.Input((5,), name="x"),
+            layers.Dense(4, "tanh", name="hidden", **options),
+            layers.Dense(units, activation, name="out"),
+        ]
+    )
+
+
+def pixel_network(package, activation):
+    package.utils.set_random_seed(0)
+    image = package.Input((4, 5, 2), name="x")
+    return package.Model(
+        image, package.layers.Conv2D(3, 2, activation=activation, name="out")(image)
+    )
+
+
+def chances(shape, seed):
+    values = np.exp(normal(*shape, seed=seed))
+    return values / values.sum(-1, keepdims=True)
+
+
+def classes(shape, seed):
+    return chances(shape, seed).argmax(-1)
+
+
+def bits(shape, seed):
+    return np.float32(normal(*shape, seed=seed) > 0)
+
+
+def compare(
+    model,
+    folder,
+    target=chances,
+    suffix=None,
+    source=lambda *shape, seed: normal(*shape, seed=seed),
+):
+    """`model` is compiled. Train it for two steps, save it, and go on in both frameworks."""
+
+    def train(seed):
+        x = source(6, *model.inputs[0].shape[1:], seed=seed)
+        ys = [target((6, *y.shape[1:]), seed) for y in model.outputs]
+        model.reset_metrics()
+        return (
+            x,
+            ys,
+            model.train_on_batch(x, ys if len(ys) > 1 else ys[0], return_dict=True)[
+                "loss"
+            ],
+        )
+
+    train(0), train(1)
+    path = (
+        folder
+        / f"model{suffix or ('.keras' if isinstance(model, keras.Model) else '.h5')}"
+    )
+    model.save(path)
+    resumed = port(path, folder)
+    names = [each.tensor for each in resumed.conversion.training_inputs]
+    for seed in range(2, 6):
+        x, ys, want = train(seed)
+        np.testing.assert_allclose(
+            resumed.step(dict(zip(names, [x, *ys]))), want, rtol=3e-5
+        )
+    return resumed
+
+
+def schedule(package):
+    return package.optimizers.schedules.PiecewiseConstantDecay([2, 3], [0.3, 0.05, 0.2])
+
+
+def optimizer_cases():
+    for package in (keras, tf_keras):
+        o = package.optimizers
+        yield package, lambda o=o: o.SGD(0.1, 0.8, clipvalue=0.02)
+        yield package, lambda o=o, p=package: o.SGD(schedule(p), 0.8, nesterov=True)
+        yield package, lambda o=o: o.Adam(0.05, epsilon=0.01, global_clipnorm=0.1)
+        yield package, lambda o=o: o.AdamW(0.05, weight_decay=0.3, epsilon=0.01)
+        yield package, lambda o=o: o.RMSprop(
+            0.05, momentum=0.5, epsilon=0.01, centered=True
+        )
+        yield package, lambda o=o: o.RMSprop(0.05, epsilon=0.01, centered=True)
+        yield package, lambda o=o: o.Adagrad(0.1, epsilon=0.1, clipnorm=0.1)
+        yield package, lambda o=o: o.Adadelta(0.8, epsilon=0.01)
+    legacy = tf_keras.optimizers.legacy
+    yield tf_keras, lambda: legacy.Adam(0.05, epsilon=0.01, decay=0.3)
+    yield tf_keras, lambda: legacy.RMSprop(0.05, epsilon=0.01, centered=True)
+    yield tf_keras, lambda: legacy.RMSprop(0.05, momentum=0.5, epsilon=0.01)
+    yield tf_keras, lambda: legacy.Adagrad(0.1, epsilon=0.1)
+
+
+@pytest.mark.parametrize(("package", "make"), list(optimizer_cases()))
+def test_optimizer(package, make, tmp_path):
+    model = dense_network(package)
+    model.compile(make(), "mse", run_eagerly=True)
+    assert compare(model, tmp_path).trainer.global_step == 6
+
+
+@pytest.mark.parametrize(
+    ("loss", "activation", "target", "printed"),
+    [
+        ("mae", None, chances, "F.l1_loss"),
+        ("mape", None, chances, "100 *"),
+        ("msle", "softplus", chances, "log1p"),
+        (tf_keras.losses.Huber(0.3), None, chances, "delta=0.3"),
+        ("log_cosh", None, chances, "softplus"),
+        ("poisson", "softplus", chances, "poisson_nll_loss"),
+        ("kl_divergence", "softmax", chances, "kl_div"),
+        ("cosine_similarity", None, chances, "cosine_similarity"),
+        ("hinge", None, bits, "clamp(min=0)"),
+        ("squared_hinge", None, bits, "square()"),
+        ("binary_crossentropy", "sigmoid", bits, "with_logits(logits"),
+        ("binary_crossentropy", "softmax", bits, "F.binary_cross_entropy("),
+        ("categorical_crossentropy", "softmax", chances, "F.cross_entropy(logits"),
+        ("categorical_crossentropy", "sigmoid", chances, "clamp"),
+        (tf_keras.losses.CategoricalCrossentropy(True, 0.2), None, chances, "0.2"),
+        (
+            "sparse_categorical_crossentropy",
+            "softmax",
+            classes,
+            "F.cross_entropy(logits",
+        ),
+        ("sparse_categorical_crossentropy", "sigmoid", classes, "clamp"),
+    ],
+)
+def test_loss(loss, activation, target, printed, tmp_path):
+    model = pixel_network(tf_keras, activation)
+    model.compile(
+        tf_keras.optimizers.SGD(0.001 if loss == "mape" else 0.3),
+        loss,
+        run_eagerly=True,
+    )
+    assert printed in compare(model, tmp_path, target).loss_source
+
+
+@pytest.mark.parametrize(
+    ("package", "suffix"),
+    [(keras, ".keras"), (keras, ".h5"), (tf_keras, ".keras"), (tf_keras, "")],
+)
+def test_each_format_with_regularisers(package, suffix, tmp_path):
+    model = dense_network(
+        package,
+        "softmax",
+        kernel_regularizer=package.regularizers.L1L2(0.01, 0.02),
+        bias_regularizer=package.regularizers.L2(0.02),
+    )
+    model.compile(package.optimizers.Adam(0.05), "sparse_categorical_crossentropy")
+    source = compare(model, tmp_path, classes, suffix or "_saved").loss_source
+    assert "abs()" in source
+    assert "for p in self.regularised" in source
+
+
+def test_the_logits_are_verified_in_both_modes(tmp_path):
+    layers = keras.layers
+    model = keras.Sequential(
+        [layers.Input((5,)), layers.BatchNormalization(), layers.Dense(3, "softmax")]
+    )
+    model.compile("adam", "categorical_crossentropy")
+    model.save(tmp_path / "model.keras")
+    conversion = port(tmp_path / "model.keras", tmp_path).conversion
+    assert conversion.outputs[1].name == "logits"
+    assert (
+        tf2torch.verify(
+            tmp_path / "model.keras", tmp_path / "net.py", train=True
+        ).status
+        == "verified"
+    )
+
+
+@pytest.mark.parametrize("package", [keras, tf_keras])
+def test_several_outputs_with_loss_weights(package, tmp_path):
+    x = package.Input((5,), name="x")
+    heads = [package.layers.Dense(2, name=name)(x) for name in ("size", "angle")]
+    model = package.Model(x, heads)
+    model.compile("sgd", ["mse", "mae"], loss_weights=[0.3, 2.0], run_eagerly=True)
+    ports = compare(model, tmp_path).conversion.training_inputs
+    assert [each.name for each in ports] == ["x", "size_target", "angle_target"]
+
+
+def tokens(*shape, seed):
+    return np.random.default_rng(seed).integers(0, 12, shape, "int32")
+
+
+@pytest.mark.parametrize("package", [keras, tf_keras])
+@pytest.mark.parametrize("name", ["SGD", "Adam", "RMSprop", "Adagrad"])
+def test_an_embedding_with_repeated_tokens(package, name, tmp_path):
+    package.utils.set_random_seed(0)
+    layers = package.layers
+    model = package.Sequential(
+        [
+            layers.Input((3,), dtype="int32"),
+            layers.Embedding(12, 4),
+            layers.Flatten(),
+            layers.Dense(3),
+        ]
+    )
+    options = {"momentum": 0.5} if name in ("SGD", "RMSprop") else {}
+    model.compile(
+        getattr(package.optimizers, name)(0.05, **options), "mse", run_eagerly=True
+    )
+    assert len(compare(model, tmp_path, source=tokens).trainer.trained) == 3
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "loss", "options", "message"),
+    [
+        ("nadam", "mse", {}, "the optimiser 'nadam'"),
+        (lambda: keras.optimizers.Adam(amsgrad=True), "mse", {}, "amsgrad"),
+        ("sgd", "dice", {}, "the loss 'dice'"),
+        ("sgd", keras.losses.MeanSquaredError(reduction="sum"), {}, "reduction='sum'"),
+        (
+            "sgd",
+            "mse",
+            {"kernel_constraint": "non_neg"},
+            "kernel_constraint in layer 'hidden'",
+        ),
+        ("sgd", "mse", {"activity_regularizer": "l2"}, "activity_regularizer"),
+    ],
+)
+def test_refusals(optimizer, loss, options, message, tmp_path):
+    model = dense_network(keras, **options)
+    model.compile(optimizer() if callable(optimizer) else optimizer, loss)
+    with pytest.raises(tf2torch.Refusal, match=message):
+        port(model, tmp_path)

@@ -1,0 +1,227 @@
+"""The loss is found, cut from the network and printed with PyTorch's own functions."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+import torch
+from harness import tf1, variable
+from resuming import classifier, cross_entropy, minimising, port, resume, saved_run
+
+import tf2torch
+
+losses = tf1.losses
+
+
+def indices(logits):
+    return tf1.placeholder(tf.int64, logits.shape[:-1], name="label")
+
+
+def targets(logits):
+    return tf1.placeholder(tf.float32, logits.shape, name="target")
+
+
+def pixel_logits():
+    image = tf1.placeholder(tf.float32, [None, 4, 5, 2], name="image")
+    return tf.nn.conv2d(image, variable("kernel", 3, 3, 2, 3), 1, "SAME", name="logits")
+
+
+def masked_one_hot(y):
+    label = indices(y) * 2  # 4 lies outside the classes
+    each = tf.nn.softmax_cross_entropy_with_logits(tf.one_hot(label, 3), y)
+    return tf.reduce_mean(each * tf.cast(label < 3, tf.float32))
+
+
+def dice(y):
+    chances, truth = tf.nn.softmax(y), tf.one_hot(indices(y), 3)
+    return 1 - 2 * tf.reduce_sum(chances * truth) / tf.reduce_sum(chances + truth)
+
+
+def class_weighted(y):
+    label = indices(y)
+    return losses.sparse_softmax_cross_entropy(
+        label, y, tf.gather([1.0, 2.0, 0.0], label)
+    )
+
+
+LOSSES = {
+    "sparse": (
+        lambda y: losses.sparse_softmax_cross_entropy(indices(y), y),
+        "return F.cross_entropy(logits, label",
+    ),
+    "one_hot": (
+        lambda y: losses.softmax_cross_entropy(tf.one_hot(indices(y), 3), y),
+        "return F.cross_entropy(logits, label",
+    ),
+    "summed": (
+        lambda y: 0.1
+        * tf.reduce_sum(tf.nn.sparse_softmax_cross_entropy_with_logits(indices(y), y)),
+        'reduction="sum"',
+    ),
+    "soft": (
+        lambda y: losses.softmax_cross_entropy(tf.nn.softmax(targets(y)), y),
+        "cross_entropy(",
+    ),
+    "sigmoid": (
+        lambda y: losses.sigmoid_cross_entropy(targets(y), y),
+        "return F.binary_cross_entropy_with_logits(logits, target)",
+    ),
+    "squared": (
+        lambda y: losses.mean_squared_error(targets(y), y),
+        "return F.mse_loss(logits, target)",
+    ),
+    "absolute": (
+        lambda y: tf.reduce_mean(tf.abs(targets(y) - y)),
+        "return F.l1_loss(logits, target)",
+    ),
+    "huber": (lambda y: losses.huber_loss(targets(y), y), "abs()"),
+    "masked_one_hot": (masked_one_hot, "cross_entropy("),
+    "class_weighted": (class_weighted, "[1.0, 2.0, 0.0]"),
+    "dice": (dice, "softmax(dim=1)"),
+    "not_a_scalar": (lambda y: 0.01 * tf.square(y - targets(y)), ".sum()"),
+}
+
+
+@pytest.mark.parametrize("network", [classifier, pixel_logits])
+@pytest.mark.parametrize("name", LOSSES)
+def test_loss(name, network, tmp_path):
+    make, printed = LOSSES[name]
+    resumed = resume(lambda: minimising(make(network())), tmp_path, before=1)
+    assert printed in resumed.loss_source
+    assert len(resumed.conversion.outputs) == 1
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int16, torch.int32, torch.int64])
+@pytest.mark.parametrize("name", ["sparse", "class_weighted"])
+def test_labels_may_have_any_width(name, dtype, tmp_path):
+    *_, checkpoint = saved_run(
+        lambda: minimising(LOSSES[name][0](classifier())), tmp_path, 0
+    )
+    trainer = port(checkpoint, tmp_path, outputs=["logits"]).trainer
+    image, label = torch.ones(3, 2, 4, 5), torch.tensor([2, 0, 1])
+    assert trainer.loss(image, label.to(dtype)) == trainer.loss(image, label)
+
+
+def test_the_module_also_returns_the_logits(tmp_path):
+    def build():
+        logits = classifier()
+        tf.nn.softmax(logits, name="chances")
+        return minimising(cross_entropy(logits))
+
+    conversion = resume(build, tmp_path, outputs=["chances"], verify=True).conversion
+    assert [port.name for port in conversion.outputs] == ["chances", "logits"]
+    assert conversion.verification.status == "verified"
+
+
+def test_layers_and_variables_that_only_the_loss_uses_join_the_module(tmp_path):
+    def build():
+        logits = classifier()
+        side = tf.matmul(tf.tanh(logits), variable("side/kernel", 3, 2))
+        error = tf.reduce_mean(tf.square(side - targets(side)))
+        doubt = variable("doubt", 1)
+        return minimising(
+            cross_entropy(logits) + tf.reduce_sum(error * tf.exp(-doubt) + doubt)
+        )
+
+    assert len(resume(build, tmp_path).trainer.trained) == 5
+
+
+def test_a_loss_on_the_input_needs_no_label(tmp_path):
+    def build():
+        x = tf1.placeholder(tf.float32, [None, 4, 5, 2], name="x")
+        y = tf.nn.conv2d(
+            x / 2, variable("kernel", 3, 3, 2, 2), 1, "SAME", name="logits"
+        )
+        return minimising(tf.reduce_mean(tf.square(x / 2 - y)))
+
+    conversion = resume(build, tmp_path).conversion
+    assert (len(conversion.training_inputs), len(conversion.outputs)) == (1, 1)
+
+
+def regularised(penalty):
+    def build():
+        loss = cross_entropy(classifier(resource=True))
+        total = tf.add_n([loss, penalty(tf1.trainable_variables())], name="total")
+        tf.add(total, 1.0, name="for_a_summary")
+        gradients = tf.gradients(total, tf1.trainable_variables())
+        optimizer = tf1.train.GradientDescentOptimizer(0.1)
+        return total, optimizer.apply_gradients(
+            zip(gradients, tf1.trainable_variables())
+        )
+
+    return build
+
+
+@pytest.mark.parametrize(
+    ("penalty", "printed"),
+    [
+        (
+            lambda ws: 0.02 * tf.add_n([tf.nn.l2_loss(w) for w in ws]),
+            "for p in self.trained",
+        ),
+        (
+            lambda ws: sum(tf.reduce_sum(0.01 * tf.abs(w)) for w in ws[:2]),
+            "p.abs().sum() for p in self.regularised",
+        ),
+        (
+            lambda ws: tf.nn.l2_loss(ws[0]) + 0.1 * tf.nn.l2_loss(ws[1]),
+            '("dense.weight")',
+        ),
+        (
+            lambda ws: tf.reduce_sum(tf.reduce_max(ws[0], [0, 2]))
+            + tf.reduce_sum(ws[1][3] ** 2),
+            ".permute(",
+        ),
+    ],
+)
+def test_regularisation_refers_to_the_parameters(penalty, printed, tmp_path):
+    resumed = resume(regularised(penalty), tmp_path)
+    assert printed in resumed.loss_source
+    assert any("`total:0`" in note for note in resumed.conversion.notes)
+
+
+def test_a_fixed_batch_is_freed_in_the_loss_too(tmp_path):
+    def build():
+        x = tf1.placeholder(tf.float32, [4, 5], name="x")
+        return minimising(
+            cross_entropy(tf.matmul(x, variable("kernel", 5, 3), name="logits"))
+        )
+
+    trainer = resume(build, tmp_path).trainer
+    x, label = torch.randn(2, 5), torch.tensor([0, 2])
+    np.testing.assert_allclose(
+        trainer.loss(x, label).item(),
+        trainer.loss(x.repeat(2, 1), label.repeat(2)).item(),
+        1e-6,
+    )
+
+
+def annealed():
+    step = tf.cast(tf1.train.get_or_create_global_step(), tf.float32)
+    return minimising(cross_entropy(classifier()) * step)
+
+
+def layer_on_the_labels():
+    logits = classifier()
+    return minimising(
+        tf.reduce_mean(logits * tf.matmul(targets(logits), variable("mix", 3, 3)))
+    )
+
+
+def with_python():
+    logits = classifier()
+    weights = tf.numpy_function(np.abs, [targets(logits)], tf.float32)
+    return minimising(tf.reduce_mean(logits * tf.reshape(weights, [-1, 3])))
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [(annealed, "reads 'global_step'"), (with_python, "(?s)of the loss.*PyFunc")],
+)
+def test_refusals(build, message, tmp_path):
+    *_, checkpoint = saved_run(build, tmp_path, 0)
+    with pytest.raises(tf2torch.Refusal, match=message):
+        port(checkpoint, tmp_path, outputs=["logits"])
+
+
+def test_weights_may_meet_the_labels(tmp_path):
+    assert len(resume(layer_on_the_labels, tmp_path).trainer.trained) == 4
