@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 
-from tf2torch.frontend.conds import Conds
+from tf2torch.frontend.conds import Conds, Guard
+from tf2torch.frontend.constants import small_array
 from tf2torch.frontend.nodes import Nodes, Tensor, TfNode, consumers
 from tf2torch.frontend.walks import (
     ASSIGNMENTS,
@@ -19,8 +21,13 @@ from tf2torch.ir.dtypes import FLOATS
 
 _FEEDS = PLACEHOLDERS | {"PlaceholderWithDefault"}
 _SAME_TRUTH = ("ReadVariableOp", "Squeeze", "Cast", "Reshape")
-_TRAINING_NAME = re.compile(r"train|phase", re.IGNORECASE)
-_INFERENCE_NAME = re.compile(r"test|infer|eval", re.IGNORECASE)
+_SELECTS = frozenset({"Select", "SelectV2"})
+_SAME_RATE = (
+    SWITCHES | MERGES | _SELECTS | {"Identity", "IdentityN", "Cast", "Enter", "Mul"}
+)
+_LONGEST_RATE = 16  # ops between a placeholder and the noise that it meets
+_TRAINING_WORD = re.compile(r"(is|if)?train(ing|mode|flag)?|(train|learning)?phase")
+_INFERENCE_WORD = re.compile(r"(is|if)?(test(ing)?|infer(ence)?|eval(uation|uating)?)")
 
 
 def _is_scalar(node: TfNode) -> bool:
@@ -34,31 +41,57 @@ def training_flags(nodes: Nodes, conds: Conds) -> dict[Tensor, bool]:
     for node in nodes.values():
         if node.op not in _FEEDS | VARIABLES or not _is_scalar(node):
             continue
-        tensor, name = Tensor(node.name), node.name.rpartition("/")[2]
-        is_bool = node.attrs.get("dtype") == "bool"
+        tensor, is_bool = Tensor(node.name), node.attrs.get("dtype") == "bool"
         if votes[tensor] and (is_bool or node.op in _FEEDS):
             flags[tensor] = votes[tensor] > 0
-        elif is_bool and (_TRAINING_NAME.search(name) or _INFERENCE_NAME.search(name)):
-            flags[tensor] = not _INFERENCE_NAME.search(name)
+        elif is_bool and (named := _named_polarity(node.name)) is not None:
+            flags[tensor] = named
     return flags
+
+
+def _named_polarity(name: str) -> bool | None:
+    """True for `isTraining`, False for `is_test`, None for `use_pretrained`."""
+    words = [
+        word.lower()
+        for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name.rpartition("/")[2])
+    ]
+    if any(map(_INFERENCE_WORD.fullmatch, words)):
+        return False
+    return True if any(map(_TRAINING_WORD.fullmatch, words)) else None
 
 
 def polarity_votes(nodes: Nodes, conds: Conds) -> Counter[Tensor]:
     """For each predicate's source, the evidence that true, rather than false, trains."""
     votes: Counter[Tensor] = Counter()
+    sources: dict[Tensor, tuple[Tensor, bool]] = {}
     for node in nodes.values():
-        if node.op in MERGES:
-            # The side that takes a stored statistic in place of a computed one is for eval.
-            stored = [t for t in node.inputs if _is_statistic(nodes, t)]
-            sides = [(conds.guard_of(t) - conds.guards[node.name], -1) for t in stored]
-            sides = sides if len(stored) < len(node.inputs) else []
-        else:
-            sides = [(conds.guards[node.name], _trains(node))]
-        for guard, weight in sides:
+        for guard, weight in _evidence(nodes, conds, node):
             for predicate, holds in guard:
-                source, negated = _source(nodes, predicate)
+                if predicate not in sources:
+                    sources[predicate] = _source(nodes, predicate)
+                source, negated = sources[predicate]
                 votes[source] += weight if holds != negated else -weight
     return votes
+
+
+def _evidence(nodes: Nodes, conds: Conds, node: TfNode) -> Iterator[tuple[Guard, int]]:
+    """Conditions, each with how strongly this node says that they mean training."""
+    if node.op in MERGES:
+        sides = [(conds.guard_of(t) - conds.guards[node.name], t) for t in node.inputs]
+    elif node.op in _SELECTS and len(node.inputs) == 3:
+        condition, *choices = node.inputs
+        sides = [
+            (frozenset({(condition, holds)}), t)
+            for holds, t in zip((True, False), choices)
+        ]
+    else:
+        if weight := _trains(node):
+            yield conds.guards[node.name], weight
+        return
+    # The side that takes a stored statistic in place of a computed one is for eval.
+    stored = [guard for guard, tensor in sides if _is_statistic(nodes, tensor)]
+    if len(stored) < len(sides):
+        yield from ((guard, -1) for guard in stored)
 
 
 def _trains(node: TfNode) -> int:
@@ -68,24 +101,45 @@ def _trains(node: TfNode) -> int:
 
 
 def _is_statistic(nodes: Nodes, tensor: Tensor) -> bool:
-    node = nodes[original(nodes, tensor, ("ReadVariableOp",)).node]
+    node = nodes[original(nodes, tensor, ("ReadVariableOp", "ExpandDims")).node]
     if node.op == "Const" and (value := node.attrs.get("value")) is not None:
         return node.attrs.get("dtype") in FLOATS and bool(value.tensor_content)
     return node.op in VARIABLES
 
 
 def _source(nodes: Nodes, predicate: Tensor) -> tuple[Tensor, bool]:
+    """The tensor that decides a predicate, and whether it is true when that is false."""
     negated = False
     while True:
         predicate = original(nodes, predicate, _SAME_TRUTH)
         node = nodes[predicate.node]
-        if node.op != "LogicalNot" or not node.inputs:
+        if (negates := _negates(nodes, node)) is None:
             return predicate, negated
-        predicate, negated = node.inputs[0], not negated
+        predicate, negated = node.inputs[0], negated != negates
+
+
+def _negates(nodes: Nodes, node: TfNode) -> bool | None:
+    """Whether a node turns its first input's truth around. None if it does more."""
+    if node.op == "LogicalNot" and node.inputs:
+        return True
+    if node.op not in ("Equal", "NotEqual", "LogicalAnd") or len(node.inputs) != 2:
+        return None
+    other = small_array(nodes, node.inputs[1])
+    if other is None or other.size != 1 or other.item() not in (0, 1):
+        return None
+    if node.op == "LogicalAnd":
+        return False if other.item() else None
+    # An integer that is compared with 0 is as often a counter as a flag.
+    if (
+        node.attrs.get("T") != "bool"
+        and _named_polarity(original(nodes, node.inputs[0]).node) is None
+    ):
+        return None
+    return bool(other.item()) != (node.op == "Equal")
 
 
 def dropout_feeds(nodes: Nodes) -> dict[Tensor, bool]:
-    """Each placeholder that meets uniform noise, and whether it is a keep probability."""
+    """Each placeholder that sets a dropout, and whether it is a keep probability."""
     users = consumers(nodes)
     feeds = {}
     for node in nodes.values():
@@ -97,24 +151,34 @@ def dropout_feeds(nodes: Nodes) -> dict[Tensor, bool]:
 
 
 def _keeps(nodes: Nodes, users: dict[str, list[TfNode]], feed: TfNode) -> bool | None:
-    pending, seen = [(feed.name, False)], {feed.name}
-    while pending:
-        name, complemented = pending.pop()
-        for user in users[name]:
-            if any(_is_noise(nodes, tensor) for tensor in user.inputs):
-                if user.op in ("Add", "AddV2", "Less", "GreaterEqual", "Greater"):
-                    return user.op.startswith("Greater") == complemented
-            elif user.name not in seen and (
-                user.op in SWITCHES | MERGES | {"Identity", "Cast", "Enter", "Sub"}
-            ):
-                seen.add(user.name)
-                pending.append((user.name, complemented != (user.op == "Sub")))
-    return None
+    """Dropout compares its share with noise and divides by it. Exploration only compares."""
+    compared: set[bool] = set()
+    divided: set[bool] = set()
+    level, seen = [(feed.name, False)], {feed.name}
+    for _ in range(_LONGEST_RATE):
+        following = []
+        for name, complemented in level:
+            for user in users[name]:
+                is_last = bool(user.inputs) and user.inputs[-1].node == name
+                if user.op in ("RealDiv", "Div", "Reciprocal") and is_last:
+                    divided.add(not complemented)
+                elif any(_is_noise(nodes, tensor) for tensor in user.inputs):
+                    if user.op.startswith(("Add", "Less", "Greater")):
+                        is_floor = user.op.startswith("Greater" if is_last else "Less")
+                        compared.add(is_floor == complemented)
+                elif user.name not in seen and (
+                    user.op in _SAME_RATE or user.op == "Sub"
+                ):
+                    seen.add(user.name)
+                    following.append((user.name, complemented != (user.op == "Sub")))
+        level = following
+    return min(compared & divided, default=None)
 
 
 def _is_noise(nodes: Nodes, tensor: Tensor) -> bool:
     # tf.random.uniform scales and shifts the op's result.
-    return (
-        "RandomUniform"
-        in nodes[original(nodes, tensor, ("Add", "AddV2", "Mul")).node].op
-    )
+    node = nodes[original(nodes, tensor).node]
+    for ops in (("Add", "AddV2"), ("Mul",)):
+        if node.op in ops and node.inputs:
+            node = nodes[original(nodes, node.inputs[0]).node]
+    return "RandomUniform" in node.op

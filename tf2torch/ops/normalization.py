@@ -17,7 +17,7 @@ from tf2torch.ops.axes import Elementwise, Spatial, broadcast
 from tf2torch.ops.elementwise import cast, filled_with, pointwise
 from tf2torch.ops.reductions import reduce
 from tf2torch.ops.registry import TfOp, lifts
-from tf2torch.ops.reshaping import reshape, with_rank
+from tf2torch.ops.reshaping import Reshape, reshape, with_rank
 from tf2torch.ops.values import constant, from_numbers
 
 Statistics: TypeAlias = Literal["switch", "batch", "moving"]
@@ -25,6 +25,8 @@ Statistics: TypeAlias = Literal["switch", "batch", "moving"]
 
 def is_absent(value: Value, neutral: float) -> bool:
     """Whether a gamma or a beta only stands in for one that the layer lacks."""
+    while value.made_by(Reshape):
+        value = value.node.inputs[0]
     trains = value.weight is not None and value.weight.trainable
     return not trains and filled_with(value) == neutral
 
@@ -109,7 +111,19 @@ class BatchNorm(Spatial):
         return f"{helper}({layer}, {x})"
 
     def differences(self, node: Node) -> Sequence[str]:
+        if self.borrowed and self.mode == "moving":
+            return (
+                "A shared batch norm's moving statistics change as each call runs, not "
+                "after the step.",
+            )
         return self.caveats if self.mode == "switch" else ()
+
+
+def _normalize(epsilon: float) -> Normalize:
+    if not epsilon >= 0:
+        raise Unsupported(f"its epsilon is {epsilon}")
+    # PyTorch's batch norm refuses 0, and float32 cannot tell this from it.
+    return Normalize(short_float(epsilon) or 1e-30)
 
 
 @lifts(
@@ -146,7 +160,7 @@ def lift_fused_batch_norm(tf: TfOp) -> list[Value]:
         reshape(v, (*with_rank(v, 1).dims, *later_axes))
         for v in (*statistics, gamma, beta)
     ]
-    y = tf.add(Normalize(short_float(tf.attrs["epsilon"])), x, *operands)
+    y = tf.add(_normalize(tf.attrs["epsilon"]), x, *operands)
     return [cast(y, tf.dtypes[0]), *reported]
 
 
@@ -172,5 +186,5 @@ def lift_global_normalization(tf: TfOp) -> Value:
     x, mean, variance, beta, gamma = tf.inputs
     if not tf.attrs["scale_after_normalization"]:
         gamma = constant(tf.graph, 1, x.dtype)
-    op = Normalize(short_float(tf.attrs["variance_epsilon"]))
+    op = _normalize(tf.attrs["variance_epsilon"])
     return tf.add(op, with_rank(x, 4), mean, variance, gamma, beta)

@@ -30,7 +30,7 @@ class LayerNorm(Op):
         parameters = _parameters_if_any(node)
         shape = gamma.static_shape or ()
         arguments = {
-            "normalized_shape": shape[0] if len(shape) == 1 else list(shape),
+            "normalized_shape": shape[0] if len(shape) == 1 else shape,
             "eps": self.epsilon,
             "elementwise_affine": bool(parameters),
         }
@@ -56,11 +56,14 @@ class GroupNorm(Spatial):
     def layer(self, node: Node) -> Layer:
         x, gamma, _ = node.inputs
         parameters, channels = _parameters_if_any(node), gamma.dims[0]
-        kind, sizes = "GroupNorm", {"num_groups": self.groups, "num_channels": channels}
+        kind, sizes = "nn.GroupNorm", {
+            "num_groups": self.groups,
+            "num_channels": channels,
+        }
         if self.groups == channels and 3 <= x.rank <= 5:
             kind, sizes = f"InstanceNorm{x.rank - 2}d", {"num_features": channels}
         arguments = {**sizes, "eps": self.epsilon, "affine": bool(parameters)}
-        return Layer(f"nn.{kind}", "norm", arguments, parameters)
+        return Layer(kind, "norm", arguments, parameters)
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,14 @@ import math
 from tf2torch.ir.dtypes import short_float
 from tf2torch.ir.graph import Value
 from tf2torch.ops.attention import Attention
+from tf2torch.ops.axes import permuted
 from tf2torch.ops.dropout import Dropout
 from tf2torch.ops.elementwise import cast, pointwise
 from tf2torch.ops.linear import Einsum
 from tf2torch.ops.reductions import Softmax
-from tf2torch.ops.reshaping import reshape, transpose
+from tf2torch.ops.reshaping import Transpose, reshape, transpose
 from tf2torch.ops.values import scalar_in
-from tf2torch.patterns.matcher import Formula, Match, call, rule, scalar, var
+from tf2torch.patterns.matcher import Formula, Match, call, maybe, rule, scalar, var
 from tf2torch.patterns.moments import is_constant_along
 
 # Added to a score, a number this large rounds it away. If that befalls all of a query's
@@ -22,9 +23,13 @@ _SWAMPING = 1e5
 _MOST_MASK_NODES = 64
 
 
-def _product(a: Formula, b: Formula, name: str) -> Formula:
-    return (call("MatMul", a, b) | call("Einsum", a, b) | call("Einsum", b, a)).named(
-        name
+def _product(a: Formula, b: Formula) -> Formula:
+    return Formula(
+        choices=tuple(
+            call(kind, *pair)
+            for kind in ("MatMul", "Einsum")
+            for pair in ((a, b), (b, a))
+        )
     )
 
 
@@ -36,8 +41,15 @@ def _scaled(operand: Formula, name: str) -> Formula:
     )
 
 
-raw = _product(_scaled(var("query"), "query"), var("key"), "scores")
-scores = _scaled(raw, "scores")
+def _operand(name: str) -> Formula:
+    scaled = _scaled(var(name), name)
+    return (call("Transpose", scaled).named(f"{name} transposed") | scaled).named(
+        f"{name} operand"
+    )
+
+
+product = _product(_operand("query"), _operand("key")).named("product")
+scores = _scaled(maybe("Transpose", product).named("scores"), "scores")
 bias, allowed = var("bias"), var("allowed")
 masked = (
     scores
@@ -47,11 +59,13 @@ masked = (
 )
 softmax = call("Softmax", masked).named("softmax")
 # Keras 3 zeroes the weights of a query that may see no key, as PyTorch does.
-weights = softmax | (softmax * call("Cast", allowed)).named("zeroed")
+weights = softmax | (
+    softmax * call("Cast", allowed) | call("where", allowed, softmax, 0)
+).named("zeroed")
 dropped = call("Dropout", weights).named("dropout") | weights
 
 
-@rule(_product(dropped.named("weights"), var("value"), "result"))
+@rule(_product(dropped.named("weights"), var("value")))
 def attention(m: Match) -> Value | None:
     rank = m["scores"].rank
     if rank < 3 or m["weights"].shape != m["scores"].shape:
@@ -84,13 +98,17 @@ def _letters(product: Value, first: Value) -> tuple[str, str, str]:
     return left, right, op.result
 
 
+def _unscaled(m: Match, name: str) -> Value:
+    moved = f"{name} transposed"
+    return transpose(m[name], m.op(moved, Transpose).order) if m.get(moved) else m[name]
+
+
 def _operands(m: Match) -> tuple[Value, Value, Value, list[int]] | None:
     """Query, key and value as [..., length, depth], and the order of the result."""
-    query, key, value = m["query"], m["key"], m["value"]
-    first, second = m["scores"].node.inputs
-    of_query, of_key, of_scores = _letters(
-        m["scores"], first if second is key else second
-    )
+    query, key, value = _unscaled(m, "query"), _unscaled(m, "key"), m["value"]
+    of_query, of_key, of_scores = _letters(m["product"], m["query operand"])
+    if swap := m["scores"].made_by(Transpose):
+        of_scores = "".join(permuted(of_scores, swap.order))
     of_weights, of_value, of_result = _letters(m.root, m["weights"])
     depths = [set(of_query) - set(of_scores), set(of_value) - set(of_weights)]
     if any(len(letters) != 1 for letters in depths) or len(of_weights) != len(
@@ -116,7 +134,7 @@ def _operands(m: Match) -> tuple[Value, Value, Value, list[int]] | None:
 
 def _scale(m: Match, query: Value) -> float | None:
     scale = 1.0
-    for name in ("query", "scores"):
+    for name in ("query", "key", "scores"):
         if m.get(f"{name} factor"):
             scale *= m.number(f"{name} factor")
         if m.get(f"{name} divisor"):
@@ -141,7 +159,7 @@ def _masks(m: Match) -> list[Value] | None:
         return None
     if m.get("penalty"):
         mask = pointwise("neg", mask)
-    elif m.get("excluded") and not m.get("zeroed"):
+    elif m.get("excluded") and not m.get("zeroed") and m.number("excluded") > -math.inf:
         mask = pointwise("mul", cast(pointwise("not", mask), like.dtype), m["excluded"])
     if mask.dtype != "bool" and _swamps(mask):
         if _masks_queries(mask):

@@ -6,10 +6,13 @@ from dataclasses import replace
 
 from tf2torch.ir.dtypes import FLOATS, INTEGERS
 from tf2torch.ir.graph import Value
+from tf2torch.ir.symbols import TRAINING, TRAINING_SYMBOL, Expr, Number, substitute
+from tf2torch.ops.control import Select, select
 from tf2torch.ops.elementwise import cast
 from tf2torch.ops.reductions import Softmax
 from tf2torch.ops.reshaping import Reshape, Transpose, reshape, transpose
-from tf2torch.patterns.matcher import Match, call, rule, var
+from tf2torch.ops.values import numbers_in
+from tf2torch.patterns.matcher import Match, call, maybe, rule, var
 
 x = var("x")
 # The dtypes that hold every value of each dtype.
@@ -74,7 +77,36 @@ def repeated_transpose(m: Match) -> Value:
     return transpose(m["inner"], m.op("outer", Transpose).order)
 
 
+def _on_mode(m: Match, condition: Number | None, a: Value, b: Value) -> Value | None:
+    if not isinstance(condition, Expr) or condition.symbols != {TRAINING_SYMBOL}:
+        return None
+    sides = [
+        a if substitute(condition, {TRAINING_SYMBOL: mode}) else b
+        for mode in (True, False)
+    ]
+    op = m.root.made_by(Select)
+    return select(m.graph, TRAINING, sides[0], sides[1], op.group if op else "")
+
+
+@rule(call("Select", x, var("y")).named("select"))
+def cond_on_mode(m: Match) -> Value | None:
+    """Such as `phase == 1`, where the flag is a number."""
+    condition = m.op("select", Select).condition
+    return None if condition == TRAINING else _on_mode(m, condition, m["x"], m["y"])
+
+
+@rule(call("where", maybe("Reshape", var("flag")), x, var("y")), shared=True)
+def where_on_mode(m: Match) -> Value | None:
+    """TensorFlow 1.4 chooses batch norm's statistics with `tf.where`."""
+    numbers = numbers_in(m["flag"]) or ()
+    if len(numbers) != 1 or not m["x"].shape == m["y"].shape == m.root.shape:
+        return None
+    return _on_mode(m, numbers[0], m["x"], m["y"])
+
+
 RULES = [
+    cond_on_mode,
+    where_on_mode,
     softmax_of_any_rank,
     neutral_operand,
     double_cast,

@@ -95,7 +95,8 @@ class Pairing:
             if key := _weights_key(node):
                 by_weights[key].append(node)
         self._trained = set(trained)
-        for node in trained:
+        # What the first sweep learns at a layer can pair nodes that it had passed by.
+        for node in [*trained, *trained]:
             if node not in self._free or self._pair_first(
                 node, by_inputs[self._inputs_key(node)]
             ):

@@ -71,6 +71,8 @@ class Probe:
             function = float if kind == "Cast" else _FUNCTIONS.get(kind)
             if numbers := numbers_in(value):
                 result = self._number(numbers[0])
+            elif kind == "prod" and (factors := numbers_in(inputs[0])):
+                result = math.prod(map(self._number, factors))
             elif depth and function and value.dtype in FLOATS:
                 result = function(*(self._value(x, depth - 1) for x in inputs))
             else:

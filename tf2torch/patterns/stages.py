@@ -25,8 +25,8 @@ def fold_patterns(graph: Graph, has_switch: bool) -> str:
 
     `has_switch` is whether the file can choose between training and inference.
     """
-    drop_settled_selects(graph)
     apply_rules(graph, canonical.RULES)
+    drop_settled_selects(graph)
     apply_rules(graph, convolutions.RULES)
     always_drops = fold_dropout(graph, has_switch)
     _fold_norms(graph)
