@@ -44,7 +44,7 @@ def to_torch(array, port):
 def to_numpy(value, port):
     if port.permutation:
         value = value.permute(np.argsort(port.permutation).tolist())
-    value = value.detach().resolve_conj()
+    value = value.detach()
     return (value.float() if value.dtype == torch.bfloat16 else value).numpy()
 
 

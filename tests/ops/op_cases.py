@@ -24,7 +24,9 @@ def feature_map(x):
     return tf.nn.conv2d(x, variable("w", 1, 1, x.shape[-1], 6), 1, "SAME")
 
 
-def case(ops, build, *arrays, shows=(), traces=True, free=True, **options):
+def case(
+    ops, build, *arrays, shows=(), traces=True, free=True, doubles=True, **options
+):
     """A graph that holds `ops`, and whose module contains the texts in `shows`.
 
     With `free`, the arrays' first axis is a batch of unknown size.
@@ -34,7 +36,7 @@ def case(ops, build, *arrays, shows=(), traces=True, free=True, **options):
         options["more"] = [[a[:1] if a.ndim else a for a in arrays]]
     shows = [shows] if isinstance(shows, str) else shows
     return pytest.param(
-        (build, arrays, options, shows, traces),
+        (build, arrays, options, shows, traces, doubles),
         id=ops.replace(" ", "-")[:40],
         marks=pytest.mark.covers(*ops.split()),
     )
@@ -48,17 +50,28 @@ def each_case(cases):
     )
     @pytest.mark.parametrize("row", cases)
     def test(row, compiled):
-        build, arrays, options, shows, traces = row
+        build, arrays, options, shows, traces, doubles = row
         converted = compare(build, *arrays, **options)
         for text in shows:
             assert text in converted.source
+        model = converted.model
+        inputs = list(map(to_torch, arrays, converted.conversion.inputs))
         if compiled:
             torch.compiler.reset()
-            model = converted.model
             traced = torch.compile(
                 model, fullgraph=traces, backend="eager", dynamic=True
             )
-            inputs = list(map(to_torch, arrays, converted.conversion.inputs))
             torch.testing.assert_close(traced(*inputs), model(*inputs), equal_nan=True)
+        if doubles:
+            _assert_follows_double(model, inputs)
 
     return test
+
+
+def _assert_follows_double(model, inputs):
+    if any(x.dtype == torch.float32 for x in inputs):
+        result = model.double()(
+            *(x.double() if x.is_floating_point() else x for x in inputs)
+        )
+        results = result if isinstance(result, tuple) else [result]
+        assert all(y.dtype != torch.float32 for y in results)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from harness import compare, normal
+from harness import compare, normal, variable
 from op_cases import case, each_case, integers, raw, ties
 
 X, Y = normal(3, 4), normal(3, 4, seed=1)
@@ -77,6 +77,11 @@ test_binary = each_case(
             integers(3, 4),
             integers(3, 4, low=0, high=32),
         ),
+        case(
+            "Rsqrt",
+            lambda x: tf.nn.l2_normalize(x, 1),
+            X * np.float32([[1], [1e-7], [0]]),
+        ),
         case("AddN", lambda x, y: tf.add_n([x, y, x]), X, Y),
         case(
             "BiasAdd",
@@ -118,6 +123,21 @@ test_selects = each_case(
         case("SelectV2", lambda x: tf.where([True, False, True], x, 2.0), normal(3, 3)),
         case("SelectV2", lambda x: tf.where(x > 0, 1.0, 0.5), X),
         case("SelectV2", lambda x: tf.where(x > 0, x < 1, False), X),
+        case(
+            "Equal NotEqual",
+            lambda x: [
+                raw.Equal(x=x, y=1.0, incompatible_shape_error=False),
+                tf.not_equal(x, 0),
+            ],
+            ties(3, 4),
+        ),
+        case(
+            "SelectV2",
+            lambda x: tf.where(tf.shape(x)[0] > 2, x * 2, -x),
+            X,
+            shows="if ",
+        ),
+        case("LogicalAnd", lambda x: (tf.shape(x)[0] > 2) & (x > 0), X),
         case("Fill", lambda x: x[:, :1] + tf.fill(tf.shape(x), 2.0), X),
     ]
 )
@@ -153,7 +173,7 @@ test_casts = each_case(
         case("Cast", casts, X > 0),
         case("Cast", lambda x: [tf.cast(x * 3, tf.int32), tf.cast(x, tf.float64)], X),
         case("Cast", lambda x: tf.cast(tf.complex(x, x * x), tf.float32), X),
-        case("Bitcast", bitcasts, X, gradients=False),
+        case("Bitcast", bitcasts, X, gradients=False, doubles=False),
     ]
 )
 
@@ -177,7 +197,18 @@ test_plumbing = each_case(
             gradients=False,
         ),
         case("Assert", lambda x: raw.Assert(condition=True, data=[x]) and x * 2, X),
-        case("DeepCopy", lambda x: raw.DeepCopy(x=x), X, gradients=False),
+        case(
+            "DeepCopy GuaranteeConst",
+            lambda x: raw.DeepCopy(x=x) * raw.GuaranteeConst(input=2.0),
+            X,
+            gradients=False,
+        ),
+        case(
+            "RefIdentity",
+            lambda x: x
+            * raw.RefIdentity(input=variable("v", 4, use_resource=False)._ref()),
+            X,
+        ),
         case("StopGradient", lambda x: x * tf.stop_gradient(x), X, shows=".detach()"),
         case(
             "PreventGradient",

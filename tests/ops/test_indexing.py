@@ -95,6 +95,7 @@ test_slices = each_case(
         case("StridedSlice", lambda x: x[:, tf.shape(x)[0] :, : -tf.shape(x)[0]], X),
         case("TensorStridedSliceUpdate", updated_slice, X),
         case("ReverseV2", lambda x: [tf.reverse(x, [0, -1]), tf.reverse(x, [])], X),
+        case("Reverse", lambda x: raw.Reverse(tensor=x, dims=[True, False, True]), X),
         case("ReverseSequence", reversed_sequences, X, np.int64([2, 0, 4])),
         case(
             "Roll",
@@ -162,6 +163,23 @@ def test_a_gathered_matrix_is_an_embedding():
     converted = compare(build, IDS, shapes=[(None, None)])
     assert [layer.weight.shape for layer in converted.layers(nn.Embedding)] == [(4, 6)]
     assert converted.trainable == 24
+
+
+def test_a_gathered_constant_of_the_design_is_no_layer():
+    def build(ids):
+        return tf.gather(normal(4, 6), ids) * variable("scale", 6)
+
+    assert not compare(build, IDS).layers(nn.Embedding)
+
+
+def test_the_first_or_last_step_has_size_one():
+    converted = compare(
+        lambda x: [x[:, -1:], x - x[:, :1]], X, shapes=[(None, None, 5)]
+    )
+    assert [port.shape for port in converted.conversion.outputs] == [
+        ["N", 1, 5],
+        ["N", "L", 5],
+    ]
 
 
 @pytest.mark.parametrize("index", [-1, 4])

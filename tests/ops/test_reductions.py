@@ -1,8 +1,9 @@
 import itertools
 
 import numpy as np
+import pytest
 import tensorflow as tf
-from harness import normal
+from harness import assert_close, compare, convert, normal, tf1
 from op_cases import case, each_case, integers, raw, ties
 
 AXES = [None, [], 1, -1, [0, 2], [2, 1]]
@@ -85,6 +86,30 @@ test_sorting = each_case(
         ),
     ]
 )
+
+
+@pytest.mark.covers("TopK")
+def test_the_first_version_of_top_k():
+    graph = tf1.GraphDef()  # of version 0, as later ones may not hold the op
+    graph.node.add(name="x", op="Placeholder").attr["dtype"].type = (
+        tf.float32.as_datatype_enum
+    )
+    top = graph.node.add(name="top", op="TopK", input=["x"])
+    top.attr["T"].type, top.attr["k"].i = tf.float32.as_datatype_enum, 2
+    converted = convert(graph, inputs=["x[?,5]"], outputs=["top:0", "top:1"])
+    for got, want in zip(
+        converted(ties(3, 5)), tf.math.top_k(ties(3, 5), 2), strict=True
+    ):
+        assert_close(got, want)
+
+
+def test_a_result_does_not_hide_the_helper_that_makes_it():
+    def build(x):
+        values = tf.math.top_k(tf.math.top_k(x, 3, name="top_k").values * 2, 2).values
+        hits = tf.math.in_top_k([0, 1, 0], values, 1, name="in_top_k")
+        return values * values, hits | hits[::-1], hits & hits[:1]
+
+    compare(build, normal(3, 5))
 
 
 def sorted_segments(x, ids):

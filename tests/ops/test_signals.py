@@ -51,6 +51,12 @@ test_signals = each_case(
             Y,
         ),
         case("RFFT", lambda x: abs(tf.signal.rfft(x, [5])), X, gradients=False),
+        case(
+            "ConjugateTranspose",
+            on_complex(lambda z: parts(tf.linalg.adjoint(z))),
+            X,
+            Y,
+        ),
         case("RFFT RFFT2D", real_transforms, X),
         case("IRFFT IRFFT2D", on_complex(inverse_real_transforms), X, Y),
         case(

@@ -42,9 +42,8 @@ def _decode(node: TfNode) -> NDArray[Any]:
 
 def _declared(node: TfNode) -> tuple[tuple[int, ...], str]:
     tensor = node.attrs.get("value")
-    shape = (
-        decode_shape(tensor.tensor_shape) if hasattr(tensor, "tensor_shape") else None
-    )
+    declared = getattr(tensor, "tensor_shape", None)
+    shape = None if declared is None else decode_shape(declared)
     if tensor is None or shape is None or None in shape:
         raise Unsupported("it holds no valid tensor")
     return tuple(size or 0 for size in shape), dtype_name(tensor.dtype)
@@ -208,13 +207,15 @@ def _recipe(node: TfNode, weights: Sequence[Weight], y: Value) -> Weight | None:
     shape, grouped = y.static_shape, _arguments(node, weights)
     if kernel is None or shape is None or any(isinstance(a, list) for a in grouped[1:]):
         return None
-    if node.op == "Fill" and (value := weights[1].array()) is not None:
-        return Weight.full(shape, python_number(value), y.dtype)
     generated = not any(weight.sources for weight in weights)
     too_large = math.prod(shape) * 4 > max(
         MOST_CONSTANT_BYTES, *(w.size * 16 for w in weights), 0
     )
-    if too_large or (generated and math.prod(shape) <= 16):
+    if too_large:
+        return None
+    if node.op == "Fill" and (value := weights[1].array()) is not None:
+        return Weight.full(shape, python_number(value), y.dtype)
+    if generated and math.prod(shape) <= 16:
         return None
     if sum(weight.step_count for weight in weights) > MOST_RECIPE_STEPS:
         return None

@@ -54,9 +54,13 @@ def _atom_never_negative(atom: Atom, steps: int) -> bool:
     if not isinstance(atom, Applied):
         return _is_input_size(atom)
     known = (never_negative(argument, steps) for argument in atom.arguments)
-    if atom.function in ("//", "min"):
+    if atom.function in ("//", "/", "*", "+", "min", "int", "floor", "ceil"):
         return all(known)
-    return any(known) if atom.function == "max" else atom.function == "slice_length"
+    return (
+        any(known)
+        if atom.function == "max"
+        else atom.function in ("abs", "slice_length")
+    )
 
 
 def _holds_at_worst(rest: Dim, scale: int, atom: Applied, steps: int) -> bool:

@@ -11,6 +11,7 @@ from tf2torch.ir.graph import Node, Value
 from tf2torch.ir.op import Printer, Type
 from tf2torch.ir.symbols import Number
 from tf2torch.ops.axes import Elementwise, broadcast
+from tf2torch.ops.control import select
 from tf2torch.ops.registry import TfOp, lifts
 from tf2torch.ops.reshaping import reshape
 from tf2torch.ops.values import constant, scalar_in, uniform_value
@@ -70,16 +71,16 @@ ROWS: dict[str, Row] = {
     ),
     "maximum": Row(_extreme("min", "<="), "Maximum", commutative=True),
     "minimum": Row(_extreme("max", ">="), "Minimum", commutative=True),
-    "equal": _infix("==", "Equal", "bool", commutative=True),
-    "not_equal": _infix("!=", "NotEqual", "bool", commutative=True),
+    "equal": _infix("==", "", "bool", commutative=True),
+    "not_equal": _infix("!=", "", "bool", commutative=True),
     "less": _infix("<", "Less", "bool"),
     "less_equal": _infix("<=", "LessEqual", "bool"),
     "greater": _infix(">", "Greater", "bool"),
     "greater_equal": _infix(">=", "GreaterEqual", "bool"),
-    "and": Row("{0} & {1}", "LogicalAnd BitwiseAnd", commutative=True),
-    "or": Row("{0} | {1}", "LogicalOr BitwiseOr", commutative=True),
+    "and": Row("{0} & {1}", "LogicalAnd BitwiseAnd", commutative=True, scalars=(0, 1)),
+    "or": Row("{0} | {1}", "LogicalOr BitwiseOr", commutative=True, scalars=(0, 1)),
     "not": Row("~{0}", "LogicalNot Invert"),
-    "where": Row("torch.where({0}, {1}, {2})", "SelectV2", scalars=(1, 2)),
+    "where": Row("torch.where({0}, {1}, {2})", scalars=(1, 2)),
     "neg": Row("-{0}", "Neg"),
     "detach": _method("detach", ""),
     **{op.lower(): _method(op.lower(), op) for op in _SAME_NAME.split()},
@@ -108,7 +109,7 @@ ROWS: dict[str, Row] = {
     "imag": Row("{0}.imag", "Imag", "real"),
     "angle": _method("angle", "Angle", "real"),
     "magnitude": _method("abs", "ComplexAbs", "real"),
-    "conj": _method("conj", "Conj"),
+    "conj": _method("conj_physical", "Conj"),
     "complex": Row("torch.complex({0}, {1})", "Complex", "complex"),
     "straight_through": Row("straight_through({0}, {1})"),
     "where_leading": Row(
@@ -219,6 +220,17 @@ def filled_with(x: Value) -> Number | None:
     return _LIKES.get(x.node.op.kind, uniform_value(x))
 
 
+@lifts(
+    *("Equal", "NotEqual"),
+    attrs="incompatible_shape_error",
+    limits="The shapes broadcast.",
+)
+def lift_equal(tf: TfOp) -> Value:
+    return pointwise(
+        "equal" if tf.op == "Equal" else "not_equal", *_without_fills(tf.inputs)
+    )
+
+
 @lifts("LeakyRelu", attrs="alpha")
 def lift_leaky_relu(tf: TfOp) -> Value:
     return pointwise(
@@ -254,14 +266,18 @@ def lift_add_n(tf: TfOp) -> Value:
     return total
 
 
-@lifts("Select")
+@lifts("Select", "SelectV2")
 def lift_select(tf: TfOp) -> Value:
     condition, a, b = tf.inputs
-    # A vector picks along the first axis, where broadcasting would take the last.
-    if condition.shape is None or (condition.rank == 1 and a.shape is None):
-        return pointwise("where_leading", condition, a, b)
-    if condition.rank == 1 < a.rank:
-        condition = reshape(condition, (*condition.dims, *[1] * (a.rank - 1)))
+    same_shape = tf.op == "Select" or (a.shape is not None and a.shape == b.shape)
+    if same_shape and (known := scalar_in(condition)) is not None:
+        return select(tf.graph, known, a, b)
+    # In Select a vector picks along the first axis, where broadcasting takes the last.
+    if tf.op == "Select":
+        if condition.shape is None or (condition.rank == 1 and a.shape is None):
+            return pointwise("where_leading", condition, a, b)
+        if condition.rank == 1 < a.rank:
+            condition = reshape(condition, (*condition.dims, *[1] * (a.rank - 1)))
     return pointwise("where", *_without_fills([condition, a, b]))
 
 

@@ -91,8 +91,9 @@ def gather(x: Value, indices: Value, axis: int, batch_dims: int = 0) -> Value:
     indices = as_indices(indices)
     if batch_dims:
         return graph.add(Gather(axis, batch_dims), x, indices)
-    is_table = x.weight is not None and x.rank == 2 and x.dtype in FLOATS
-    if is_table and axis == 0:
+    # A constant of the design, such as a detector's anchors, is no layer.
+    is_learnt = x.weight and (x.weight.trainable is None or not x.weight.is_constant)
+    if is_learnt and x.rank == 2 and x.dtype in FLOATS and axis == 0:
         return graph.add(Embedding(), indices, x)
     if index is not None and not isinstance(index, float) and x.shape is not None:
         return sliced(x, [*[WHOLE] * axis, index])

@@ -16,7 +16,7 @@ from tf2torch.ir.weights import Weight
 from tf2torch.ops.axes import broadcast, permuted
 from tf2torch.ops.elementwise import cast, pointwise
 from tf2torch.ops.registry import TfOp, lifts
-from tf2torch.ops.reshaping import transpose, with_rank
+from tf2torch.ops.reshaping import lift_transpose, transpose, with_rank
 
 
 def weight_and_bias(node: Node) -> dict[str, Weight] | None:
@@ -95,7 +95,11 @@ def lift_batch_matmul(tf: TfOp) -> Value:
 
 
 def adjoint(x: Value) -> Value:
-    return swap_last(pointwise("conj", x) if x.dtype in COMPLEX else x)
+    return swap_last(_conjugate(x))
+
+
+def _conjugate(x: Value) -> Value:
+    return pointwise("conj", x) if x.dtype in COMPLEX else x
 
 
 @dataclass(frozen=True)
@@ -145,3 +149,8 @@ def lift_einsum(tf: TfOp) -> Value:
     )
     inputs = [with_rank(x, len(letters)) for x, letters in zip(tf.inputs, operands)]
     return tf.add(Einsum(operands, result.replace("...", unused)), *inputs)
+
+
+@lifts("ConjugateTranspose", limits="The permutation is constant.")
+def lift_conjugate_transpose(tf: TfOp) -> Value:
+    return _conjugate(lift_transpose(tf))

@@ -17,7 +17,7 @@ structural(
 )
 
 
-@lifts("Identity", "RefIdentity", "Snapshot", "DeepCopy")
+@lifts("Identity", "RefIdentity", "Snapshot", "DeepCopy", "GuaranteeConst")
 def lift_identity(tf: TfOp) -> Value:
     return tf.inputs[0]
 

@@ -16,7 +16,7 @@ from tf2torch.errors import Unsupported
 from tf2torch.ir.graph import Graph, Value
 from tf2torch.ir.op import Op
 from tf2torch.ir.symbols import Dim, Number
-from tf2torch.ops.values import from_numbers, numbers_of, sizes_of
+from tf2torch.ops.values import MOST_SIZES, from_numbers, numbers_of, sizes_of
 
 Evaluator: TypeAlias = Callable[[Sequence[NDArray[Any]]], list[NDArray[Any]] | None]
 
@@ -59,7 +59,9 @@ class TfOp:
         return array
 
     def ints(self, position: int, what: str) -> tuple[int, ...]:
-        return tuple(int(item) for item in self.array(position, what).flat)
+        if (array := self.array(position, what)).size > MOST_SIZES:
+            raise Unsupported(f"its {what} has over {MOST_SIZES:,} entries")
+        return tuple(int(item) for item in array.flat)
 
     def axis(self, position: int, x: Value) -> int:
         (axis,) = self.ints(position, "axis")

@@ -77,7 +77,8 @@ _ANY_WINNER = "Where an index recurs, any of its values may be kept."
 
 @lifts("TensorScatterUpdate", limits=f"{NO_NEGATIVES} {_ANY_WINNER}")
 def lift_scatter_update(tf: TfOp) -> Value:
-    return scatter(*tf.inputs[:2], tf.inputs[2])
+    x, indices, updates = tf.inputs
+    return scatter(x, indices, updates)
 
 
 @lifts("SparseToDense", attrs="validate_indices", limits="Indices are not checked.")

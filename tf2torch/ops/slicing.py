@@ -78,8 +78,12 @@ def _spelled(entry: Span | Dim, p: Printer) -> str:
 
 
 def _length(size: Dim, span: Span) -> Dim:
+    if span == WHOLE:
+        return size
     if span.length is not None:
         return span.length
+    if span[:2] in ((None, 1), (-1, None)) and size != 0 and not is_from_data(size):
+        return 1
     start, stop = span.start or 0, size if span.stop is None else span.stop
     first, last = (
         bound + size if isinstance(bound, int) and bound < 0 else bound
@@ -213,10 +217,13 @@ def lift_roll(tf: TfOp) -> Value:
     return tf.add(Roll(tf.sizes(1), axes), x) if axes else x
 
 
-@lifts("ReverseV2")
+@lifts("Reverse", "ReverseV2")
 def lift_reverse(tf: TfOp) -> Value:
     x = tf.inputs[0]
-    axes = tuple(positive_axis(axis, x) for axis in tf.ints(1, "axes"))
+    given = tf.ints(1, "list of axes")
+    if tf.op == "Reverse":
+        given = tuple(axis for axis, is_reversed in enumerate(given) if is_reversed)
+    axes = tuple(positive_axis(axis, x) for axis in given)
     return tf.add(Flip(axes), x) if axes else x
 
 

@@ -120,6 +120,8 @@ def numbers_of(value: Value) -> tuple[Number, ...]:
     """The elements of a small tensor, read at run time where they are not known."""
     numbers: list[Number] = []
     for part in (x for piece in joined_parts(value) for x in joined_parts(piece)):
+        if part.node.op.kind == "Reshape" and part.node.inputs[0].shape == ():
+            part = part.node.inputs[0]
         if (known := numbers_in(part)) is not None:
             numbers += known
             continue
