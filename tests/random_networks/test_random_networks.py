@@ -3,6 +3,7 @@
 TF2TORCH_RANDOM_NETWORKS sets how many are made.
 """
 
+import contextlib
 import functools
 import os
 from unittest import mock
@@ -12,6 +13,7 @@ import tensorflow as tf
 from harness import compare, normal
 from hypothesis import Phase, given, note, seed, settings
 from hypothesis import strategies as st
+from networks import switch_and_merge
 from random_steps import STEPS, Site, convolution
 
 from tf2torch import pipeline
@@ -54,15 +56,16 @@ def test_random_networks(batch):
     @given(
         data=st.data(),
         rank=st.sampled_from([4, 3, 4, 5, 2]),
-        flags=st.tuples(*[st.booleans()] * 4),
+        flags=st.tuples(*[st.booleans()] * 5),
     )
     def check(data, rank, flags):
-        free, frozen, keeps_order, tf_layout = flags
+        free, frozen, keeps_order, tf_layout, has_frames = flags
         sizes = data.draw(st.permutations([3, 4, 5, 6, 7]))[: rank - 1]
         first = normal(2, *sizes)
         larger = normal(3, *(size + 1 for size in sizes[:-1]), sizes[-1])
         lay_out = functools.partial(pipeline.lay_out, propagate=not keeps_order)
-        with mock.patch.object(pipeline, "lay_out", lay_out):
+        control_flow = switch_and_merge() if has_frames else contextlib.nullcontext()
+        with control_flow, mock.patch.object(pipeline, "lay_out", lay_out):
             compare(
                 lambda x: grow(data.draw, x, first, frozen),
                 first,
