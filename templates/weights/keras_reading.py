@@ -25,7 +25,7 @@ def open_keras_weights(path: Path) -> Any:
     except Exception as error:
         raise ValueError(
             f"{path} is not a whole .h5 or .keras file ({error})."
-        ) from None
+        ) from error
 
 
 def keras_names(group: Any, attribute: str) -> list[str]:

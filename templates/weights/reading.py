@@ -46,7 +46,9 @@ def find_checkpoint(path: str | Path) -> Path:
     # The state file often names another machine's folder, or a step that is gone.
     state = folder / "checkpoint"
     text = state.read_text(errors="replace") if state.is_file() else ""
-    named = re.search(r'^model_checkpoint_path: *"(?:.*[/\\])?(.*)"', text, re.M)
+    named = re.search(
+        r'^model_checkpoint_path: *"(?:.*[/\\])?(.*)"', text, re.MULTILINE
+    )
     if named and named[1] in stems:
         return folder / named[1]
     if len({re.sub(r"\d+", "", stem) for stem in stems}) > 1:

@@ -32,7 +32,7 @@ def parse_graph_file(file: Path) -> Any:
             if any(node.op.isidentifier() for node in graph_in(message).node):
                 return message
     text = data.decode("utf-8-sig", errors="replace")
-    first_field = re.search(r"^\s*(\w+)\s*[:{<]", text[:100_000], re.M)
+    first_field = re.search(r"^\s*(\w+)\s*[:{<]", text[:100_000], re.MULTILINE)
     for kind in kinds:
         if first_field and first_field[1] in kind.DESCRIPTOR.fields_by_name:
             try:

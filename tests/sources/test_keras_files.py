@@ -163,11 +163,35 @@ def test_a_layer_name_that_tensorflow_would_not_take():
     assert 'my "läyer"/kernel' in model.weights and network.get_layer('my "läyer"')
 
 
-def edit_config(file, edit):
+def edit_config(file, edit, index=1):
     with h5py.File(file, "r+") as saved:
         config = json.loads(saved.attrs["model_config"])
-        edit(config["config"]["layers"][1])
+        edit(config["config"]["layers"][index])
         saved.attrs["model_config"] = json.dumps(config)
+
+
+@pytest.mark.parametrize(
+    "source", [["head", 0], ["base", 0], ["base", 9], ["base", "x"]]
+)
+def test_layers_that_do_not_connect_are_refused(tmp_path, source):
+    def rewire(head):
+        head["inbound_nodes"][0][0][:2] = source
+
+    nested(tf_keras).save(str(tmp_path / "m.h5"))
+    edit_config(tmp_path / "m.h5", rewire, index=2)
+    with pytest.raises(Refusal, match="do not connect: 'head'"):
+        load(tmp_path / "m.h5")
+
+
+@both_generations
+@both_formats
+def test_nested_models_that_are_called_twice(tmp_path, package, suffix):
+    x, inner = package.Input((4,)), package.Input((4,))
+    built = package.Model(inner, package.layers.Dense(4)(inner))
+    deferred = package.Sequential([package.layers.Dense(4)])
+    network = package.Model(x, deferred(built(deferred(built(x)))))
+    network.save(str(tmp_path / f"m{suffix}"))
+    assert_same(load(tmp_path / f"m{suffix}"), network)
 
 
 def test_a_gru_from_before_reset_after(tmp_path):

@@ -60,7 +60,7 @@ def _refusing_damage(path: Path) -> Iterator[None]:
     except Exception as error:  # h5py, zipfile, zlib and json each have their own
         raise Refusal(
             f"{path} is a Keras file that is cut short or damaged ({error!s:.200}). Download or copy it again."
-        ) from None
+        ) from error
 
 
 def _text(file: Any, attribute: str) -> str:

@@ -27,6 +27,7 @@ from tf2torch.sources.keras_config import (
 )
 from tf2torch.sources.keras_contents import Contents, check_weights_file, read_contents
 from tf2torch.sources.keras_optimizer import arrange_slots
+from tf2torch.sources.keras_wiring import refuse_unconnected
 from tf2torch.sources.model import TfModel
 from tf2torch.sources.tracing import (
     from_keras_model,
@@ -46,6 +47,7 @@ _FORMATS = {
 def from_keras_file(path: Path, options: Options) -> TfModel:
     contents = read_contents(path, options.training)
     refuse_too_large(contents.config)
+    refuse_unconnected(contents.config)
     if not options.allow_code:
         refuse_code(contents.config)
     with warnings.catch_warnings():
@@ -116,7 +118,7 @@ def _build(path: Path, contents: Contents, options: Options) -> Any:
     except Exception as error:  # Keras raises many kinds, and with --allow-code any
         raise Refusal(
             _why_it_failed(error, contents.version, options.allow_code)
-        ) from None
+        ) from error
 
 
 def _load(package: Any, path: Path, contents: Contents, safe_mode: bool) -> Any:
