@@ -185,7 +185,9 @@ def test_other_bool_stays_an_input():
         x, flag = tf1.placeholder("float32", [None], "x"), tf1.placeholder(
             "bool", [], "use_pretrained"
         )
-        tf.where(flag, -x, x, name="y")
+        image, ones = tf.reshape(x, [1, 1, -1, 1]), [[1.0]] * 4
+        frozen = lambda: tf1.nn.fused_batch_norm(image, *ones, is_training=False)[0]
+        tf.identity(tf.cond(flag, frozen, lambda: image), "y")
         converted = convert_session(tf1.Session(), outputs=["y"])
     assert [port.name for port in converted.conversion.inputs] == [
         "x",

@@ -127,7 +127,9 @@ def test_keras_layers(library):
             layers.LayerNormalization(axis=[2, 3], epsilon=1e-6),
         ]
     )
-    model.set_weights([normal(*w.shape, seed=i) for i, w in enumerate(model.weights)])
+    model.set_weights(
+        [1 + normal(*w.shape, seed=i) / 5 for i, w in enumerate(model.weights)]
+    )
     converted = convert(model)
     assert kinds(converted) == ["GroupNorm", "InstanceNorm2d", *["LayerNorm"] * 3]
     assert converted.trainable == model.count_params()

@@ -37,14 +37,18 @@ def _is_scalar(node: TfNode) -> bool:
 def training_flags(nodes: Nodes, conds: Conds) -> dict[Tensor, bool]:
     """Each scalar that selects training behaviour, with its value while training."""
     votes = polarity_votes(nodes, conds)
+    # A branch that merely holds a frozen network says nothing of training.
+    decisive = polarity_votes(nodes, conds, counts_frozen_norms=False)
     flags = {}
     for node in nodes.values():
         if node.op not in _FEEDS | VARIABLES or not _is_scalar(node):
             continue
         tensor, is_bool = Tensor(node.name), node.attrs.get("dtype") == "bool"
-        if votes[tensor] and (is_bool or node.op in _FEEDS):
+        named = _named_polarity(node.name)
+        is_evident = votes[tensor] and (decisive[tensor] or named is not None)
+        if is_evident and (is_bool or node.op in _FEEDS):
             flags[tensor] = votes[tensor] > 0
-        elif is_bool and (named := _named_polarity(node.name)) is not None:
+        elif is_bool and named is not None:
             flags[tensor] = named
     return flags
 
@@ -60,11 +64,15 @@ def _named_polarity(name: str) -> bool | None:
     return True if any(map(_TRAINING_WORD.fullmatch, words)) else None
 
 
-def polarity_votes(nodes: Nodes, conds: Conds) -> Counter[Tensor]:
+def polarity_votes(
+    nodes: Nodes, conds: Conds, counts_frozen_norms: bool = True
+) -> Counter[Tensor]:
     """For each predicate's source, the evidence that true, rather than false, trains."""
     votes: Counter[Tensor] = Counter()
     sources: dict[Tensor, tuple[Tensor, bool]] = {}
     for node in nodes.values():
+        if _trains(node) < 0 and not counts_frozen_norms:
+            continue
         for guard, weight in _evidence(nodes, conds, node):
             for predicate, holds in guard:
                 if predicate not in sources:

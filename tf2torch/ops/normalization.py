@@ -113,8 +113,7 @@ class BatchNorm(Spatial):
     def differences(self, node: Node) -> Sequence[str]:
         if self.borrowed and self.mode == "moving":
             return (
-                "A shared batch norm's moving statistics change as each call runs, not "
-                "after the step.",
+                "A shared batch norm updates as each call runs, not after the step.",
             )
         return self.caveats if self.mode == "switch" else ()
 

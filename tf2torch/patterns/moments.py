@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from tf2torch.ir.dtypes import FLOATS
 from tf2torch.ir.graph import Value
 from tf2torch.ir.symbols import product
+from tf2torch.ops.normalization import is_absent
 from tf2torch.ops.reductions import Reduce, reduce
 from tf2torch.ops.reshaping import reshape
 from tf2torch.patterns.matcher import Formula, Match, call, maybe, rule, squared, var
@@ -60,6 +61,29 @@ def divided_sum(m: Match) -> Value | None:
     ):
         return reduce("mean", data, op.axes, op.keepdim)
     return None
+
+
+ones = Formula().where(lambda value: is_absent(value, 1))
+
+
+@rule(x * ones)
+def unit_weights(m: Match) -> Value | None:
+    """`tf.nn.weighted_moments`, which Keras 2's group norm calls with no mask."""
+    return m["x"] if m["x"].shape == m.root.shape and m["x"].weight is None else None
+
+
+_sums = call("sum", x).named("sum"), call("sum", ones.named("ones")).named("count")
+
+
+@rule(call("div_no_nan", *_sums) | call("div", *_sums), shared=True)
+def sum_over_count(m: Match) -> Value | None:
+    op = m.op("sum", Reduce)
+    if m["x"].shape is None or (m["ones"].shape, m["count"].node.op) != (
+        m["x"].shape,
+        op,
+    ):
+        return None
+    return reduce("mean", m["x"], op.axes, op.keepdim)
 
 
 def _mean(operand: Formula, name: str) -> Formula:
@@ -127,6 +151,8 @@ def floored_variance(m: Match) -> Value | None:
 
 
 RULES = [
+    unit_weights,
+    sum_over_count,
     divided_sum,
     mean_squared_deviation,
     difference_of_moments,

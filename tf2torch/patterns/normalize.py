@@ -27,6 +27,8 @@ inverse = (
 )
 scale = (inverse * gamma | gamma / deviation | inverse).named("scale")
 offset = beta - mean * scale | -mean * scale + beta | -mean * scale | -(mean * scale)
+# tf.contrib's group norm scales the offset as well as the gain.
+offset |= -mean * inverse * gamma + beta
 centred = x - mean
 
 

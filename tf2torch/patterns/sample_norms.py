@@ -14,7 +14,7 @@ from tf2torch.ops.reshaping import reshape, transpose
 from tf2torch.ops.sample_norms import GroupNorm, LayerNorm, RmsNorm, UnitLength
 from tf2torch.ops.values import constant
 from tf2torch.patterns.matcher import Match, call, rule, scalar, squared, var, weight
-from tf2torch.patterns.moments import moment_axes
+from tf2torch.patterns.moments import behind, moment_axes
 from tf2torch.patterns.normalize import as_layer, deviation, inverse, parameter
 
 x = var("x")
@@ -53,24 +53,28 @@ def normalized_as_rows(m: Match) -> Value | None:
 
 @rule(call("Reshape", norm))
 def normalized_in_groups(m: Match) -> Value | None:
-    grouped, shape, axes = m["x"], m.root.dims, _own_axes(m)
+    grouped, axes = m["x"], _own_axes(m)
     kept = [axis for axis in range(grouped.rank) if axis not in axes]
-    if len(kept) != 2 or kept[0] != 0 or len(shape) < 2 or shape[0] != grouped.dims[0]:
+    if len(kept) != 2 or kept[0] != 0 or kept[1] == grouped.rank - 1:
         return None
     axis = kept[1]
-    sizes = [size for size in grouped.dims[axis : axis + 2] if isinstance(size, int)]
-    channels = math.prod(sizes)
-    first, last = axis == 1 and shape[1] == channels, axis == grouped.rank - 2
-    if len(sizes) != 2 or not (first or (last and shape[-1] == channels)):
-        return None
     gamma, beta = (
         parameter(m[name], grouped, (axis, axis + 1)) for name in ("gamma", "beta")
     )
-    if gamma is None or beta is None:
+    if gamma is None or beta is None or (sizes := gamma.static_shape) is None:
         return None
-    op = GroupNorm(not first, m.op("norm", Normalize).epsilon, sizes[0])
-    affine = [reshape(value, [channels]) for value in (gamma, beta)]
-    return m.graph.add(op, reshape(grouped, shape), *affine)
+    channels = math.prod(sizes)
+    # The reshape on either side may have merged with a neighbour.
+    for shape in (behind(grouped, "Reshape").shape or (), m.root.dims):
+        first = axis == 1 and shape[1:2] == (channels,)
+        last = axis == grouped.rank - 2 and shape[1:][-1:] == (channels,)
+        if (first or last) and shape[0] == grouped.dims[0] and shape != grouped.dims:
+            op = GroupNorm(not first, m.op("norm", Normalize).epsilon, sizes[0])
+            affine = [reshape(value, [channels]) for value in (gamma, beta)]
+            return reshape(
+                m.graph.add(op, reshape(grouped, shape), *affine), m.root.dims
+            )
+    return None
 
 
 @rule(norm)
