@@ -7,7 +7,7 @@ from synthetic_images import CLASSES, make_batch
 from tf2torch.quiet import import_tensorflow_quietly
 
 import_tensorflow_quietly()
-import tensorflow.compat.v1 as tf  # noqa: E402
+import tensorflow.compat.v1 as tf
 
 
 def batch_norm(x, training):

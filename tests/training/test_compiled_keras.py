@@ -127,9 +127,9 @@ def test_optimizer(package, make, tmp_path):
         ("hinge", None, bits, "clamp(min=0)"),
         ("squared_hinge", None, bits, "square()"),
         ("binary_crossentropy", "sigmoid", bits, "with_logits(logits"),
-        ("binary_crossentropy", "softmax", bits, "F.binary_cross_entropy("),
+        ("binary_crossentropy", "hard_sigmoid", bits, "F.binary_cross_entropy("),
         ("categorical_crossentropy", "softmax", chances, "F.cross_entropy(logits"),
-        ("categorical_crossentropy", "sigmoid", chances, "clamp"),
+        ("categorical_crossentropy", "softplus", chances, "clamp"),
         (tf_keras.losses.CategoricalCrossentropy(True, 0.2), None, chances, "0.2"),
         (
             "sparse_categorical_crossentropy",
@@ -137,7 +137,7 @@ def test_optimizer(package, make, tmp_path):
             classes,
             "F.cross_entropy(logits",
         ),
-        ("sparse_categorical_crossentropy", "sigmoid", classes, "clamp"),
+        ("sparse_categorical_crossentropy", "hard_sigmoid", classes, "clamp"),
     ],
 )
 def test_loss(loss, activation, target, printed, tmp_path):
@@ -195,18 +195,22 @@ def test_several_outputs_with_loss_weights(package, tmp_path):
 
 
 def tokens(*shape, seed):
-    return np.random.default_rng(seed).integers(0, 12, shape, "int32")
+    return np.random.default_rng(seed).integers(0, 20, shape, "int32")
+
+
+def distinct_tokens(*shape, seed):
+    return np.random.default_rng(seed).choice(20, shape, replace=False).astype("int32")
 
 
 @pytest.mark.parametrize("package", [keras, tf_keras])
 @pytest.mark.parametrize("name", ["SGD", "Adam", "RMSprop", "Adagrad"])
-def test_an_embedding_with_repeated_tokens(package, name, tmp_path):
+def test_an_embedding(package, name, tmp_path):
     package.utils.set_random_seed(0)
     layers = package.layers
     model = package.Sequential(
         [
             layers.Input((3,), dtype="int32"),
-            layers.Embedding(12, 4),
+            layers.Embedding(20, 4),
             layers.Flatten(),
             layers.Dense(3),
         ]
@@ -215,7 +219,11 @@ def test_an_embedding_with_repeated_tokens(package, name, tmp_path):
     model.compile(
         getattr(package.optimizers, name)(0.05, **options), "mse", run_eagerly=True
     )
-    assert len(compare(model, tmp_path, source=tokens).trainer.trained) == 3
+    repeats_differ = package is keras and name != "SGD"
+    resumed = compare(
+        model, tmp_path, source=distinct_tokens if repeats_differ else tokens
+    )
+    assert len(resumed.conversion.differences) == repeats_differ
 
 
 @pytest.mark.parametrize(
@@ -223,6 +231,12 @@ def test_an_embedding_with_repeated_tokens(package, name, tmp_path):
     [
         ("nadam", "mse", {}, "the optimiser 'nadam'"),
         (lambda: keras.optimizers.Adam(amsgrad=True), "mse", {}, "amsgrad"),
+        (
+            "sgd",
+            "binary_crossentropy",
+            {"activation": "softmax"},
+            "meant for a Sigmoid",
+        ),
         ("sgd", "dice", {}, "the loss 'dice'"),
         ("sgd", keras.losses.MeanSquaredError(reduction="sum"), {}, "reduction='sum'"),
         (

@@ -164,7 +164,7 @@ def regularised(penalty):
         ),
         (
             lambda ws: tf.nn.l2_loss(ws[0]) + 0.1 * tf.nn.l2_loss(ws[1]),
-            '("dense.weight")',
+            "0.05 * self.net.get_parameter(",
         ),
         (
             lambda ws: tf.reduce_sum(tf.reduce_max(ws[0], [0, 2]))

@@ -152,7 +152,8 @@ def test_a_rate_in_a_variable_keeps_its_saved_value(tmp_path):
 def transforming(transform, network=classifier):
     def build():
         loss, variables = cross_entropy(network()), tf1.trainable_variables()
-        gradients = transform(tf.gradients(loss, variables))
+        # Without the gate, TensorFlow may update a variable that a gradient still needs.
+        gradients = transform(tf.gradients(loss, variables, gate_gradients=True))
         return loss, train.GradientDescentOptimizer(0.5).apply_gradients(
             zip(gradients, variables)
         )
@@ -279,7 +280,7 @@ def test_training_excludes_for_inference(tmp_path):
 
 def test_what_else_the_train_op_updates_is_a_known_difference(tmp_path):
     def build():
-        loss, train_op = minimising(cross_entropy(classifier()))
+        loss, train_op = minimising(cross_entropy(classifier(resource=True)))
         with tf.control_dependencies([train_op]):
             return loss, train.ExponentialMovingAverage(0.9).apply(
                 tf1.trainable_variables()

@@ -9,7 +9,7 @@ from tf2torch.frontend.nodes import Nodes, Tensor, TfNode, ancestors, consumers
 from tf2torch.frontend.walks import forward_order, original
 from tf2torch.sources.model import TfModel
 
-_SCOPE = re.compile(r"(?:.*?/)??(?:gradients(?:_\d+)?|gradient_tape)/")
+_SCOPE = re.compile(r"(?:.*?/)??(?:gradients(?:_\d+)?/|gradient_tape/)+")
 _WRITES = re.compile(r"Apply|^Assign|Scatter(?:Nd)?(?:Add|Sub|Update)$")
 _SUMS = ("Add", "AddV2", "AddN", "Identity")
 

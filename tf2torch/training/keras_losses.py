@@ -133,6 +133,11 @@ def _add_logits(model: TfModel, key: str, activation: str) -> str:
     ends = [Tensor.parse(trace[key]) for trace in traces]
     nodes = flatten(model.graph, [end.node for end in ends])
     last = [nodes[original(nodes, end).node] for end in ends]
+    if last[0].op in {"Sigmoid", "Softmax"} - {activation}:
+        # Some releases take the logits from either activation, and others do not.
+        raise unported(
+            f"a {last[0].op} at {key!r} under a loss that is meant for a {activation}"
+        )
     if any(node.op != activation for node in last):
         return key
     added = (
@@ -238,7 +243,8 @@ def _penalties(model: TfModel, parameters: Parameters) -> list[str]:
             )
     for variable in model.variables.values():
         spec = layers.setting(variable.label, "regularizer")
-        if not spec or not (variable.trainable or counts_frozen):
+        counts = counts_frozen and parameters.of_variable(variable.key)
+        if not spec or not (variable.trainable or counts):
             continue
         name, config = class_and_config(spec)
         keys = parameters.covering(variable.key)

@@ -11,7 +11,7 @@ from tf2torch.frontend.nodes import Tensor
 from tf2torch.ir.dtypes import short_float
 from tf2torch.sources.model import TfModel
 from tf2torch.training import optimizers
-from tf2torch.training.keras_layers import Config, class_and_config, layer_specs
+from tf2torch.training.keras_layers import Config, class_and_config
 from tf2torch.training.keras_losses import unported
 from tf2torch.training.optimizers import Algorithm, Clip, Optimizer, Rate
 from tf2torch.training.schedules import Scalars
@@ -38,11 +38,9 @@ def keras_optimizer(model: TfModel) -> Optimizer:
         raise unported(f"{options[0]} in its optimiser")
     algorithm, clips = _algorithm(name, config), _clips(config)
     trained = {node: v.key for node, v in model.variables.items() if v.trainable}
-    if any(
-        s.get("class_name") == "Embedding"
-        for s in layer_specs(model.keras_config or {})
-    ):
-        _check_sparse(name, config, bool(clips))
+    differences = (
+        _check_sparse(name, config, bool(clips)) if _trains_embedding(model) else []
+    )
     saved, count = model.keras_optimizer, len(algorithm.slots)
     slots = (
         {trained[node]: own for node, own in saved.slots.items()}
@@ -52,7 +50,9 @@ def keras_optimizer(model: TfModel) -> Optimizer:
     if any(len(own) < count for own in slots.values()):
         slots = {}  # it was saved before its first step
     step = saved.iterations if saved else 0
-    return Optimizer(algorithm, clips, list(trained.values()), slots, step, step)
+    return Optimizer(
+        algorithm, clips, list(trained.values()), slots, step, step, differences
+    )
 
 
 def _is_legacy(config: Config) -> bool:
@@ -135,7 +135,14 @@ def _clips(config: Config) -> list[Clip]:
     ]
 
 
-def _check_sparse(name: str, config: Config, clips: bool) -> None:
+def _trains_embedding(model: TfModel) -> bool:
+    return any(
+        v.trainable and v.label.endswith("/embeddings")
+        for v in model.variables.values()
+    )
+
+
+def _check_sparse(name: str, config: Config, clips: bool) -> list[str]:
     """An embedding's gradient is a list of rows, which Keras does not always treat as dense."""
     if clips:
         raise unported("clipping of an embedding's sparse gradient")
@@ -143,3 +150,9 @@ def _check_sparse(name: str, config: Config, clips: bool) -> None:
         raise unported(
             f"{name} on an embedding, where it moves only the rows of each batch"
         )
+    is_keras3 = "loss_scale_factor" in config
+    difference = (
+        "Where a batch repeats a token, the optimiser squares the sum of its gradients, as "
+        "Keras 2 does. Keras 3 on TensorFlow sums their squares."
+    )
+    return [difference] * (is_keras3 and name != "sgd")

@@ -55,6 +55,7 @@ class Optimizer:
     slots: Mapping[str, Sequence[NDArray[Any]]]
     global_step: int
     updates_made: int  # Adam's own count, which need not be the global step
+    differences: Sequence[str] = ()
 
 
 def _set(**arguments: Any) -> dict[str, Any]:

@@ -177,7 +177,8 @@ def _notes(
     bare = ", or zero outside a layer" * any(
         t.entry.member.layer is None for t in unknown
     )
-    return [
+    note = (
         f"The file gives no initialiser that PyTorch has for {which}: "
         f"until weights are loaded they are {source}at PyTorch's defaults{bare}."
-    ]
+    )
+    return [note]

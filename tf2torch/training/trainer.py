@@ -92,7 +92,7 @@ def port_training(
         f"{name}={literal(value)}" for name, value in arguments.items()
     )
     batch, names = [*record.inputs, *loss.labels], [port.name for port in fed]
-    differences = [*plan.differences, *loss.differences]
+    differences = [*plan.differences, *optimizer.differences, *loss.differences]
     summary = f"{algorithm.title} on {loss.title}"
     source = render_python(
         "net_training.py.jinja",
