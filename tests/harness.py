@@ -169,7 +169,10 @@ def _compare_gradients(converted, inputs, outputs, arrays, tolerance):
         return
     if total.requires_grad:
         total.backward()
-    with converted.graph.as_default():
+    variables = converted.graph.get_collection(tf1.GraphKeys.GLOBAL_VARIABLES)
+    values = converted.session.run(variables)
+    # Differentiating a cond or a loop rewrites it, which a used session does not allow.
+    with converted.graph.as_default(), tf1.Session() as session:
         symbolic = tf.gradients(
             list(seeds),
             [inputs[index] for index in sources],
@@ -177,9 +180,12 @@ def _compare_gradients(converted, inputs, outputs, arrays, tolerance):
             unconnected_gradients="zero",
         )
         dense = [tf.convert_to_tensor(gradient) for gradient in symbolic]
-    for index, want in zip(
-        sources, converted.session.run(dense, dict(zip(inputs, arrays)))
-    ):
+        initializers = [each.initializer for each in variables]
+        session.run(
+            initializers, {op.inputs[1]: v for op, v in zip(initializers, values)}
+        )
+        wanted = session.run(dense, dict(zip(inputs, arrays)))
+    for index, want in zip(sources, wanted):
         x = arguments[index]
         got = torch.zeros_like(x) if x.grad is None else x.grad
         assert_close(to_numpy(got, ports.inputs[index]), want, tolerance)
