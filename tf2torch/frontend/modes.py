@@ -96,6 +96,11 @@ def _evidence(nodes: Nodes, conds: Conds, node: TfNode) -> Iterator[tuple[Guard,
         if weight := _trains(node):
             yield conds.guards[node.name], weight
         return
+    # Keras normalises with the batch outside its cond, and only passes the result in.
+    for guard, tensor in sides:
+        source = nodes[original(nodes, tensor).node]
+        if source.op.startswith("FusedBatchNorm") and _trains(source) > 0:
+            yield guard, _trains(source)
     # The side that takes a stored statistic in place of a computed one is for eval.
     stored = [guard for guard, tensor in sides if _is_statistic(nodes, tensor)]
     if len(stored) < len(sides):

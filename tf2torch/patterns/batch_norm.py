@@ -194,6 +194,13 @@ def _settle_layer(graph: Graph, calls: dict[Node, BatchNorm], modes: str) -> Non
     leader = max(calls.values(), key=lambda op: (bool(op.momentum), bool(op.moving)))
     own = {node: _final_mode(node, op, leader, modes) for node, op in calls.items()}
     switches = "switch" in own.values() or len(set(own.values())) > 1
+    variables = [
+        s for w in leader.moving or () for s in w.sources if s.step == "variable"
+    ]
+    if leader.momentum is None and any(variable.trainable for variable in variables):
+        graph.differences[
+            "Batch norm's moving statistics are buffers, though the file marks them as trainable."
+        ] = None
     if switches and leader.momentum is None:
         leader = replace(leader, momentum=ASSUMED_MOMENTUM)
         note = "The file does not record how batch norm updates its statistics"

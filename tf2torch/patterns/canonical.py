@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from tf2torch.ir.dtypes import FLOATS, INTEGERS
+from tf2torch.ir.dtypes import COMPLEX, FLOATS, INTEGERS
 from tf2torch.ir.graph import Value
 from tf2torch.ir.symbols import TRAINING, TRAINING_SYMBOL, Expr, Number, substitute
 from tf2torch.ops.control import Select, select
@@ -56,7 +56,9 @@ def double_cast(m: Match) -> Value | None:
 @rule(call("detach", x))
 def idle_detach(m: Match) -> Value | None:
     source = m["x"].node
-    is_count = source.op.kind == "Cast" and source.inputs[0].dtype not in FLOATS
+    is_count = (
+        source.op.kind == "Cast" and source.inputs[0].dtype not in FLOATS | COMPLEX
+    )
     return m["x"] if is_count or source.op.kind in ("detach", "FromNumbers") else None
 
 

@@ -12,7 +12,7 @@ from tf2torch.ops.dropout import Dropout
 from tf2torch.ops.elementwise import ROWS
 from tf2torch.ops.linear import Einsum, Linear
 from tf2torch.ops.reshaping import Reshape, reshape, transpose
-from tf2torch.patterns.matcher import Formula, Match, call, rule, var, weight
+from tf2torch.patterns.matcher import Match, call, rule, var, weight
 
 x = var("x")
 
@@ -96,8 +96,7 @@ def _leading_sizes(rows: Value) -> Shape | None:
 _ROW_BY_ROW = (*ROWS, "Cast", "Dropout", "Linear", "LayerNorm", "RmsNorm")
 
 
-@rule(Formula(choices=tuple(map(call, _ROW_BY_ROW))), shared=True)
-def on_flattened_rows(m: Match) -> Value | None:
+def _on_flattened_rows(m: Match) -> Value | None:
     """Move a reshape to rows past an op that treats each row alike, until it cancels."""
     node, op = m.root.node, m.root.node.op
     data, *others = node.inputs
@@ -122,4 +121,9 @@ def on_flattened_rows(m: Match) -> Value | None:
     )
 
 
-RULES = [projection, tensordot, bias_of_heads, on_flattened_rows]
+RULES = [
+    projection,
+    tensordot,
+    bias_of_heads,
+    *(rule(call(kind), shared=True)(_on_flattened_rows) for kind in _ROW_BY_ROW),
+]
