@@ -92,7 +92,7 @@ def test_blocks_with_a_side_input_run_in_a_loop():
 
     net = compare(build, normal(3, 5), normal(3, 1) > 0)
     assert len(net.layers(nn.ModuleList)[0]) == 4
-    assert "for layer in self.layers:" in net.source
+    assert "for layer in self.encoder:" in net.source
 
 
 def test_shared_variables_are_one_block_called_twice():

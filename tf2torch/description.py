@@ -159,7 +159,11 @@ class Description:
     def remarks(self) -> list[str]:
         """What the module's docstring says below its inputs and outputs."""
         remarks = self.constraints.sentences()
-        for flag in self.endpoints.flags:
+        if for_inference := bool(self.translation.body.setup):
+            remarks.append(
+                "For inference only: batch norm is folded away, and nothing trains."
+            )
+        for flag in () if for_inference else self.endpoints.flags:
             remarks.append(
                 f"The `{flag.node}` placeholder is model.train() and model.eval()."
             )

@@ -13,7 +13,7 @@ from tf2torch.emit.grouping.blocks import families_in
 from tf2torch.emit.hints import argument_names, standing_names, value_hints
 from tf2torch.emit.members import entries, walk
 from tf2torch.emit.parameters import Constructor
-from tf2torch.emit.steps import MARK, Body, Family, Member
+from tf2torch.emit.steps import MARK, Body, Family, Member, Step
 from tf2torch.ir.graph import Value
 
 
@@ -87,7 +87,7 @@ class _Writer:
             attributes, count, [member.name for member in model.members]
         )
         steps, has_skip = model.steps, None
-        if family.skip_is_optional:
+        if family.main_length is not None:
             skips = [
                 i
                 for i, body in enumerate(family.bodies)
@@ -96,8 +96,7 @@ class _Writer:
             has_skip = constructor.test(
                 skips, [i for i in range(count) if i not in skips], "residual"
             )
-            optional = f"{steps[-2].parts[0]} if self.residual else {MARK}0"
-            steps = [*steps[:-2], replace(steps[-2], parts=[optional]), steps[-1]]
+            steps = _with_optional_skip(steps, steps[family.main_length - 1].results[0])
         constructor.finish()
         for instance, body in enumerate(family.bodies):
             self.calls[body] = constructor.call(family.name, "block", instance)
@@ -179,6 +178,13 @@ class _Writer:
                 (f"self.{e.key}" for e in own if e.member in body.members), None
             ),
         )
+
+
+def _with_optional_skip(steps: list[Step], main: Value) -> list[Step]:
+    *before, join, ending = steps
+    operands = list(dict.fromkeys([*join.operands, main]))
+    code = f"{join.parts[0]} if self.residual else {MARK}{operands.index(main)}"
+    return [*before, replace(join, parts=[code], operands=operands), ending]
 
 
 def _chosen(

@@ -6,8 +6,8 @@ import functools
 import importlib
 import inspect
 import itertools
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from tf2torch.ir.symbols import Expr, Setting
 
 REQUIRED = inspect.Parameter.empty
 SHORTEST_COMPREHENSION = 3
+LONGEST_PROGRESSION = 64
 # These take *args, and document the parameters of their base class.
 _RECURRENT = {"nn.LSTM", "nn.GRU", "nn.RNN"}
 
@@ -104,23 +105,60 @@ class Construct:
         return f"{self.kind}({', '.join(texts)})"
 
     def _container_text(self) -> str:
-        items = []
-        for text, run in itertools.groupby(child.text() for child in self.children):
-            count = len(list(run))
-            repeated = f"{text} for _ in range({count})"
-            if count == len(self.children) and self.kind == "nn.ModuleList":
-                return f"{self.kind}([{repeated}])"
-            items += (
-                [f"*[{repeated}]"]
-                if count >= SHORTEST_COMPREHENSION
-                else [text] * count
-            )
-        listed = ", ".join(items)
+        items, done = [], 0
+        while done < len(self.children):
+            count, formula = _progression(self.children, done)
+            if count < SHORTEST_COMPREHENSION:
+                items.append(self.children[done].text())
+                done += 1
+                continue
+            counter = "_" if formula == self.children[done] else "i"
+            items.append(f"*[{formula.text()} for {counter} in range({count})]")
+            done += count
+        if self.kind != "nn.ModuleList":
+            return f"{self.kind}({', '.join(items)})"
+        is_whole = len(items) == 1 and items[0].startswith("*")
         return (
-            f"{self.kind}([{listed}])"
-            if self.kind == "nn.ModuleList"
-            else f"{self.kind}({listed})"
+            f"{self.kind}({items[0][1:] if is_whole else '[' + ', '.join(items) + ']'})"
         )
+
+
+def _progression(children: Sequence[Construct], start: int) -> tuple[int, Construct]:
+    """How many items from `start` follow one formula in `i`, and that formula."""
+    first = children[start]
+    items = children[start : start + LONGEST_PROGRESSION]
+    following = (children[index] for index in range(start, len(children)))
+    count = sum(1 for _ in itertools.takewhile(first.__eq__, following))
+    if (
+        count > 1
+        or len(items) <= SHORTEST_COMPREHENSION
+        or items[1].outline() != first.outline()
+    ):
+        return count, first
+    rules: dict[str, tuple[str, Callable[[int], int]]] = {}
+    for name, a in first.arguments.items():
+        b, c = (item.arguments.get(name) for item in items[1:3])
+        if a != b and type(a) is type(b) is int:
+            doubles = (b, c) == (2 * a, 4 * a)
+            rules[name] = (
+                ("2**i" if a == 1 else f"{a} * 2**i", a.__lshift__)
+                if doubles
+                else (
+                    f"{a} + {b - a} * i",
+                    range(a, a + (b - a) * len(items), b - a).__getitem__,
+                )
+            )
+
+    def fits(index: int) -> bool:
+        values = {name: rule(index) for name, (_, rule) in rules.items()}
+        return items[index] == replace(first, arguments={**first.arguments, **values})
+
+    count = sum(1 for _ in itertools.takewhile(fits, range(len(items))))
+    formulas = {name: Code(text) for name, (text, _) in rules.items()}
+    # Three items can fall in line by chance.
+    return count if count > SHORTEST_COMPREHENSION else 1, replace(
+        first, arguments={**first.arguments, **formulas}
+    )
 
 
 def construct_of(member: Member) -> Construct:

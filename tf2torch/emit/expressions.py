@@ -10,11 +10,12 @@ from dataclasses import dataclass
 
 from tf2torch.emit.steps import MEMBER, OPERAND, Repeat, Step
 from tf2torch.emit.structure import Block, Structure
-from tf2torch.ir.graph import Value
-from tf2torch.ops.control import LoopEnd, LoopStart, Select, State
+from tf2torch.ir.graph import Return, Value
+from tf2torch.ops.control import Element, LoopEnd, LoopStart, Select, State
 from tf2torch.ops.values import Stored
 
 WIDEST = 74  # leaves room for the indent and `x = `
+ROOM = 30
 MOST_CALLS = 3  # of layers, in one statement
 
 
@@ -23,6 +24,7 @@ class _Bulk:
     width: int
     calls: int
     has_major: bool
+    reads_state: bool
 
 
 class Expressions:
@@ -43,9 +45,13 @@ class Expressions:
 
     def _absorb(self, step: Step, part: str, block: Block) -> _Bulk:
         calls = int(step.member is not None and step.member.tensor is None)
-        major = bool(step.member and (step.member.is_major or step.member.block))
+        major = bool(
+            step.member and (step.member.is_major or step.member.block)
+        ) or isinstance(step.op, Element)
         named = part.replace(MEMBER, self.member(step)) if step.member else part
-        bulk = _Bulk(len(OPERAND.sub("xy", named)), calls, major)
+        bulk = _Bulk(
+            len(OPERAND.sub("xy", named)), calls, major, isinstance(step.op, State)
+        )
         operands = step.reads(part)
         candidates = [
             v for v in operands if v in self.inlined or self._is_movable(v, block)
@@ -54,30 +60,37 @@ class Expressions:
             candidates = [value for value in candidates if value in self.inlined]
         # A list reads well with one whole call to a line.
         is_list = part.count(",") >= len(operands) - 1 > 1 and "[" in part
+        is_result = isinstance(step.op, Return) and len(step.parts) == 1
         for value in candidates:
             inner = self._bulks[value]
+            if (
+                inner.reads_state and not step.results
+            ):  # stores and the return follow other stores
+                continue
+            # Leave room for the norm and the activation that usually follow a major layer.
+            widest = WIDEST - ROOM if major and inner.calls else WIDEST
             fits = (
-                bulk.width + inner.width - 2 <= WIDEST
+                bulk.width + inner.width - 2 <= widest
                 and bulk.calls + inner.calls <= MOST_CALLS
             )
             if value in self.inlined or (
-                (fits or is_list) and not (major and inner.has_major)
+                (fits or (is_list and inner.width <= WIDEST) or is_result)
+                and not (major and inner.has_major)
             ):
                 self.inlined.add(value)
                 bulk.width += inner.width - 2
                 bulk.calls += inner.calls
                 bulk.has_major |= inner.has_major
+                bulk.reads_state |= inner.reads_state
         return bulk
 
     def _is_movable(self, value: Value, block: Block) -> bool:
         step = self.structure.producers.get(value)
         if step is None or self.counts[value] != 1 or len(step.results) != 1:
             return False
-        if isinstance(step.op, Select | LoopStart | LoopEnd | State | Repeat):
+        if isinstance(step.op, Select | LoopStart | LoopEnd | Repeat):
             return False
-        is_short = self._bulks[value].width <= WIDEST
-        same_block = self.structure.statements[step].block is block
-        return is_short and same_block
+        return self.structure.statements[step].block is block
 
     def leaves(self, step: Step, part: str) -> Iterator[Value]:
         """The variables that a part reads, with its inlined values."""

@@ -80,7 +80,9 @@ def _hint(step: Step, value: Value, known: Mapping[Value, str]) -> str:
     inherited = (
         known[x]
         for x in step.operands
-        if x in known and x.dtype == value.dtype and x.weight is None
+        if x in known
+        and (x.dtype == value.dtype or kind == "Cast")
+        and x.weight is None
     )
     return next(
         inherited,

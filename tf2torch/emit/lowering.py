@@ -86,7 +86,9 @@ class _Lowering:
         if isinstance(op, Stored):
             return [MEMBER], self._tensor(op.weight, is_state=False)
         if isinstance(op, State):
-            return [MEMBER], self._tensor(op.variable, is_state=True)
+            member = self._tensor(op.variable, is_state=True)
+            member.role = node.output.hint or member.role
+            return [MEMBER], member
         if isinstance(op, Store):
             return [f"{p(node.inputs[0])}.detach()"], self._tensor(
                 op.variable.base, is_state=True

@@ -17,9 +17,9 @@ LONGEST_NAME = 48
 def snake_case(text: str, fallback: str = "x") -> str:
     text = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
     text = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", "_", text)
-    name = (
-        re.sub(r"[^a-z0-9]+", "_", text.lower())[-LONGEST_NAME:].strip("_") or fallback
-    )
+    name = re.sub(r"[^a-z0-9]+", "_", text.lower()).strip("_") or fallback
+    if len(name) > LONGEST_NAME:
+        name = name[-LONGEST_NAME - 1 :].split("_", 1)[-1]
     return f"{fallback}_{name}" if name[0].isdigit() else name
 
 

@@ -25,6 +25,7 @@ class Parameter:
     origin: str  # the argument that first needed it
     values: Column
     default: Any = REQUIRED
+    attribute: str = ""  # that first needed it
     name: str = ""
 
     @property
@@ -91,6 +92,8 @@ class Constructor:
                 self.choices[index].variants.append(
                     (self._generalised(group, attributes[index]), list(group))
                 )
+            for parameter in self.parameters:
+                parameter.attribute = parameter.attribute or names[index]
         for choice, name in zip(self.choices, names):
             for position, (_, instances) in enumerate(choice.variants[:-1]):
                 later = [
@@ -236,13 +239,15 @@ class Constructor:
         namespace = Namespace(global_names())
         for parameter in self.parameters:
             name = parameter.origin
-            if (
-                parameter.is_width
-                and parameter is widths[0]
-                and not name.startswith("out_")
-            ):
+            if name == "groups" or not parameter.is_width:
+                rivals = [p for p in self.parameters if p.origin == name]
+                busiest = max(
+                    rivals, key=lambda p: sum(v != p.default for v in p.values.values())
+                )
+                name = name if parameter is busiest else f"{parameter.attribute}_{name}"
+            elif parameter is widths[0] and not name.startswith("out_"):
                 name = unit if parameter is last else f"in_{unit}"
-            elif parameter.is_width:
+            else:
                 name = f"out_{unit}" if parameter is last else f"mid_{unit}"
             parameter.name = namespace.claim({"p": "dropout"}.get(name, name))
         self.parameters.sort(key=lambda parameter: parameter.default is not REQUIRED)

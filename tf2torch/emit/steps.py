@@ -76,14 +76,21 @@ class Repeat(Op):
 class Family:
     """The instances of one class or container. The first is the one that is printed."""
 
-    # "root"; a "sequence" or a "list"; or a class: a "region", "run", "motif" or "cell".
+    # "root"; a "sequence" or a "list"; or a class: a "region", "run", "tower" and so on.
     kind: str
     bodies: list[Body] = field(default_factory=list)
     name: str = ""
     suffix: tuple[
         str, ...
     ] = ()  # the words that end the author's name for each instance
-    skip_is_optional: bool = False  # whether some instances lack its closing addition
+    is_anonymous: bool = (
+        False  # whether the author's names fail to tell instances apart
+    )
+    main_length: int | None = None  # the steps of those instances that lack its skip
+
+    @property
+    def skip_is_optional(self) -> bool:
+        return self.main_length is not None
 
     @property
     def is_class(self) -> bool:

@@ -17,6 +17,7 @@ from tf2torch.frontend.nodes import Nodes, Tensor, TfShape, output_dtypes
 from tf2torch.frontend.walks import (
     ASSIGNMENTS,
     FEEDERS,
+    MERGES,
     behind_calls,
     bypass_calls,
     needed_nodes,
@@ -104,7 +105,7 @@ def choose_endpoints(
             "The training trace is not used where inner tensors are named."
         )
     bypass_calls(nodes, chosen.cut)
-    _complete_inputs(chosen, nodes, input_keys)
+    _complete_inputs(chosen, conds, input_keys)
     return chosen
 
 
@@ -137,16 +138,10 @@ def _choose_modes(
         chosen.dropout_feeds.pop(tensor, None)
 
 
-def _complete_inputs(chosen: Endpoints, nodes: Nodes, keys: Mapping[str, str]) -> None:
+def _complete_inputs(chosen: Endpoints, conds: Conds, keys: Mapping[str, str]) -> None:
     """Add the inputs that the outputs need, and forget the switches that they do not."""
-    cut = chosen.cut
-    results = [behind_calls(nodes, tensor, cut) for tensor in chosen.results]
-    roots = [tensor.node for tensor in results if tensor not in cut]
-    called = [tensor.node for tensor in chosen.results if tensor not in cut]
-    reached = needed_nodes(nodes, called, cut, controls=True)
-    roots += [name for name in reached if nodes[name].op in ASSIGNMENTS]
-    needed = [nodes[name] for name in needed_nodes(nodes, roots, cut, controls=False)]
-    used = {t for n in needed if n.op not in FEEDERS for t in n.inputs} | set(results)
+    nodes, cut = conds.nodes, chosen.cut
+    used = _used_tensors(conds, chosen.results, cut)
     chosen.flags = {t: holds for t, holds in chosen.flags.items() if t in used}
     chosen.dropout_feeds = {
         t: feed for t, feed in chosen.dropout_feeds.items() if t in used
@@ -161,6 +156,29 @@ def _complete_inputs(chosen: Endpoints, nodes: Nodes, keys: Mapping[str, str]) -
     unkeyed = missing - {endpoint.tensor for endpoint in keyed}
     for tensor in sorted(unkeyed, key=lambda t: (position[t.node], t.port)):
         chosen.inputs.append(Endpoint(str(tensor), tensor))
+
+
+def _used_tensors(conds: Conds, results: list[Tensor], cut: set[Tensor]) -> set[Tensor]:
+    """What the results, and the assignments that they force, are computed from."""
+    nodes = conds.nodes
+    reached = needed_nodes(
+        nodes, [t.node for t in results if t not in cut], cut, controls=True
+    )
+    pending = [behind_calls(nodes, tensor, cut) for tensor in results]
+    pending += [Tensor(name) for name in reached if nodes[name].op in ASSIGNMENTS]
+    used, visited = set(pending), set()
+    while pending:
+        tensor = pending.pop()
+        node = nodes[tensor.node]
+        if tensor in cut or node.op in FEEDERS or node.name in visited:
+            continue
+        visited.add(node.name)
+        # A cond between constants has its predicate on control edges only.
+        guards = map(conds.guard_of, node.inputs if node.op in MERGES else ())
+        fresh = {*node.inputs, *(p for guard in guards for p, _ in guard)} - used
+        used |= fresh
+        pending += fresh
+    return used
 
 
 def _given_input(nodes: Nodes, text: str, keys: Mapping[str, str]) -> Endpoint:

@@ -33,13 +33,20 @@ def common_start(names: Sequence[Words]) -> Words:
 def words_of(member: Member) -> Words:
     """The author's name for it, with no stock part. Empty where there is none."""
     if member.block:
-        return common_start([words_of(inner) for inner in weighted_members(member)])
+        names = [words_of(inner) for inner in weighted_members(member)]
+        given = [name for name in names if name]
+        return common_start(given) if 2 * len(given) > len(names) else ()
     if not has_weights(member):
         return ()
     parts = [
         snake_case(part, member.role) for part in member.scope if not is_stock(part)
     ]
-    words = [word for part in parts for word in part.split("_")]
+    # Keras repeats a nested model's name in those of its layers.
+    levels = [tuple(part.split("_")) for part in parts]
+    kept = (
+        a for a, b in zip(levels, [*levels[1:], ()]) if len(common_start([a, b])) < 2
+    )
+    words = [word for level in kept for word in level]
     return tuple(
         word for word in words if member.tensor or not _WEIGHT_WORD.fullmatch(word)
     )
@@ -62,6 +69,8 @@ def weighted_members(block: Member) -> list[Member]:
 def own_words(block: Member) -> Words:
     """A block's name, up to the number or letter that tells it from its like."""
     words = words_of(block)
+    if block.block and block.block.family.is_anonymous:
+        return ()
     return (
         words[: len(words) - len(block.block.family.suffix)] if block.block else words
     )

@@ -13,6 +13,7 @@ from tf2torch.emit.constructors import tensor_arguments
 from tf2torch.emit.steps import MARK, MEMBER, Body, Family, Member, Step
 from tf2torch.ir.graph import Return, Value
 from tf2torch.ops.control import Select
+from tf2torch.ops.elementwise import ROWS, Pointwise
 
 CALL = f"{MEMBER}({MARK}0)"
 Span = tuple[int, int]  # of a body's steps, as in a slice
@@ -28,7 +29,8 @@ def token(step: Step) -> Hashable:
         held = member.block.family
     elif member.layer:
         # A class chooses between a stock layer and its SAME twin as it is constructed.
-        held = member.layer.kind.removeprefix("nn.").removesuffix("Same")
+        kind = member.layer.kind.removeprefix("nn.").removesuffix("Same")
+        held = kind, is_depthwise(step)
     else:
         held = tensor_arguments(member)[0]
     return tuple(step.parts), held, len(step.results), isinstance(step.op, Select)
@@ -62,6 +64,23 @@ def inputs_of(steps: Sequence[Step]) -> list[Value]:
 
 def family_of(step: Step) -> Family | None:
     return step.member.block.family if step.member and step.member.block else None
+
+
+def is_activation(step: Step) -> bool:
+    return isinstance(step.op, Pointwise) and ROWS[step.op.name].module is not None
+
+
+def is_depthwise(step: Step) -> bool:
+    arguments = step.member.layer.arguments if step.member and step.member.layer else {}
+    return bool(arguments.get("groups", 1) == arguments.get("in_channels") != 1)
+
+
+def kernel_size(step: Step) -> object:
+    return (
+        step.member.layer.arguments.get("kernel_size")
+        if step.member and step.member.layer
+        else None
+    )
 
 
 def majors(steps: Iterable[Step]) -> int:

@@ -13,6 +13,7 @@ from tf2torch.emit.grouping.authored import (
     series_of,
     words_of,
 )
+from tf2torch.emit.grouping.blocks import is_depthwise
 from tf2torch.emit.layer_table import flat_steps
 from tf2torch.emit.names import Namespace, camel_case, global_names
 from tf2torch.emit.steps import Family, Member, Step
@@ -28,6 +29,7 @@ def note_suffixes(families: Sequence[Family]) -> None:
     """Find the words, such as slim's `bottleneck_v2`, that end the name of every instance."""
     for family in families:
         names = [words_of(Member("", (), block=body)) for body in family.bodies]
+        family.is_anonymous = len(names) > 1 == len(set(names)) and family.is_class
         if len(set(names)) > 1 and all(names):
             ending = common_start([name[::-1][:-1] for name in names])
             family.suffix = tuple(takewhile(lambda word: not word.isdigit(), ending))[
@@ -37,7 +39,7 @@ def note_suffixes(families: Sequence[Family]) -> None:
 
 def name_classes(families: Sequence[Family]) -> None:
     namespace = Namespace(global_names())
-    wanted = {f: _authored(f) or _by_role(f) for f in families if f.is_class}
+    wanted = {f: _name(f) for f in families if f.is_class}
     counts = Counter(wanted.values())
     # The commonest of several that want one name gets it bare.
     for family in sorted(
@@ -46,6 +48,16 @@ def name_classes(families: Sequence[Family]) -> None:
         name = wanted[family]
         is_taken = counts[name] > 1 and name in namespace.taken
         family.name = namespace.claim(_qualifier(family) + name if is_taken else name)
+
+
+def _name(family: Family) -> str:
+    by_role = _by_role(family)
+    # An author's `se` or `sepconv` says the same, less plainly.
+    return (
+        by_role
+        if by_role in ("SqueezeExcite", "SeparableConv")
+        else _authored(family) or by_role
+    )
 
 
 def _qualifier(family: Family) -> str:
@@ -89,6 +101,8 @@ def _by_role(family: Family) -> str:
     ]
     if family.kind in ("cell", "tower"):
         return family.kind.capitalize()
+    if family.kind == "separable":
+        return "SeparableConv"
     if family.kind == "run":
         return "".join(filter(None, map(_word, steps)))[:24] or "Unit"
     if any("Attention" in kind for kind in kinds) or {"Softmax", "MatMul"} <= set(
@@ -131,6 +145,8 @@ def _residual_name(convs: Sequence[Layer]) -> str:
 
 
 def _word(step: Step) -> str:
+    if is_depthwise(step):
+        return "Depthwise"
     if step.member and step.member.layer:
         return {"fc": "Linear", "upconv": "UpConv"}.get(
             step.member.role, camel_case(step.member.role)

@@ -7,13 +7,15 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from tf2torch.emit.grouping.authored import series_of, words_of
+from tf2torch.emit.grouping.authored import has_weights, own_words, series_of
 from tf2torch.emit.grouping.blocks import CALL, Span, collapse, family_of, majors
+from tf2torch.emit.layer_table import flat_steps
 from tf2torch.emit.steps import MARK, Family, Member, Repeat, Step
 from tf2torch.ir.op import Layer
 from tf2torch.ops.elementwise import ROWS, Pointwise
 
 SHORTEST_PLAIN_CHAIN = 4  # major layers; fewer read better as attributes
+LONGEST_STAGE = 4  # blocks that stay together though the image size changes among them
 _SLOPE = "negative_slope"
 
 
@@ -107,41 +109,78 @@ def _segments(
             and majors(chain) >= SHORTEST_PLAIN_CHAIN
             and not any(map(_is_named, chain))
         ):
-            yield start, stop
+            flat = [
+                i
+                for i, step in enumerate(chain)
+                if len(step.results[0].shape or ()) <= 2
+            ]
+            cuts = [start, *(start + i for i in flat[:1] if i), stop]
+            yield from (
+                (a, b) for a, b in itertools.pairwise(cuts) if majors(steps[a:b]) > 1
+            )
         return
     first, last = blocks[0], blocks[-1] + 1
     family = family_of(chain[last - 1])
-    if family and family.kind == "run" and majors(chain[last:]) == 1:
-        while last < len(chain) and chain[last].member and not _is_named(chain[last]):
-            last += 1
-    cuts = [i for i in range(first + 1, last) if is_root and _starts_stage(chain, i)]
+    while family and family.kind == "run" and last < len(chain):
+        # A pool, or the one layer that ends the chain, goes with the runs before it.
+        step = chain[last]
+        if (
+            not step.member
+            or _is_named(step)
+            or (_has_weights(step) and majors(chain[last:]) > 1)
+        ):
+            break
+        last += 1
+    cuts = [
+        i
+        for i in range(first + 1, last)
+        if is_root and _starts_stage(chain, i, len(blocks) > LONGEST_STAGE)
+    ]
     stages = list(itertools.pairwise([first, *cuts, last]))
     # Stages of one block each, as in a network that halves at every block, say nothing.
     if not any(map(_is_named, chain[first:last])) and sum(
         b - a == 1 for a, b in stages
     ) * 2 > len(stages):
         stages = [(first, last)]
-    yield from ((start + a, start + b) for a, b in stages if b - a > 1)
+    for a, b in stages:
+        if sum(step.member is not None for step in chain[a:b]) > 1 and any(
+            map(family_of, chain[a:b])
+        ):
+            yield start + a, start + b
 
 
 def _is_named(step: Step) -> bool:
-    return bool(step.member and words_of(step.member))
+    return bool(step.member and own_words(step.member))
 
 
-def _starts_stage(chain: Sequence[Step], index: int) -> bool:
+def _starts_stage(chain: Sequence[Step], index: int, is_long: bool) -> bool:
     step = chain[index]
-    previous = next(other for other in chain[index - 1 :: -1] if family_of(other))
-    assert previous.member is not None
+    previous = next((s for s in chain[index - 1 :: -1] if _has_weights(s)), chain[0])
+    if not (step.member and previous.member and _has_weights(step)):
+        return False
+    families = family_of(previous), family_of(step)
     if _is_named(previous) or _is_named(step):
-        series = step.member and series_of(step.member)
-        return (
-            not series
-            or series != series_of(previous.member)
-            or chain[index - 1] is not previous
-        )
+        series = series_of(step.member)
+        return not (series and series == series_of(previous.member) and all(families))
+    follows_pool = previous is not chain[index - 1] and _resizes(chain[index - 1])
+    return is_long and families[1] is not None and (_resizes(step) or follows_pool)
+
+
+def _has_weights(step: Step) -> bool:
+    return step.member is not None and has_weights(step.member)
+
+
+def _resizes(step: Step) -> bool:
     x, y = step.operands[0], step.results[0]
     is_image = x.shape is not None and y.shape is not None and x.rank == y.rank > 3
-    resizes = is_image and x.dims[2:] != y.dims[2:]
-    return resizes and bool(
-        family_of(step) or (step.member and step.member.role == "pool")
+    inner = (
+        flat_steps(step.member.block) if step.member and step.member.block else [step]
+    )
+    layers = (s.member.layer for s in inner if s.member and s.member.layer)
+    strides = (
+        layer.arguments.get("stride", None if layer.role == "pool" else 1)
+        for layer in layers
+    )
+    return (
+        is_image and x.dims[2:] != y.dims[2:] and any(stride != 1 for stride in strides)
     )

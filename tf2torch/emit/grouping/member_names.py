@@ -13,7 +13,7 @@ from tf2torch.emit.grouping.authored import (
     series_of,
     words_of,
 )
-from tf2torch.emit.grouping.blocks import family_of, majors
+from tf2torch.emit.grouping.blocks import family_of, is_depthwise, majors
 from tf2torch.emit.names import MODULE_ATTRIBUTES, Namespace, numbered, snake_case
 from tf2torch.emit.steps import Body, Family, Member, Step
 
@@ -22,9 +22,8 @@ _COUNTED = ("block", "unit", "layer", "module")
 
 def name_members(family: Family, reserved: Sequence[str]) -> None:
     for body in family.bodies:
-        body.members = list(
-            dict.fromkeys(step.member for step in body.steps if step.member)
-        )
+        called = [step.member for step in body.steps if step.member]
+        body.members = list(dict.fromkeys([*called, *body.members]))
     model = family.bodies[0]
     if family.kind in ("sequence", "list"):
         names = [str(index) for index in range(len(model.members))]
@@ -64,7 +63,10 @@ def _authored(body: Body, is_root: bool) -> list[str]:
     names = [_full_name(member) for member in body.members]
     given = [name for name in names if name]
     shared = len(common_start(given)) if len(given) > 1 else 0
-    if is_root:
+    # Names such as `conv_1` and `conv_2` need the word that they share.
+    if is_root and not all(
+        name[shared:] and name[shared][0].isalpha() for name in given
+    ):
         shared = min(shared, _shared_scope(body.members))
     stems = []
     for member, name in zip(body.members, names):
@@ -81,7 +83,7 @@ def _authored(body: Body, is_root: bool) -> list[str]:
         elif words and member.block and not member.block.family.is_class:
             words = _container_words(words)
         if words and words[0][0].isdigit():
-            words = [*words[1:], words[0]] if len(words) > 1 else []
+            words = [*words[1:-1], words[-1] + words[0]] if len(words) > 1 else []
         stems.append(snake_case("_".join(words), member.role) if words else "")
     return stems
 
@@ -90,7 +92,8 @@ def _full_name(member: Member) -> Words:
     if member.block and not member.block.family.is_class:
         first = member.block.steps[0].member
         series = first and series_of(first)
-        return series or words_of(member)
+        is_anonymous = first and first.block and not own_words(first)
+        return () if is_anonymous else series or words_of(member)
     return own_words(member)
 
 
@@ -144,19 +147,25 @@ def _roles(body: Body) -> list[str]:
 def _role(step: Step, is_branch: bool, is_last: bool, is_root: bool) -> str:
     assert step.member is not None
     family = family_of(step)
-    arguments = step.member.layer.arguments if step.member.layer else {}
-    if (
-        step.member.role == "conv"
-        and arguments.get("groups") == arguments.get("in_channels", 1) != 1
-    ):
+    if is_depthwise(step):
         return "depthwise"
     if family is None or step.member.role == "shortcut":
         return step.member.role
     if family.kind in ("list", "cell", "tower"):
         return "layers" if family.kind == "list" else family.kind
-    inner = family if family.is_class else family_of(family.bodies[0].steps[0])
+    inner = (
+        family
+        if family.is_class
+        else next(filter(None, map(family_of, family.bodies[0].steps)), None)
+    )
     if is_branch:
         return "branch"
+    if family.kind == "sequence" and not inner and step.results[0].shape:
+        return (
+            "features"
+            if step.results[0].rank > 2
+            else "classifier" if is_last and step.operands[0].rank > 2 else "layers"
+        )
     if family.kind == "sequence":
         return (
             "head"

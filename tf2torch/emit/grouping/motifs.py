@@ -10,6 +10,7 @@ from tf2torch.emit.grouping.blocks import (
     Span,
     collapse,
     family_of,
+    is_activation,
     is_worth_a_class,
     last_uses,
     line_count,
@@ -100,6 +101,8 @@ def _gather(
         start for p in with_members for start in range(max(p - LONGEST_LEAD, 0), p + 1)
     }
     for start in sorted(starts):
+        if is_activation(steps[start]):  # which belongs to the layer before it
+            continue
         numbers: dict[Value, int] = {}
         live: list[Value] = []
         inputs = majors = 0
@@ -139,14 +142,15 @@ def _gather(
 
 
 def _is_part_of_a_run(tokens: Sequence[int], start: int, stop: int) -> bool:
-    """Whether it repeats a shorter run, which also goes on before or after it."""
+    """Whether it begins by repeating a shorter run, and leaves out some of the repeats."""
     window = tokens[start:stop]
     for period in range(1, len(window) // 2 + 1):
-        if window[period] == window[0] and window[period:] == window[:-period]:
-            before = tokens[max(start - period, 0) : start] == window[:period]
-            return (
-                bool(len(window) % period)
-                or before
-                or tokens[stop : stop + period] == window[:period]
-            )
+        unit = window[:period]
+        if window[period] == window[0] and window[period : 2 * period] == unit:
+            if tokens[max(start - period, 0) : start] == unit:
+                return True
+            if window[period:] == window[:-period]:
+                return (
+                    bool(len(window) % period) or tokens[stop : stop + period] == unit
+                )
     return False

@@ -8,13 +8,16 @@ from dataclasses import replace
 
 from tf2torch.emit.grouping.blocks import (
     CALL,
+    Span,
     block_step,
     collapse,
     dissolve,
     families_in,
     family_of,
+    kernel_size,
     last_uses,
     majors,
+    token,
     wiring,
     without_step,
 )
@@ -144,30 +147,45 @@ def tidy_shortcuts(root: Family) -> None:
 def adopt_plain_twins(root: Family, pinned: set[Step]) -> None:
     """Make runs that equal a residual block without its skip into instances of its class."""
     (body,) = root.bodies
-    for family in families_in(root):
-        model = family.bodies[0]
-        if family is root or len(model.steps) < 5:
+    for family in families_in(root)[:-1]:
+        if not (main := _main_path(family.bodies[0])):
             continue
-        *main, join, _ = model.steps
-        if join.parts != [SUM] or join.operands[1:] != model.arguments:
-            continue
-        wanted, last_use, spans = wiring(main), last_uses(body.steps), []
-        start = 0
-        while start + len(main) < len(body.steps):
-            stop = start + len(main)
-            run = body.steps[start:stop]
-            fits = run[0].parts == main[0].parts and run[-1].parts == main[-1].parts
+        columns = zip(*(instance.steps for instance in family.bodies))
+        kernels = [set(map(kernel_size, column)) for column in columns]
+        wanted, last_use = wiring(main), last_uses(body.steps)
+        spans: list[Span] = []
+        for start in range(len(body.steps) - len(main)):
+            run = body.steps[start : (stop := start + len(main))]
+            if (spans and spans[-1][1] > start) or token(run[0]) != token(main[0]):
+                continue
+            alike = all(kernel_size(step) in sizes for step, sizes in zip(run, kernels))
             if (
-                fits
+                alike
                 and _is_closed(run, stop, last_use, pinned)
                 and wiring(run) == wanted
             ):
                 spans.append((start, stop))
-                start = stop
-            else:
-                start += 1
+        known = len(family.bodies)
         collapse(root, spans, [family] * len(spans))
-        family.skip_is_optional = bool(spans)
+        family.main_length = len(main) if spans else None
+        for twin in family.bodies[known:]:
+            dropouts = (
+                s.member for s in family.bodies[0].steps[len(main) :] if s.member
+            )
+            twin.members = [_idle(member) for member in dropouts]
+
+
+def _main_path(body: Body) -> list[Step]:
+    """A residual block's steps, less the addition and any dropout just before it."""
+    *main, join, _ = body.steps
+    if len(main) < 3 or join.parts != [SUM] or join.operands[1:] != body.arguments:
+        return []
+    return main[:-1] if main[-1].member and main[-1].member.role == "dropout" else main
+
+
+def _idle(dropout: Member) -> Member:
+    assert dropout.layer is not None
+    return replace(dropout, layer=replace(dropout.layer, arguments={"p": 0.0}))
 
 
 def _is_closed(

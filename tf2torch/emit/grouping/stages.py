@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from tf2torch.emit.grouping import regions
+from tf2torch.emit.grouping.authored import has_weights
 from tf2torch.emit.grouping.blocks import (
     CALL,
     dissolve,
     families_in,
     family_of,
+    is_activation,
+    is_depthwise,
     is_worth_a_class,
+    kernel_size,
     majors,
     printed_uses,
 )
@@ -23,6 +28,7 @@ from tf2torch.emit.grouping.towers import collapse_towers
 from tf2torch.emit.steps import Body, Family, Step
 
 SMALL_CLASS = 6  # major layers that read well with no inner class
+MOSTLY = 0.6
 
 
 def organise(body: Body, flat: bool) -> None:
@@ -56,8 +62,10 @@ def _group(root: Family) -> None:
     regions.tidy_shortcuts(root)
     regions.adopt_plain_twins(root, pinned)
 
+    collapse_motifs([root], pinned, Search("separable", 8, 2, _is_separable))
     collapse_motifs(_large(root), pinned, Search("run", 8, 1, _is_layer_run))
-    collapse_motifs([root], pinned, Search("motif", 32, SMALL_CLASS, _is_block))
+    is_block = partial(_is_block, all_majors=majors(body.steps))
+    collapse_motifs([root], pinned, Search("motif", 32, SMALL_CLASS, is_block))
     collapse_motifs([root], pinned, Search("run", 4, 1, _is_common_pair))
     _dissolve_needless(root)
 
@@ -152,13 +160,19 @@ def _has_one_result(motif: Motif) -> bool:
 
 
 def _is_layer_run(motif: Motif) -> bool:
-    members = [step.member for step in motif.steps if step.member]
+    members = [s.member for s in motif.steps if s.member and has_weights(s.member)]
     return (
         motif.ports == 2
         and majors(motif.steps) == 1
         and len(members) > 1
         and not motif.inner_uses
     )
+
+
+def _is_separable(motif: Motif) -> bool:
+    layers = [step for step in motif.steps if step.member and step.member.is_major]
+    is_pair = len(layers) == 2 and motif.ports == 2 and not motif.inner_uses
+    return is_pair and is_depthwise(layers[0]) and kernel_size(layers[1]) == 1
 
 
 def _is_common_pair(motif: Motif) -> bool:
@@ -170,16 +184,27 @@ def _is_common_pair(motif: Motif) -> bool:
     )
 
 
-def _is_block(motif: Motif) -> bool:
-    """Not a mere chain of blocks, which reads better in nn.Sequential."""
-    is_chain = motif.ports == 2 and all(
-        s.parts == [CALL] or not s.member for s in motif.steps
-    )
+def _is_block(motif: Motif, all_majors: int) -> bool:
     # Two results are worth it only where the block also joins paths, as WaveNet's do.
     joins = any(len(step.operands) > 1 for step in motif.steps)
-    return (
-        (joins or _has_one_result(motif))
-        and majors(motif.steps) > 1
-        and not (is_chain and motif.inner_uses)
-        and motif.merit[0] > 6
+    if (
+        not (joins or _has_one_result(motif))
+        or majors(motif.steps) < 2
+        or motif.merit[0] <= 6
+    ):
+        return False
+    following = [
+        p.bodies[0].steps[stop] for p, spans in motif.spans.items() for _, stop in spans
+    ]
+    if all(map(is_activation, following)):
+        return False
+    if joins or not all(
+        step.parts == [CALL] or not step.member for step in motif.steps
+    ):
+        return True
+    # A mere chain reads better in nn.Sequential, unless the network is mostly made of it.
+    covered = motif.count * majors(motif.steps) >= MOSTLY * all_majors
+    has_inner_pool = any(
+        s.member and s.member.role == "pool" for s in motif.steps[1:-1]
     )
+    return covered and not motif.inner_uses and not has_inner_pool
