@@ -130,7 +130,7 @@ class FeatureOrder:
         axis = 3 if op.channels_last else 1
         deep = node.inputs[0] if isinstance(op, DepthToSpace) else node.output
         channels, places = deep.dims[axis], op.block**2
-        if not isinstance(channels, int) or channels == places:
+        if not isinstance(channels, int) or channels == places or op.channel_major:
             return
         shuffle = Shuffle(0, (places, channels // places), (1, 0))
         if isinstance(op, DepthToSpace):

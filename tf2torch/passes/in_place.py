@@ -15,7 +15,12 @@ _RECTIFIERS = frozenset({"relu", "relu6", "leaky_relu"})
 # With no gradients, any new tensor may be overwritten by any op that has such a form.
 _ACTIVATIONS = _RECTIFIERS | {"elu", "selu", "silu", "mish", "hardsigmoid", "hardswish"}
 _METHODS = frozenset({"add", "mul"})
-_NEW = _NOT_SAVED | _ACTIVATIONS | _METHODS | {"ConvTranspose", "ConcatConv", "Linear"}
+_NEW = (
+    _NOT_SAVED
+    | _ACTIVATIONS
+    | _METHODS
+    | {"ConvTranspose", "ConcatConv", "DepthToSpace", "Linear"}
+)
 
 
 @dataclass(frozen=True)

@@ -1,21 +1,15 @@
-"""What `--for-inference` computes ahead of time, or with fewer temporaries."""
+"""What `--for-inference` folds into the weights of a layer."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-
 from tf2torch.ir.graph import Graph, Node, Value
-from tf2torch.ir.op import Layer, Order, Placement, Printer, Type
 from tf2torch.ir.weights import Weight
-from tf2torch.ops import windows
-from tf2torch.ops.axes import Spatial
-from tf2torch.ops.convolution import Conv, Convolution, channel_axis
-from tf2torch.ops.joining import Concat
+from tf2torch.ops.convolution import Convolution, channel_axis
 from tf2torch.ops.linear import weight_and_bias
 from tf2torch.ops.normalization import BatchNorm
 from tf2torch.ops.transposed_convolution import ConvTranspose
 from tf2torch.ops.values import stored
+from tf2torch.passes import inference_forms
 from tf2torch.patterns.matcher import Match, apply_rules, call, rule, var, weight
 
 MOST_STEPS = 60  # of a weight's recipe, which the weight script prints
@@ -123,58 +117,8 @@ def layer_of_scaled_input(m: Match) -> Value | None:
     return _rebuilt(node, m["x"], kernel, parameters.get("bias"))
 
 
-@dataclass(frozen=True)
-class ConcatConv(Spatial):
-    """A 1x1 convolution of its inputs' channels, which it never joins."""
-
-    weight: Weight
-    bias: Weight | None
-
-    def infer(self, node: Node) -> Type:
-        batch, _, sizes = self.split(node.inputs[0])
-        return Type(self.weight.dtype, self.join(batch, self.weight.shape[0], sizes))
-
-    def place(self, node: Node, held: Sequence[Order]) -> Placement:
-        first = super().place(node, held)
-        return replace(first, inputs=[*first.inputs] * len(node.inputs))
-
-    def layer(self, node: Node) -> Layer:
-        outputs, inputs, *_ = self.weight.shape
-        parameters = {"weight": self.weight} | (
-            {"bias": self.bias} if self.bias else {}
-        )
-        arguments = {"in_channels": inputs, "out_channels": outputs, "kernel_size": 1}
-        return Layer(
-            "ConcatConv2d",
-            "conv",
-            {**arguments, "bias": "bias" in parameters},
-            parameters,
-        )
-
-    def call(self, node: Node, p: Printer, layer: str) -> str:
-        return f"{layer}({p(node.inputs)})"
-
-
-_joined = call("Concat").named("joined")
-
-
-@rule(call("Conv", _joined, var("w")) | call("Conv", _joined, var("w"), var("b")))
-def convolution_of_concat(m: Match) -> Value | None:
-    node, conv = m.root.node, m.root.made_by(Conv)
-    parameters = weight_and_bias(node)
-    if conv is None or parameters is None or conv.groups > 1:
-        return None
-    is_plain = conv.padding in ("same", windows.unpadded(2))
-    if not is_plain or not conv.kernel(node) == conv.stride == (1, 1):
-        return None
-    if m.op("joined", Concat).axis != channel_axis(node):
-        return None
-    op = ConcatConv(conv.channels_last, parameters["weight"], parameters.get("bias"))
-    return m.graph.add(op, *m["joined"].node.inputs)
-
-
 def fold_for_inference(graph: Graph) -> None:
     apply_rules(
         graph, [normalised_layer, scaled_or_shifted_layer, layer_of_scaled_input]
     )
-    apply_rules(graph, [convolution_of_concat])
+    apply_rules(graph, inference_forms.RULES)
