@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TypeAlias, TypeVar
 
 from tf2torch.ir.check import check_graph
@@ -86,17 +87,25 @@ class Formula:
 
     __radd__, __rmul__ = __add__, __mul__
 
+    @cached_property
     def kinds(self) -> set[str | None]:
-        return {k for choice in self.choices for k in choice.kinds()} or {self.kind}
+        """Those that its root may have."""
+        return {k for choice in self.choices for k in choice.kinds} or {self.kind}
+
+    def can_match(self, present: Collection[str]) -> bool:
+        if self.choices:
+            return any(choice.can_match(present) for choice in self.choices)
+        has_root = self.kind is None or self.kind in present
+        return has_root and all(each.can_match(present) for each in self.operands or ())
 
     def matches(self, value: Value, so_far: Match) -> Iterator[Match]:
         if self.name in so_far.bound:
             if so_far.bound[self.name] is value:
                 yield so_far
             return
-        if self.kind not in (None, value.node.op.kind) or (
-            self.test and not self.test(value)
-        ):
+        if None not in self.kinds and value.node.op.kind not in self.kinds:
+            return
+        if self.test and not self.test(value):
             return
         bound = {**so_far.bound, self.name: value} if self.name else so_far.bound
         inner = (*so_far.inner, value.node) if self.kind else so_far.inner
@@ -209,17 +218,29 @@ def _is_closed(match: Match) -> bool:
 
 def apply_rules(graph: Graph, rules: Sequence[Rule]) -> None:
     """Rewrite until no rule applies. Where several do, the earliest listed wins."""
-    by_kind: dict[str | None, list[Rule]] = {}
-    for each in rules:
-        for kind in each.formula.kinds():
-            by_kind.setdefault(kind, []).append(each)
-    changed = any(node.op.kind in by_kind for node in graph.members)
-    while changed:
+    while by_kind := _index(rules, {node.op.kind for node in graph.members}):
         changed = False
         for node in graph.nodes():
-            if node in graph.members and node.outputs and node.output.users:
-                changed |= any(
-                    each.apply(node.output) for each in by_kind.get(node.op.kind, ())
-                )
+            candidates = by_kind.get(node.op.kind)
+            if (
+                candidates
+                and node in graph.members
+                and node.outputs
+                and node.output.users
+            ):
+                changed |= any(each.apply(node.output) for each in candidates)
         graph.sweep()
+        if not changed:
+            break
     check_graph(graph)
+
+
+def _index(
+    rules: Sequence[Rule], present: Collection[str]
+) -> dict[str | None, list[Rule]]:
+    """The rules that a graph of such ops could match, by the kind of their root."""
+    by_kind: dict[str | None, list[Rule]] = {}
+    for each in rules:
+        for kind in each.formula.kinds if each.formula.can_match(present) else ():
+            by_kind.setdefault(kind, []).append(each)
+    return by_kind
