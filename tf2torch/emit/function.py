@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from tf2torch.emit.branches import branch_lines
 from tf2torch.emit.expressions import Expressions, tidy
-from tf2torch.emit.lines import assignments, indented
+from tf2torch.emit.lines import assignments, indented, with_new_methods
 from tf2torch.emit.liveness import Liveness
 from tf2torch.emit.loops import LoopWriter
 from tf2torch.emit.steps import DEVICE, FLOAT, Repeat, Step
@@ -108,6 +108,7 @@ class Writer:
             dtype = f"{floats[0]}.dtype" if floats else "torch.float32"
             text = text.replace(FLOAT, dtype)
             text = text.replace(DEVICE, f"{anywhere[0]}.device" if anywhere else "None")
+            text = with_new_methods(text)
         return tidy(text)
 
     def name(self, step: Step, value: Value, line: int) -> str:
@@ -116,7 +117,10 @@ class Writer:
             name = self.variables.names[variable]
             return self.variables.bind(value, name, self.reserved[name])
         parts = (self.expressions.leaves(step, part) for part in step.parts)
-        hint, alone = self.context.hint(step, value), len(step.results) == 1
+        hint = self.context.hint(step, value)
+        alone = len(step.results) == 1 or (
+            isinstance(step.op, Recurrent) and not value.index
+        )
         return self.variables.assign(value, line, itertools.chain(*parts), hint, alone)
 
     def _plain(self, step: Step, line: int) -> str:

@@ -28,11 +28,34 @@ def assignments(targets: Sequence[str], texts: Sequence[str]) -> list[str]:
 
 def as_test(expression: str, negated: bool = False) -> str:
     """An expression as it follows `if` or `while`, which take its truth themselves."""
-    tree = ast.parse(expression, mode="eval").body
-    match tree:
-        case ast.Call(ast.Name("bool"), [argument]):
-            tree = argument
+    tree = _without_bool(ast.parse(expression, mode="eval").body)
     match tree:
         case ast.UnaryOp(ast.Not(), operand) if negated:
             return ast.unparse(operand)
     return ast.unparse(ast.UnaryOp(ast.Not(), tree) if negated else tree)
+
+
+def _without_bool(test: ast.expr) -> ast.expr:
+    match test:
+        case ast.Call(ast.Name("bool"), [argument]):
+            return argument
+        case ast.BoolOp(operator, operands):
+            return ast.BoolOp(operator, [_without_bool(each) for each in operands])
+    return test
+
+
+def with_new_methods(expression: str) -> str:
+    """`x.new_zeros(3)` for `torch.zeros(3, dtype=x.dtype, device=x.device)`."""
+    tree = ast.parse(expression, mode="eval")
+    for node in ast.walk(tree):
+        match node:
+            case ast.Call(
+                ast.Attribute(ast.Name("torch"), "zeros" | "ones" | "full" as maker),
+                _,
+                [
+                    ast.keyword("dtype", ast.Attribute(model, "dtype")),
+                    ast.keyword("device", ast.Attribute(same, "device")),
+                ],
+            ) if ast.dump(model) == ast.dump(same):
+                node.func, node.keywords = ast.Attribute(model, f"new_{maker}"), []
+    return ast.unparse(tree)

@@ -20,6 +20,7 @@ class LoopWriter:
         self.variables, self.last_use = writer.variables, writer.liveness.last_use
         self.first, self.last = writer.liveness.spans[statement]
         self.start, *self.elements, self.end = statement.steps
+        self.elements.sort(key=lambda step: step.results[0].dtype == "bool")
         self.step, *self.carried = self.start.results
 
     def lines(self) -> list[str]:

@@ -3,25 +3,24 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tf2torch.errors import Refusal, Unsupported
+from tf2torch.errors import Unsupported
 from tf2torch.frontend.conds import Conds, Guard
-from tf2torch.frontend.constants import Constants, evaluate, fold, small_array
-from tf2torch.frontend.endpoints import DropoutFeed, Endpoints
-from tf2torch.frontend.input_shapes import input_dtype
+from tf2torch.frontend.constants import Constants, evaluate, fold
+from tf2torch.frontend.endpoints import Endpoints
+from tf2torch.frontend.feeds import fed_values
 from tf2torch.frontend.loops import Loops
 from tf2torch.frontend.nodes import (
     Nodes,
     Tensor,
     TfNode,
-    default_attrs,
-    op_definition,
     output_dtypes,
 )
 from tf2torch.frontend.signatures import check_signature
 from tf2torch.frontend.size_arithmetic import on_numbers
+from tf2torch.frontend.stubs import MALFORMED, ConstantLimit, check_attrs, stub_for
 from tf2torch.frontend.variables import Conditions, Variables, forced_assignments
 from tf2torch.frontend.walks import (
     ASSIGNMENTS,
@@ -34,18 +33,15 @@ from tf2torch.frontend.walks import (
     needed_nodes,
     postorder,
 )
-from tf2torch.ir.dtypes import FLOATS, SUPPORTED, short_fraction
+from tf2torch.ir.dtypes import FLOATS, SUPPORTED
 from tf2torch.ir.graph import Graph, Node, Value
 from tf2torch.ir.op import Type
-from tf2torch.ir.symbols import TRAINING, Dim, Number, Setting, apply, unknown
-from tf2torch.ops.control import Stub, select
+from tf2torch.ir.symbols import TRAINING, Dim, Number, apply
+from tf2torch.ops.control import select
 from tf2torch.ops.loops import prune_loops
-from tf2torch.ops.registry import Entry, TfOp, registry
-from tf2torch.ops.values import Input, Item, constant, from_numbers, numbers_in
+from tf2torch.ops.registry import TfOp, registry
+from tf2torch.ops.values import Item, numbers_in
 from tf2torch.sources.model import TfModel
-
-# What a handler raises on a node whose inputs or attributes no TensorFlow would write.
-_MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError)
 
 
 @dataclass(frozen=True)
@@ -73,7 +69,7 @@ class Lifter:
         )
         self.subject, self.freed_batch = subject, freed_batch
         self.graph = Graph()
-        self.values: dict[Tensor, Value] = {}
+        self.values = fed_values(self.graph, self.nodes, self.endpoints, types)
         self.reasons: dict[Node, str] = {}  # for each stub; empty if the op is unknown
         self.forced: list[str] = []
         self.variables = Variables(self.graph, subject.model)
@@ -81,6 +77,7 @@ class Lifter:
         self.done: set[str] = set()
         self._forced: set[str] = set()
         self._trace: Conditions = ()
+        self._limit = ConstantLimit()
 
         roots = [tensor.node for tensor in self.endpoints.results]
         needed = needed_nodes(self.nodes, roots, self._cut, controls=False)
@@ -94,7 +91,6 @@ class Lifter:
         self.constants = Constants(self.nodes, needed, frozen, in_file)
         self.loops = Loops(self)
         self.loops.include(subject.updates)
-        self._bind_endpoints(types)
 
     def lift_all(self) -> Graph:
         outputs = [endpoint.tensor for endpoint in self.endpoints.outputs]
@@ -139,53 +135,19 @@ class Lifter:
     def condition(self, predicate: Value) -> Number:
         if numbers := numbers_in(predicate):
             return numbers[0]
+        parts = predicate.node.inputs
+        # A test on numbers is left out of a tensor's test, and needs no tensor itself.
+        if predicate.node.op.kind in ("and", "or") and any(map(numbers_in, parts)):
+            known, other = sorted(parts, key=lambda part: not numbers_in(part))
+            tests = (numbers_in(known) or ())[0], self._read(other)
+            joined: Number = apply(predicate.node.op.kind, *tests)
+            return joined
+        return self._read(predicate)
+
+    def _read(self, predicate: Value) -> Number:
         symbol = self.graph.add(Item(), predicate).symbol
         assert symbol is not None
         return symbol
-
-    def _bind_endpoints(self, types: Sequence[Type]) -> None:
-        graph = self.graph
-        for endpoint, type in zip(self.endpoints.inputs, types):
-            graph.naming = endpoint.key
-            self.values[endpoint.tensor] = value = graph.add(Input(type))
-            value.tensors.append(str(endpoint.tensor))
-            graph.inputs.append(value)
-        numbers = {
-            tensor: TRAINING if holds else apply("not", TRAINING)
-            for tensor, holds in self.endpoints.flags.items()
-        }
-        for index, (tensor, feed) in enumerate(self.endpoints.dropout_feeds.items()):
-            name = f"dropout_rate{index + 1 if len(self.endpoints.dropout_feeds) > 1 else ''}"
-            rate = apply(
-                "if", TRAINING, Setting(name, self._rate(tensor, feed)).expr, 0.0
-            )
-            numbers[tensor] = apply("-", 1.0, rate) if feed.keeps else rate
-        for tensor, number in numbers.items():
-            dtype = self.nodes[tensor.node].attrs.get("dtype", "bool")
-            self.values[tensor] = from_numbers(graph, [number], (), dtype)
-        for tensor, data in self.endpoints.fixed.items():
-            dtype = input_dtype(self.nodes, tensor)
-            try:
-                self.values[tensor] = constant(graph, data, dtype)
-            except _MALFORMED:
-                raise Refusal(
-                    f"--set {tensor}: {data!r} is no {dtype} tensor."
-                ) from None
-
-    def _rate(self, tensor: Tensor, feed: DropoutFeed) -> float:
-        node, given = self.nodes[tensor.node], feed.given
-        default = small_array(self.nodes, node.inputs[0]) if node.inputs else None
-        if given is None and default is not None:
-            given = float(default.flat[0])
-        rate = (
-            0.0 if given is None else short_fraction(1 - given if feed.keeps else given)
-        )
-        if feed.given is None and rate == 0:
-            self.graph.notes[
-                f"Warning: the file does not record the dropout that {tensor} was fed, so its "
-                f"rate is 0. Give it with --set {tensor.node}=VALUE, or to the constructor."
-            ] = None
-        return float(rate)
 
     def lift_nodes(self, roots: Sequence[str]) -> None:
         def data_needs(name: str) -> list[str]:
@@ -225,7 +187,7 @@ class Lifter:
             check_signature(node, self.nodes)
             outputs = self.loops.lift(node)
             outputs = self._outputs(node, guard) if outputs is None else outputs
-        except (Unsupported, *_MALFORMED) as problem:
+        except (Unsupported, *MALFORMED) as problem:
             inputs = [
                 self.values[tensor] for tensor in node.inputs if tensor in self.values
             ]
@@ -310,7 +272,7 @@ class Lifter:
         entry, dtypes = registry().get(node.op), output_dtypes(node) or []
         if entry is None or entry.lift is None:
             raise Unsupported("")
-        _check_attrs(node, entry)
+        check_attrs(node, entry)
         if not node.op.startswith("Identity"):
             takes_lists = node.op.startswith(("TensorArray", "TensorList"))
             if not takes_lists and any(x.kind == "list" for x in inputs):
@@ -334,53 +296,14 @@ class Lifter:
             functools.partial(evaluate, node),
         )
         lifted = entry.lift(tf)
-        return fold(node, inputs, [lifted] if isinstance(lifted, Value) else lifted)
+        outputs = [lifted] if isinstance(lifted, Value) else lifted
+        self._limit.check(inputs, outputs)
+        return fold(node, inputs, outputs)
 
     def _stub(
         self, node: TfNode, inputs: Sequence[Value], reason: str, least: int = 0
     ) -> list[Value]:
-        dtypes = output_dtypes(node)
-        if dtypes is None:
-            ports = [
-                t.port
-                for other in self.nodes.values()
-                for t in other.inputs
-                if t.node == node.name
-            ]
-            dtypes = [input_dtype(self.nodes, Tensor(node.name))] * min(
-                max(ports, default=0) + 1, 64
-            )
-        dtypes += ["float32"] * (max(min(least, 100_000), 1) - len(dtypes))
-        types = []
-        for port, dtype in enumerate(dtypes):
-            shape = node.recorded_shape(port)
-            dims = shape and tuple(unknown() if n is None else n for n in shape)
-            types.append(Type(dtype, dims))
-        plain = {
-            k: v
-            for k, v in sorted(node.attrs.items())
-            if isinstance(v, int | float | str)
-        }
-        attrs = ", ".join(f"{key}={value!r}" for key, value in plain.items())[:200]
-        stub = self.graph.add_node(Stub(node.op, attrs, tuple(types)), *inputs)
+        stub = self.graph.add_node(stub_for(node, self.nodes, least), *inputs)
         stub.name = node.name
         self.reasons[stub] = reason
         return stub.outputs
-
-
-@functools.cache
-def _bookkeeping_attrs(op: str) -> frozenset[str]:
-    """The attributes that only state the operands' dtypes and number."""
-    definition = op_definition(op)
-    arguments = [*definition.input_arg, *definition.output_arg] if definition else []
-    return frozenset(
-        n for a in arguments for n in (a.type_attr, a.number_attr, a.type_list_attr)
-    )
-
-
-def _check_attrs(node: TfNode, entry: Entry) -> None:
-    defaults: Mapping[str, object] = default_attrs(node.op)
-    for name, value in node.attrs.items():
-        understood = name in entry.attrs or name in _bookkeeping_attrs(node.op)
-        if not understood and (name not in defaults or value != defaults[name]):
-            raise Unsupported(f"its attribute {name} is not understood")

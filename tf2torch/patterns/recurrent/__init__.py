@@ -1,6 +1,5 @@
 """Fold loops and unrolled cells into recurrent layers, and tidy the loops that stay."""
 
-from tf2torch.ir.check import check_graph
 from tf2torch.ir.graph import Graph
 from tf2torch.ops.loops import loops_in, prune_loops
 from tf2torch.patterns.matcher import apply_rules
@@ -27,7 +26,7 @@ def fold_cells(graph: Graph) -> None:
     _simplify(graph)
     find_cells(graph)
     fuse_modes(graph)
-    check_graph(graph)
+    _simplify(graph)
 
 
 def tidy_loops(graph: Graph) -> None:
@@ -35,12 +34,15 @@ def tidy_loops(graph: Graph) -> None:
     if not loops_in(graph):
         return
     for loop in loops_in(graph):
-        make_layers(loop)
+        # The next loop must see the axis on which this one leaves time.
+        if make_layers(loop):
+            _simplify(graph)
     _simplify(graph)
     pair_directions(graph)
     _simplify(graph)
     gates.join_gates(graph)
     for loop in loops_in(graph):
+        results.start_from_new_zeros(loop)
         name_variables(loop)
 
 

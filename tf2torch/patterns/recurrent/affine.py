@@ -17,7 +17,7 @@ MOST_NODES = 32  # in one gate's sum
 
 
 class Rows(NamedTuple):
-    """A run of the rows of a matrix of shape [out, in], or of a bias."""
+    """A run of the rows of a weight of shape [out, in, ...], or of a bias."""
 
     weight: Weight
     start: int
@@ -26,12 +26,12 @@ class Rows(NamedTuple):
     @staticmethod
     def of(weight: Weight, start: int, length: int) -> Rows:
         """Rows of the whole variable, where `weight` was cut out of one."""
-        cut = weight.operands[0] if weight.step == "permute" else weight
-        axis = int(cut is not weight)
-        if cut.step != "narrow" or cut.arguments[0] != axis:
+        cut, order = weight, tuple(range(len(weight.shape)))
+        if weight.step == "permute":
+            cut, order = weight.operands[0], weight.arguments
+        if cut.step != "narrow" or cut.arguments[0] != order[0]:
             return Rows(weight, start, length)
-        whole = cut.operands[0].permute(1, 0) if axis else cut.operands[0]
-        return Rows(whole, start + cut.arguments[1], length)
+        return Rows(cut.operands[0].permute(*order), start + cut.arguments[1], length)
 
 
 def stacked_rows(runs: Sequence[Rows]) -> Weight:

@@ -37,18 +37,23 @@ def uncast(lengths: Value) -> Value:
 def find_elements(loop: Loop) -> None:
     """Have the loop run over each tensor that it indexes from end to end."""
     graph, trips, step, inside = loop.graph, loop.trips, loop.step, loop.inside()
-    assert step.symbol is not None
-    for node in list(step.users) if trips is not None else ():
+    if trips is None or step.symbol is None:
+        return
+    for node in list(step.users):
         if not isinstance(node.op, Slice) or node.inputs[0].node in inside:
             continue
         cut = [(axis, e) for axis, e in enumerate(node.op.entries) if e != WHOLE]
         (axis, index), whole = cut[0], node.inputs[0]
-        if len(cut) > 1 or isinstance(index, Span) or whole.dims[axis] != trips:
+        if len(cut) > 1 or isinstance(index, Span):
             continue
-        graph.naming = node.name
-        if index + step.symbol == whole.dims[axis] - 1:
+        graph.naming, skipped = node.name, whole.dims[axis] - trips
+        if index + step.symbol == trips - 1 and skipped == 0:
             whole = flip(whole, axis)
-        elif index != step.symbol:
+        elif (
+            index - step.symbol == skipped and isinstance(skipped, int) and skipped >= 0
+        ):
+            whole = sliced(whole, [*[WHOLE] * axis, Span(skipped, None, 1, trips)])
+        else:
             continue
         graph.replace(node.output, graph.add(Element(axis), whole, step))
 
@@ -108,7 +113,9 @@ def flipped_twice(m: Match) -> Value | None:
 
 
 @rule(
-    call("ReverseSequence", call("ReverseSequence", x, var("a")).named("inner"), var("b")),
+    call(
+        "ReverseSequence", call("ReverseSequence", x, var("a")).named("inner"), var("b")
+    ),
     shared=True,
 )
 def reversed_twice(m: Match) -> Value | None:

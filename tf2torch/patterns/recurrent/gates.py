@@ -7,12 +7,15 @@ from collections import defaultdict
 
 from tf2torch.ir.dtypes import FLOATS
 from tf2torch.ir.graph import Graph, Node, Value
+from tf2torch.ir.op import Op
 from tf2torch.ir.weights import Weight
 from tf2torch.ops.control import Store
+from tf2torch.ops.convolution import Conv
 from tf2torch.ops.elementwise import pointwise
 from tf2torch.ops.joining import Split, Unstack
 from tf2torch.ops.linear import Linear, matmul
 from tf2torch.ops.loops import loops_in
+from tf2torch.ops.reshaping import Transpose, reshape, transpose
 from tf2torch.ops.slicing import WHOLE, Slice, Span
 from tf2torch.ops.values import Stored, stored
 from tf2torch.patterns import bias
@@ -20,6 +23,7 @@ from tf2torch.patterns.matcher import Match, apply_rules, call, rule, var, weigh
 from tf2torch.patterns.recurrent.affine import Rows
 
 Cut = tuple[int, int, int]  # an axis, a start and a length
+_stored = var("w").where(lambda value: value.made_by(Stored))
 
 
 def assigned_variables(graph: Graph) -> set[Weight]:
@@ -34,14 +38,14 @@ def cut_weights(graph: Graph) -> None:
     while pending:
         whole = pending.pop()
         assert whole.weight is not None
-        fits = whole.dtype in FLOATS and whole.rank in (1, 2) and whole.weight.sources
+        fits = whole.dtype in FLOATS and whole.weight.sources
         if not fits or not assigned.isdisjoint(whole.weight.sources):
             continue
         for piece, cut in _partition(whole).items():
             part = whole.weight.narrow(*cut).reshape(*piece.static_shape or ())
             graph.replace(piece, new := stored(graph, part))
             pending.append(new)
-    apply_rules(graph, [stored_product, *bias.RULES])
+    apply_rules(graph, [stored_view, stored_product, *bias.RULES])
 
 
 def _partition(whole: Value) -> dict[Value, Cut]:
@@ -74,12 +78,25 @@ def _cut(whole: Value, piece: Value) -> Cut | None:
     (axis, entry), *others = (e for e in enumerate(op.entries) if e[1] != WHOLE)
     span = entry if isinstance(entry, Span) else Span(entry)
     first, size = span.start or 0, whole.dims[axis]
-    if others or span.step != 1 or not isinstance(first, int) or not isinstance(size, int):
+    if (
+        others
+        or span.step != 1
+        or not isinstance(first, int)
+        or not isinstance(size, int)
+    ):
         return None
     return axis, first % size, shape[axis] if span is entry else 1
 
 
-@rule(call("MatMul", var("x"), weight("w").where(lambda w: w.made_by(Stored))))
+@rule(call("Reshape", _stored) | call("Transpose", _stored))
+def stored_view(m: Match) -> Value | None:
+    op = m.root.node.op
+    if isinstance(op, Transpose):
+        return transpose(m["w"], op.order)
+    return reshape(m["w"], m.root.dims) if m.root.static_shape is not None else None
+
+
+@rule(call("MatMul", var("x"), _stored))
 def stored_product(m: Match) -> Value | None:
     is_matrix = m["w"].rank == 2 and m["w"].dtype in FLOATS
     return matmul(m["x"], m["w"]) if is_matrix else None
@@ -88,7 +105,9 @@ def stored_product(m: Match) -> Value | None:
 @rule(call("Linear", var("x"), var("w")).named("product") + var("rest") + weight("b"))
 def bias_of_a_sum(m: Match) -> Value | None:
     """Keras adds one bias to the sum of a cell's two products."""
-    if (vector := bias.per_channel(m["b"], m["product"], m["product"].rank - 1)) is None:
+    if (
+        vector := bias.per_channel(m["b"], m["product"], m["product"].rank - 1)
+    ) is None:
         return None
     biased = m.graph.add(Linear(), m["x"], m["w"], vector)
     return pointwise("add", biased, m["rest"])
@@ -100,23 +119,36 @@ def join_gates(graph: Graph) -> None:
         return
     apply_rules(graph, [bias_of_a_sum])
     inside = set().union(*(loop.inside() for loop in loops))
-    siblings: dict[tuple[Value, Weight, int], list[Node]] = defaultdict(list)
+    siblings: dict[tuple[Op, Value, Weight, int], list[Node]] = defaultdict(list)
     for node in graph.nodes():
-        if node in inside and isinstance(node.op, Linear):
+        if node in inside and _is_dense(node):
             runs = _rows(node)
             # A piece with other users would be stored twice.
             if runs and all(len(x.users) == 1 for x in node.inputs[1:]):
-                siblings[node.inputs[0], runs[0].weight, len(runs)].append(node)
-    for (x, _, _), nodes in siblings.items():
+                siblings[node.op, node.inputs[0], runs[0].weight, len(runs)].append(
+                    node
+                )
+    for (op, x, _, _), nodes in siblings.items():
         nodes.sort(key=lambda node: _rows(node)[0].start)
         columns = list(zip(*map(_rows, nodes)))
         if len(nodes) > 1 and all(map(_are_adjacent, columns)):
             graph.naming = nodes[0].name
             weights = (stored(graph, _spanning(runs)) for runs in columns)
-            joint = graph.add(Linear(), x, *weights)
-            split = Split(joint.rank - 1, tuple(run.length for run in columns[0]))
+            joint = graph.add(op, x, *weights)
+            axis = (
+                1 if isinstance(op, Conv) and not op.channels_last else joint.rank - 1
+            )
+            split = Split(axis, tuple(run.length for run in columns[0]))
             for node, part in zip(nodes, graph.add_node(split, joint).outputs):
                 graph.replace(node.output, part)
+
+
+def _is_dense(node: Node) -> bool:
+    """Whether each of its outputs is made of all its inputs, by one row of its weight."""
+    if isinstance(node.op, Conv):
+        x, kernel = node.inputs[:2]
+        return node.op.split(x)[1] == kernel.dims[1]
+    return isinstance(node.op, Linear)
 
 
 def _rows(node: Node) -> list[Rows]:

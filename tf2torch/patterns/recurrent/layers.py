@@ -18,17 +18,21 @@ from tf2torch.patterns.recurrent.results import is_zero
 from tf2torch.patterns.recurrent.sequences import plan_for, sequence_of, take_out
 
 
-def make_layers(loop: Loop) -> None:
-    """A stack of cells comes apart from the bottom, each leaving its outputs to the next."""
+def make_layers(loop: Loop) -> bool:
+    """A stack of cells comes apart from the bottom, each leaving its outputs to the next.
+
+    True if nothing is left of the loop.
+    """
     graph = loop.graph
     if loop.trips is None or loop.end not in graph.members:
-        return
+        return False
     inside = loop.inside()
     for node in in_order([loop.end]):
         if node in inside and isinstance(node.op, Cell) and loop.end in graph.members:
             _make_layer(loop, node)
     if loop.end in graph.members and not loop.carried:
         _collect_at_once(loop)
+    return loop.end not in graph.members
 
 
 def _make_layer(loop: Loop, node: Node) -> None:
@@ -52,6 +56,7 @@ def _make_layer(loop: Loop, node: Node) -> None:
     outputs, *finals = graph.add_node(op, *inputs).outputs
     for variable, final, name in zip(states, finals, cell.form.state_names):
         final.hint = name
+        variable.initial.hint = variable.initial.hint or name
         graph.replace(variable.final, sliced(final, [0]))
     if loop.end in graph.members:
         graph.replace(node.output, graph.add(Element(axis), outputs, loop.step))
@@ -96,7 +101,9 @@ def _is_masked(loop: Loop, outputs: Value, lengths: Value) -> bool:
             m = holding(user.output, loop) if user is not loop.end else None
             if m and m["lengths"] is lengths and m["old"] is not value:
                 continue
-            by_rows = isinstance(user.op, Elementwise | Linear | Cell) or user.op == Concat(1)
+            by_rows = isinstance(
+                user.op, Elementwise | Linear | Cell
+            ) or user.op == Concat(1)
             if not by_rows or any(len(y.shape or ()) != 2 for y in user.outputs):
                 return False
             pending += [y for y in user.outputs if y not in seen]

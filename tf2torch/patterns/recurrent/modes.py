@@ -8,6 +8,7 @@ from tf2torch.ir.graph import Graph, Node, Value
 from tf2torch.ir.symbols import TRAINING
 from tf2torch.ops.control import Element, Select, select
 from tf2torch.ops.loops import Loop, loops_in
+from tf2torch.patterns.recurrent.axes import move_axis
 
 
 def fuse_modes(graph: Graph) -> None:
@@ -51,6 +52,11 @@ def _elements(loop: Loop) -> list[Value]:
     return [user.output for user in loop.step.users if isinstance(user.op, Element)]
 
 
+def _axis(element: Value) -> int:
+    assert isinstance(element.node.op, Element)
+    return element.node.op.axis
+
+
 def _outline(loop: Loop) -> Hashable:
     """What two loops must share to be one. None where numbers tie a loop to itself."""
     inside, step = loop.inside(), loop.step
@@ -69,8 +75,7 @@ def _outline(loop: Loop) -> Hashable:
     )
     values = [*step.node.outputs, *_elements(loop), *loop.end.outputs]
     types = tuple(value.type for value in values)
-    axes = tuple(value.node.op for value in _elements(loop))
-    return loop.trips, types, axes, weights, tuple(loop.start.anchors)
+    return loop.trips, types, weights, tuple(loop.start.anchors)
 
 
 def _fuse(trained: Loop, evaluated: Loop) -> None:
@@ -86,7 +91,8 @@ def _fuse(trained: Loop, evaluated: Loop) -> None:
         end, end.inputs[:2] + either(end.inputs[2:], evaluated.end.inputs[2:])
     )
     for kept, other in zip(_elements(trained), _elements(evaluated)):
-        sequence = either(kept.node.inputs[:1], other.node.inputs[:1])
+        alike = move_axis(other.node.inputs[0], _axis(other), _axis(kept))
+        sequence = either(kept.node.inputs[:1], [alike])
         graph.set_inputs(kept.node, [*sequence, trained.step])
         graph.replace(other, kept)
     # With one symbol, what merely follows the second step follows the first.

@@ -44,6 +44,16 @@ def share_variables(loop: Loop) -> None:
             graph.replace(getattr(variable, name), getattr(twin, name))
 
 
+def start_from_new_zeros(loop: Loop) -> None:
+    """Zeros are made on the spot, and not kept in a buffer."""
+    zeros = {
+        x: fill(constant(loop.graph, 0, x.dtype), x.dims)
+        for x in loop.start.inputs
+        if x.weight and x.rank and is_zero(x)
+    }
+    loop.graph.set_inputs(loop.start, [zeros.get(x, x) for x in loop.start.inputs])
+
+
 def _are_twins(a: Carried, b: Carried) -> bool:
     if a.current.type != b.current.type or a.current.kind != "tensor":
         return False
@@ -111,7 +121,16 @@ def only_slice(m: Match) -> Value | None:
     return reshape(m["x"], m.root.dims) if is_all else None
 
 
+@rule(call("Reshape", call("Slice", x).named("slice")), shared=True)
+def state_passed_on(m: Match) -> Value | None:
+    """One layer's last state is the next one's first, in the shape that both use."""
+    first, *others = m.op("slice", Slice).entries
+    is_all = m["x"].shape == m.root.shape and first == 0 and set(others) <= {WHOLE}
+    return m["x"] if is_all else None
+
+
 RULES = [
+    state_passed_on,
     filled_like_a_probe,
     stack_of_unbound,
     stack_of_full_list,

@@ -38,7 +38,7 @@ def _repeated_layers(nodes: Sequence[Node]) -> list[list[Node]]:
     for node in nodes:
         weights = [x.weight for x in node.inputs[1:]]
         if weights and weights[0] and len(weights[0].shape) > 1 and node.op.layer(node):
-            uses[node.op, *weights].append(node)
+            uses[node.op, tuple(weights)].append(node)
     groups = [group for group in uses.values() if len(group) >= FEWEST_STEPS]
     bits = {node: 1 << index for index, group in enumerate(groups) for node in group}
     follows: dict[Node, int] = {}  # a bit for each group that a node needs
