@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from harness import compare, normal, variable
+from harness import assert_close, compare, convert, normal, variable
 from op_cases import case, each_case, integers, raw, ties
 
 X, Y = normal(3, 4), normal(3, 4, seed=1)
@@ -218,3 +218,12 @@ test_plumbing = each_case(
         ),
     ]
 )
+
+
+@pytest.mark.covers("PlaceholderV2")
+def test_the_placeholder_that_tensorflow_1_0_briefly_wrote():
+    with tf.Graph().as_default() as graph:
+        tf.tanh(tf.compat.v1.placeholder(tf.float32, [None, 4]))
+    definition = graph.as_graph_def()
+    definition.node[0].op, definition.versions.producer = "PlaceholderV2", 21
+    assert_close(convert(definition)(X)[0], tf.tanh(X))

@@ -261,6 +261,13 @@ test_scatters = each_case(
             traces=False,
         ),
         case(
+            "Where",
+            lambda x: tf.boolean_mask(feature_map(x), x[0, :, 0, 0] > 0, axis=1),
+            normal(2, 5, 4, 3),
+            traces=False,
+            shows="[:, :, ",
+        ),
+        case(
             "Unique UniqueWithCounts ListDiff",
             sets,
             integers(12, low=-2, high=4),

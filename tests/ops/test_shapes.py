@@ -46,6 +46,7 @@ def repeats(x):
         tf.broadcast_to(x[:, :1], [2, batch, 3, 6]),
         tf.broadcast_to(x[0, 0, 0], [batch, 2]),
         tf.repeat(x, 2, axis=1),
+        tf.tile([[7]], [batch, 2]),
     ]
 
 
@@ -242,3 +243,20 @@ def test_axis_ops_leave_a_feature_map_channels_first(steps):
     source = compare(build, IMAGES, shapes=[(None, None, 7, 3)]).source
     assert "permute" not in source
     assert "transpose" not in source
+
+
+@pytest.mark.parametrize(
+    ("split", "order", "joined"),
+    [
+        ([5, 7, 2, 3], [0, 1, 2, 4, 3], [5, 7, 6]),
+        ([5, 7, 3, 1, 2], [0, 1, 3, 2, 4, 5], [15, 7, 2]),
+    ],
+    ids=["channel shuffle", "depth to space"],
+)
+def test_a_shuffle_that_is_spelled_out_moves_its_elements_once(split, order, joined):
+    def build(x):
+        y = tf.transpose(tf.reshape(feature_map(x), [-1, *split]), order)
+        return tf.nn.avg_pool2d(tf.reshape(y, [-1, *joined]), 2, 1, "VALID")
+
+    source = compare(build, IMAGES, shapes=[(None, 5, 7, 3)]).source
+    assert source.count(".permute(") + source.count(".transpose(") == 1

@@ -79,12 +79,10 @@ class Elementwise(Op):
 class AlongAxes(Op):
     """Runs in any order once its axes are renumbered. Inputs of other rank stay as they are."""
 
-    axis_fields: ClassVar[tuple[str, ...]] = (
-        "axis",
-    )  # each an axis or a tuple of axes
-    per_axis_fields: ClassVar[
-        tuple[str, ...]
-    ] = ()  # each with one entry for every axis
+    # The attributes that hold an axis or a tuple of axes.
+    axis_fields: ClassVar[tuple[str, ...]] = ("axis",)
+    # Those that hold one entry for every axis.
+    per_axis_fields: ClassVar[tuple[str, ...]] = ()
 
     def dropped_axes(self) -> Sequence[int]:
         return ()

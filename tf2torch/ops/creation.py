@@ -187,6 +187,9 @@ class Tile(AlongAxes):
 def lift_tile(tf: TfOp) -> Value:
     repeats = tf.sizes(1)
     x = with_rank(tf.inputs[0], len(repeats))
+    is_fixed = x.weight is not None and x.weight.trainable is False
+    if is_fixed and x.array is not None and x.array.size == 1:
+        return fill(reshape(x, ()), repeats)
     return x if all(times == 1 for times in repeats) else tf.add(Tile(repeats), x)
 
 

@@ -11,11 +11,11 @@ from tf2torch.ir.dtypes import FLOATS
 from tf2torch.ir.graph import Node, Value
 from tf2torch.ir.op import Layer, Op, Order, Placement, Printer, Type
 from tf2torch.ir.symbols import Dim, minimum
-from tf2torch.ops.axes import dim_argument
+from tf2torch.ops.axes import AlongAxes, dim_argument
 from tf2torch.ops.elementwise import cast
 from tf2torch.ops.framing import frames
 from tf2torch.ops.registry import TfOp, lifts, positive_axis
-from tf2torch.ops.reshaping import reshape
+from tf2torch.ops.reshaping import Reshape, reshape
 from tf2torch.ops.slicing import WHOLE, sliced
 from tf2torch.ops.values import scalar_in
 
@@ -86,6 +86,34 @@ class Gather(Op):
         return f"gather_batched({p(x)}, {p(indices)}, {axes})"
 
 
+@dataclass(frozen=True)
+class Masked(AlongAxes):
+    """Takes x, and a vector that is true at the `count` places to keep."""
+
+    axis: int
+    count: Dim
+    data_dependent = True
+
+    def infer(self, node: Node) -> Type:
+        (x, _), axis = node.inputs, self.axis
+        return Type(x.dtype, (*x.dims[:axis], self.count, *x.dims[axis + 1 :]))
+
+    def code(self, node: Node, p: Printer) -> str:
+        x, mask = map(p, node.inputs)
+        return f"{x}[{':, ' * self.axis}{mask}]"
+
+
+def _mask_behind(indices: Value) -> Value | None:
+    """The boolean vector whose true places a vector of indices lists."""
+    if not indices.made_by(Reshape) or indices.rank != 1:
+        return None
+    found = indices.node.inputs[0].node
+    mask = found.inputs[0] if found.op.kind == "NonZero" else None
+    return (
+        mask if mask and mask.dtype == "bool" and len(mask.shape or ()) == 1 else None
+    )
+
+
 def gather(x: Value, indices: Value, axis: int, batch_dims: int = 0) -> Value:
     graph, index = x.node.graph, scalar_in(indices)
     indices = as_indices(indices)
@@ -97,6 +125,8 @@ def gather(x: Value, indices: Value, axis: int, batch_dims: int = 0) -> Value:
         return graph.add(Embedding(), indices, x)
     if index is not None and not isinstance(index, float) and x.shape is not None:
         return sliced(x, [*[WHOLE] * axis, index])
+    if (mask := _mask_behind(indices)) and x.shape and mask.dims[0] == x.shape[axis]:
+        return graph.add(Masked(axis, indices.dims[0]), x, mask)
     if (framed := frames(x, indices, axis)) is not None:
         return framed
     picked = graph.add(Gather(axis), x, reshape(indices, [-1]))

@@ -56,9 +56,10 @@ class Reduce(AlongAxes):
         arguments = [f"dim={dim_argument(axes[0], x) if len(axes) == 1 else axes}"]
         if x.shape is not None and len(axes) == x.rank and not self.keepdim:
             arguments = []
-        arguments += ["correction=0"] * (self.method == "var") + [
-            "keepdim=True"
-        ] * self.keepdim
+        if self.method == "var":
+            arguments.append("correction=0")
+        if self.keepdim:
+            arguments.append("keepdim=True")
         return f"{p(x)}.{self.method}({', '.join(arguments)})"
 
 

@@ -10,7 +10,7 @@ from tf2torch.ir.bounds import is_from_data
 from tf2torch.ir.graph import Node, Value
 from tf2torch.ir.op import Op, Order, Placement, Printer, Type
 from tf2torch.ir.symbols import Dim, Expr, Shape, product, unknown
-from tf2torch.ops.axes import dim_argument, permuted
+from tf2torch.ops.axes import channels_first, dim_argument, permuted
 from tf2torch.ops.registry import TfOp, lifts, positive_axis
 from tf2torch.ops.unknown_rank import ChangeRank, ReshapeTo, SqueezeAll
 from tf2torch.ops.values import joined_parts, numbers_in, stored
@@ -37,20 +37,18 @@ class Reshape(Op):
         (x,), (order,) = node.inputs, held
         if order is None:
             return Placement(self)
-        groups = axis_groups(x.dims, node.output.dims)
-        large = [axis for axis in order if x.dims[axis] != 1]
-        for before, _ in groups:
-            run = [axis for axis in before if x.dims[axis] != 1]
-            if run and large[large.index(run[0]) :][: len(run)] != run:
-                return Placement(self)
-        # A new axis of size 1 follows the axis that it follows in TensorFlow.
-        ranked, position = [], -1
-        for index, (before, after) in enumerate(groups):
-            if before:
-                position = order.index(max(before, key=lambda axis: x.dims[axis] != 1))
-            ranked.append((position, index, after))
-        result = tuple(axis for _, _, after in sorted(ranked) for axis in after)
-        return Placement(Reshape(permuted(self.shape, result)), [order], [result])
+        groups = _in_held_order(axis_groups(x.dims, node.output.dims), x.dims, order)
+        source = tuple(axis for before, _ in groups for axis in before)
+        result = tuple(axis for _, after in groups for axis in after)
+        placed = Reshape(permuted(self.shape, result))
+        if [a for a in source if x.dims[a] != 1] == [
+            a for a in order if x.dims[a] != 1
+        ]:
+            return Placement(placed, [order], [result])
+        # Elements must move, as in a channel shuffle: once is enough for a feature map.
+        if len(result) >= 4 and result == channels_first(len(result)):
+            return Placement(placed, [source], [result])
+        return Placement(self)
 
     def code(self, node: Node, p: Printer) -> str:
         (x,) = node.inputs
@@ -80,6 +78,16 @@ def axis_groups(before: Shape, after: Shape) -> Groups:
         groups.append((list(range(i, i + m)), list(range(j, j + n))))
         i, j = i + m, j + n
     return groups
+
+
+def _in_held_order(groups: Groups, dims: Shape, order: Sequence[int]) -> Groups:
+    """A new axis of size 1 follows the axis that it follows in TensorFlow."""
+    ranked, position = [], -1
+    for index, (before, _) in enumerate(groups):
+        if before:
+            position = order.index(max(before, key=lambda axis: dims[axis] != 1))
+        ranked.append((position, index))
+    return [groups[index] for _, index in sorted(ranked)]
 
 
 def _idiom(x: Value, y: Value, p: Printer) -> str | None:

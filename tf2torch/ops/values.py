@@ -78,6 +78,8 @@ class Item(Op):
         if len(node.outputs) != 1:
             return f"{p(x)}{'' if x.rank == 1 else '.flatten()'}.tolist()"
         kind = "bool" if x.dtype == "bool" else "float" if x.dtype in FLOATS else "int"
+        if kind == "int" and x.node.op.kind == "Cast" and x.dtype in ("int32", "int64"):
+            (x,) = x.node.inputs  # int() truncates as the cast does
         return f"{kind}({p(x)})"
 
 
