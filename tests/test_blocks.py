@@ -128,3 +128,19 @@ def test_a_variable_used_two_ways_stays_one_parameter():
     assert_close(
         parameter.grad.T.numpy(), net.session.run(gradient, {"in0:0": normal(2, 5)})
     )
+
+
+def test_causal_padding_that_varies_is_an_argument():
+    def build(x):
+        for gap in (1, 2, 4, 8, 16):
+            padded = tf.pad(x, [[0, 0], [gap, 0], [0, 0]])
+            y = tf.nn.conv1d(
+                padded, variable(f"conv_{gap}/w", 2, 3, 5), 1, "VALID", dilations=gap
+            )
+            x = x + tf.nn.conv1d(
+                tf.tanh(y), variable(f"conv_{gap + 50}/w", 1, 5, 3), 1, "VALID"
+            )
+        return x
+
+    net = compare(build, normal(2, 21, 3), shapes=[(None, None, 3)])
+    assert net.source.count("F.pad(") == 1 and "dilation=16" in net.source

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -9,10 +10,10 @@ from tf2torch.emit.constructors import Construct, construct_of
 from tf2torch.emit.expressions import tidy
 from tf2torch.emit.freezing import freezing_lines, tying_lines
 from tf2torch.emit.function import Context, function_lines
-from tf2torch.emit.grouping.blocks import families_in
+from tf2torch.emit.grouping.blocks import PADDING, families_in
 from tf2torch.emit.hints import argument_names, standing_names, value_hints
 from tf2torch.emit.members import entries, walk
-from tf2torch.emit.parameters import Constructor
+from tf2torch.emit.parameters import Constructor, Parameter
 from tf2torch.emit.steps import MARK, Body, Family, Member, Step
 from tf2torch.ir.graph import Value
 
@@ -86,7 +87,8 @@ class _Writer:
         constructor = Constructor(
             attributes, count, [member.name for member in model.members]
         )
-        steps, has_skip = model.steps, None
+        steps, kept = _with_kept_paddings(family, constructor)
+        has_skip = None
         if family.main_length is not None:
             skips = [
                 i
@@ -105,6 +107,7 @@ class _Writer:
             "super().__init__()",
             *([f"self.residual = {has_skip()}"] if has_skip else []),
         ]
+        lines += [f"self.{parameter.name} = {parameter.name}" for parameter in kept]
         for member, choice in zip(model.members, constructor.choices):
             constructs = [
                 constructor.resolved(construct) for construct, _ in choice.variants
@@ -178,6 +181,32 @@ class _Writer:
                 (f"self.{e.key}" for e in own if e.member in body.members), None
             ),
         )
+
+
+def _with_kept_paddings(
+    family: Family, constructor: Constructor
+) -> tuple[list[Step], list[Parameter]]:
+    """The printed steps, with each padding that varies read from an attribute."""
+    steps, kept = list(family.bodies[0].steps), []
+    for position, step in enumerate(steps):
+        if not PADDING.search(step.parts[0]):
+            continue
+        found = (
+            PADDING.search(body.steps[position].parts[0]) for body in family.bodies
+        )
+        amounts = {
+            i: ast.literal_eval(match[2]) for i, match in enumerate(found) if match
+        }
+        if len(set(amounts.values())) > 1:
+            name = f"pads{len(kept) + 1 if kept else ''}"
+            while any(member.name == name for member in family.bodies[0].members):
+                name += "_"
+            kept.append(Parameter(name, amounts))
+            steps[position] = replace(
+                step, parts=[PADDING.sub(rf"\1self.{name}", step.parts[0], count=1)]
+            )
+    constructor.parameters += kept
+    return steps, kept
 
 
 def _with_optional_skip(steps: list[Step], main: Value) -> list[Step]:

@@ -26,7 +26,7 @@ _BY_KIND = {
     "State": "state",
     "Split": "part",
 }
-LONGEST_HINT = 2  # words
+LONGEST_HINT = 20
 _GATES = frozenset({"sigmoid", "hardsigmoid"})
 
 
@@ -48,6 +48,13 @@ def _hints_in(body: Body, hints: dict[Value, str]) -> dict[Value, str]:
     for step in body.steps:
         for value in step.results:
             hints[value] = _hint(step, value, hints)
+    uses = Counter(value for step in body.steps for value in step.operands)
+    for step in body.steps:
+        if step.op and step.op.kind == "Concat" and not step.loops:
+            skips = (
+                v for v in step.operands if uses[v] > 1 and v not in body.arguments
+            )
+            hints.update({value: value.hint or "skip" for value in skips})
     return hints
 
 
@@ -66,7 +73,12 @@ def _hint(step: Step, value: Value, known: Mapping[Value, str]) -> str:
     if member and (
         member.is_major or member.block or member.tensor or words_of(member)
     ):
-        return snake_case("_".join(member.name.split("_")[-LONGEST_HINT:]))
+        words = member.name.split("_")
+        while len(words) > 1 and (
+            len("_".join(words)) > LONGEST_HINT or words[0].isdigit()
+        ):
+            del words[0]
+        return snake_case("_".join(words))
     if value.dtype == "bool":
         return "mask"
     if kind in _GATES or kind in _BY_KIND:
@@ -105,7 +117,12 @@ def argument_names(body: Body, hints: Hints) -> dict[Value, str]:
     for position, value in enumerate(body.arguments):
         columns = {instance.arguments[position] for instance in body.family.bodies}
         shared = hints[body].get(value) if len(columns) == 1 else None
-        wanted = "x" if position == 0 else value.hint or shared or "skip"
+        is_cell = body.family.kind == "cell"
+        wanted = (
+            "x"
+            if position == 0
+            else value.hint or ("state" if is_cell else shared or "skip")
+        )
         names[value] = namespace.claim("mask" if "mask" in wanted else wanted)
     return names
 

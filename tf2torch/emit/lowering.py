@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Hashable
 
+from tf2torch.emit.members import LONGEST_LITERAL
 from tf2torch.emit.printer import NodePrinter
 from tf2torch.emit.steps import MEMBER, Body, Member, Step
 from tf2torch.ir.graph import Graph, Node, Return, Value
@@ -11,7 +13,12 @@ from tf2torch.ir.op import Layer
 from tf2torch.ir.symbols import TRAINING_SYMBOL, Expr, Setting
 from tf2torch.ir.weights import Weight
 from tf2torch.ops.control import LoopEnd, LoopStart, Select, State, Store
-from tf2torch.ops.values import Input, Stored
+from tf2torch.ops.values import Input, Stored, uniform_value
+
+# In a variable's name, such as W_conv1, what is not part of its layer's.
+_WEIGHT_WORD = re.compile(
+    r"(?i)(?<![a-z0-9])(w|weights?|kernels?|filters?)\d*(?![a-z0-9])"
+)
 
 
 def lower(graph: Graph) -> Body:
@@ -84,7 +91,9 @@ class _Lowering:
     def _parts(self, node: Node, p: NodePrinter) -> tuple[list[str], Member | None]:
         op = node.op
         if isinstance(op, Stored):
-            return [MEMBER], self._tensor(op.weight, is_state=False)
+            return [MEMBER], self._tensor(
+                _written_out(node.output) or op.weight, is_state=False
+            )
         if isinstance(op, State):
             member = self._tensor(op.variable, is_state=True)
             member.role = node.output.hint or member.role
@@ -116,12 +125,25 @@ class _Lowering:
         ]
         label = weights[0].label if weights else node.name
         *scope, last = label.split("/")
-        member = Member(layer.role, tuple(scope or [last]), layer=layer)
+        member = Member(
+            layer.role, tuple(scope or [_WEIGHT_WORD.sub("", last)]), layer=layer
+        )
         if not weights:
             return member
         tensors = (*layer.parameters.items(), *layer.buffers.items())
         key = (layer.kind, layer.identity, tuple(layer.arguments.items()), tensors)
         return self.members.setdefault(key, member)
+
+
+def _written_out(value: Value) -> Weight | None:
+    """A frozen graph's constant as a literal, where it plainly is no trained weight."""
+    weight, array = value.weight, value.array
+    if weight is None or array is None or not weight.sources or not weight.is_constant:
+        return None
+    if (number := uniform_value(value)) is not None and array.size > 1:
+        return Weight.full(weight.shape, number, weight.dtype)
+    is_small = weight.trainable is False and array.size <= LONGEST_LITERAL
+    return Weight.literal(array, weight.label) if is_small else None
 
 
 def _unconditional(nodes: list[Node]) -> set[Node]:

@@ -34,7 +34,11 @@ class Parameter:
 
     @property
     def annotation(self) -> str:
-        return " | ".join(sorted({_type_text(value) for value in self.values.values()}))
+        values = [
+            *self.values.values(),
+            *[self.default] * (self.default is not REQUIRED),
+        ]
+        return " | ".join(sorted(set(map(_type_text, values)), key=str.swapcase))
 
 
 def _is_width(argument: str) -> bool:
@@ -156,14 +160,14 @@ class Constructor:
         if is_constant:
             return first
         parameter = Parameter(name, column)
-        if default is not REQUIRED and (
-            default in column.values() or len(column) < self.count
-        ):
-            parameter.default = default
-        elif len(column) < self.count or (
-            not parameter.is_width and not isinstance(first, Expr | list)
-        ):
-            parameter.default = Counter(column.values()).most_common(1)[0][0]
+        if not isinstance(first, Expr | list):
+            counts = Counter(column.values())
+            # The layer's own default stays, unless few instances have it.
+            is_usual = 4 * counts[default] >= len(column)
+            if name == "groups" or not parameter.is_width or len(column) < self.count:
+                parameter.default = default if is_usual else counts.most_common(1)[0][0]
+            if name in ("stride", "groups", "dilation") and default is not REQUIRED:
+                parameter.default = default if default in counts else parameter.default
         self.parameters.append(parameter)
         return _Use(parameter)
 

@@ -18,7 +18,6 @@ _STOCK_NAME = re.compile(
     r"|functional|multi_head_attention|einsum_dense|time_distributed|bidirectional(_rnn)?|fw|bw"
     r"|(forward_|backward_|basic_|simple_|multi_)?(lstm|gru|rnn)(_cell)?|cell|[a-z])(_\d+)?"
 )
-_WEIGHT_WORD = re.compile(r"(w|weights?|kernels?|filters?|f|b|bias(es)?)\d*")
 
 
 def is_stock(name: str) -> bool:
@@ -35,6 +34,8 @@ def words_of(member: Member) -> Words:
     if member.block:
         names = [words_of(inner) for inner in weighted_members(member)]
         given = [name for name in names if name]
+        if member.block.family.kind == "run" and len(given) == len(names) > 0:
+            return _run_name(member, common_start(given))
         return common_start(given) if 2 * len(given) > len(names) else ()
     if not has_weights(member):
         return ()
@@ -46,10 +47,14 @@ def words_of(member: Member) -> Words:
     kept = (
         a for a, b in zip(levels, [*levels[1:], ()]) if len(common_start([a, b])) < 2
     )
-    words = [word for level in kept for word in level]
-    return tuple(
-        word for word in words if member.tensor or not _WEIGHT_WORD.fullmatch(word)
-    )
+    words = (word for level in kept for word in level)
+    return tuple(word for word, _ in itertools.groupby(words))
+
+
+def _run_name(run: Member, shared: Words) -> Words:
+    """Its major layer's name, where the part shared with its norm's would lose a number."""
+    major = next((words_of(m) for m in weighted_members(run) if m.is_major), shared)
+    return major if any(word[-1].isdigit() for word in major[len(shared) :]) else shared
 
 
 def has_weights(member: Member) -> bool:

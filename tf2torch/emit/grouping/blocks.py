@@ -5,6 +5,7 @@ Steps are in dependency order, so no path leaves a run of them and comes back.
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
@@ -16,6 +17,8 @@ from tf2torch.ops.control import Select
 from tf2torch.ops.elementwise import ROWS, Pointwise
 
 CALL = f"{MEMBER}({MARK}0)"
+# The amounts may differ between instances, as those of causal convolutions do.
+PADDING = re.compile(rf"(F\.pad\({MARK}\d+, )(\(\d+(?:, \d+)+\))")
 Span = tuple[int, int]  # of a body's steps, as in a slice
 
 
@@ -33,7 +36,11 @@ def token(step: Step) -> Hashable:
         held = kind, is_depthwise(step)
     else:
         held = tensor_arguments(member)[0]
-    return tuple(step.parts), held, len(step.results), isinstance(step.op, Select)
+    parts = tuple(
+        PADDING.sub(lambda pad: pad[1] + "," * pad[2].count(","), part, count=1)
+        for part in step.parts
+    )
+    return parts, held, len(step.results), isinstance(step.op, Select)
 
 
 def wiring(steps: Sequence[Step]) -> Hashable:

@@ -17,7 +17,7 @@ from tf2torch.emit.grouping.blocks import family_of, is_depthwise, majors
 from tf2torch.emit.names import MODULE_ATTRIBUTES, Namespace, numbered, snake_case
 from tf2torch.emit.steps import Body, Family, Member, Step
 
-_COUNTED = ("block", "unit", "layer", "module")
+_COUNTED = ("block", "unit", "layer", "module", "conv")
 
 
 def name_members(family: Family, reserved: Sequence[str]) -> None:
@@ -37,7 +37,8 @@ def name_members(family: Family, reserved: Sequence[str]) -> None:
         ]
         sharing = Counter(stem for stem, _ in set(zip(stems, roles)))
         stems = [
-            f"{s}_{role}" if sharing[s] > 1 else s for s, role in zip(stems, roles)
+            f"{s}_{role}" if sharing[s] > 1 and not s.startswith(role) else s
+            for s, role in zip(stems, roles)
         ]
         if family.kind == "run":
             stems = roles
@@ -82,6 +83,8 @@ def _authored(body: Body, is_root: bool) -> list[str]:
             words.append(member.role)
         elif words and member.block and not member.block.family.is_class:
             words = _container_words(words)
+        if len("".join(words)) == 1:
+            words.insert(0, member.role)
         if words and words[0][0].isdigit():
             words = [*words[1:-1], words[-1] + words[0]] if len(words) > 1 else []
         stems.append(snake_case("_".join(words), member.role) if words else "")
@@ -101,7 +104,7 @@ def _container_words(series: list[str]) -> list[str]:
     """`block1/unit` gives `block1`, and `layer` gives `layers`."""
     if series[-1] not in _COUNTED:
         return series
-    return series[:-1] or [f"{series[-1]}s"]
+    return series[:-1] or ["layers" if series[-1] == "layer" else "blocks"]
 
 
 def _shared_scope(members: Sequence[Member]) -> int:

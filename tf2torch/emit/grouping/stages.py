@@ -19,6 +19,7 @@ from tf2torch.emit.grouping.blocks import (
     majors,
     printed_uses,
 )
+from tf2torch.emit.grouping.cells import collapse_cells
 from tf2torch.emit.grouping.class_names import name_classes, note_suffixes
 from tf2torch.emit.grouping.containers import collapse_chains
 from tf2torch.emit.grouping.member_names import name_members
@@ -29,6 +30,7 @@ from tf2torch.emit.steps import Body, Family, Step
 
 SMALL_CLASS = 6  # major layers that read well with no inner class
 MOSTLY = 0.6
+COMMON = 9  # occurrences from which a layer and its activation make a class
 
 
 def organise(body: Body, flat: bool) -> None:
@@ -36,6 +38,7 @@ def organise(body: Body, flat: bool) -> None:
     root = body.family
     root.bodies = [body]
     if not flat:
+        collapse_cells(body)
         for tower in collapse_towers(body):
             _group(tower)
         _group(root)
@@ -66,7 +69,7 @@ def _group(root: Family) -> None:
     collapse_motifs(_large(root), pinned, Search("run", 8, 1, _is_layer_run))
     is_block = partial(_is_block, all_majors=majors(body.steps))
     collapse_motifs([root], pinned, Search("motif", 32, SMALL_CLASS, is_block))
-    collapse_motifs([root], pinned, Search("run", 4, 1, _is_common_pair))
+    collapse_motifs([root], pinned, Search("run", 2, 1, _is_common_pair))
     _dissolve_needless(root)
 
     note_suffixes(families_in(root))
@@ -176,12 +179,9 @@ def _is_separable(motif: Motif) -> bool:
 
 
 def _is_common_pair(motif: Motif) -> bool:
-    return (
-        motif.ports == 2
-        and majors(motif.steps) == 1
-        and not motif.inner_uses
-        and motif.count > 8
-    )
+    layer, *rest = motif.steps
+    is_pair = majors([layer]) == 1 and is_activation(rest[0]) and not motif.inner_uses
+    return is_pair and motif.ports == 2 and motif.count >= COMMON
 
 
 def _is_block(motif: Motif, all_majors: int) -> bool:
