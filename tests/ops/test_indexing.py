@@ -64,6 +64,13 @@ def test_masked_entries_hold_meaningless_numbers():
     assert "in0[:, 1]" in compare(build, X).source
 
 
+def test_a_length_from_data_may_be_minus_one():
+    def build(x, length):
+        return tf.slice(x, [0, 1, 0], [-1, length, 2])
+
+    compare(build, X, np.array(2, "int32"), more=[[X, np.array(-1, "int32")]])
+
+
 def updated_slice(x):
     return raw.TensorStridedSliceUpdate(
         input=x,

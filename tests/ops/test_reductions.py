@@ -41,7 +41,7 @@ test_reductions = each_case(
             lambda x: scans(tf.cumsum)(x) + scans(tf.math.cumprod)(x),
             integers(3, 4),
         ),
-        case("Cumprod", scans(tf.math.cumprod), normal(3, 4)),
+        case("Cumprod", scans(tf.math.cumprod), ties(3, 6)),
         case(
             "CumulativeLogsumexp",
             lambda x: tf.math.cumulative_logsumexp(x, 1),

@@ -145,7 +145,6 @@ _ACCUMULATIONS = {
 @lifts(
     *_ACCUMULATIONS,
     attrs="exclusive reverse",
-    limits="At a factor of 0 Cumprod has its true gradient, where TensorFlow gives 0.",
 )
 def lift_accumulation(tf: TfOp) -> Value:
     x, (method, first) = tf.inputs[0], _ACCUMULATIONS[tf.op]

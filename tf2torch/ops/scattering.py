@@ -60,8 +60,6 @@ def count_of(*indices: Value) -> Dim:
 def lift_scatter(tf: TfOp) -> Value:
     indices, updates, _ = tf.inputs
     zeros = fill(tf.scalar(0, updates.dtype), tf.sizes(2))
-    if indices.rank == 1:
-        indices = unsqueeze(indices, 1)
     return scatter(zeros, indices, updates, accumulate=True)
 
 

@@ -14,6 +14,7 @@ from tf2torch.ir.symbols import Dim, Expr, apply, ceil_divide
 from tf2torch.ops.axes import AlongAxes
 from tf2torch.ops.registry import TfOp, lifts, positive_axis
 from tf2torch.ops.reshaping import unsqueeze, with_rank
+from tf2torch.ops.values import Item
 
 
 class Span(NamedTuple):
@@ -117,18 +118,19 @@ def _tidied(span: Span, size: Dim) -> Span:
     return WHOLE if whole else Span(start, stop, span.step, span.length)
 
 
-@lifts("Slice", limits="A size that is computed from data is not -1.")
+@lifts("Slice")
 def lift_slice(tf: TfOp) -> Value:
     starts, lengths = tf.sizes(1), tf.sizes(2)
     x = with_rank(tf.inputs[0], len(starts))
-    spans = [
-        (
-            Span(start, None, 1, size - start)
-            if length == -1
-            else Span(start, start + length, 1, length)
-        )
-        for start, length, size in zip(starts, lengths, x.dims)
-    ]
+    spans = []
+    for start, length, size in zip(starts, lengths, x.dims, strict=True):
+        symbols = length.symbols if isinstance(length, Expr) else ()
+        origins = filter(None, map(tf.graph.origins.get, symbols))
+        if length == -1:
+            length = size - start
+        elif any(origin.made_by(Item) for origin in origins):
+            length = apply("if", apply("==", length, -1), size - start, length)
+        spans.append(Span(start, start + length, 1, length))
     return sliced(x, spans)
 
 
