@@ -46,10 +46,10 @@ def training_flags(nodes: Nodes, conds: Conds) -> dict[Tensor, bool]:
         tensor, is_bool = Tensor(node.name), node.attrs.get("dtype") == "bool"
         named = _named_polarity(node.name)
         is_evident = votes[tensor] and (decisive[tensor] or named is not None)
-        if is_evident and (is_bool or node.op in _FEEDS):
-            flags[tensor] = votes[tensor] > 0
-        elif is_bool and named is not None:
+        if is_bool and named is not None:
             flags[tensor] = named
+        elif is_evident and (is_bool or node.op in _FEEDS):
+            flags[tensor] = votes[tensor] > 0
     return flags
 
 
@@ -59,6 +59,8 @@ def _named_polarity(name: str) -> bool | None:
         word.lower()
         for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name.rpartition("/")[2])
     ]
+    if "not" in words or "no" in words:
+        return None
     if any(map(_INFERENCE_WORD.fullmatch, words)):
         return False
     return True if any(map(_TRAINING_WORD.fullmatch, words)) else None
@@ -96,11 +98,6 @@ def _evidence(nodes: Nodes, conds: Conds, node: TfNode) -> Iterator[tuple[Guard,
         if weight := _trains(node):
             yield conds.guards[node.name], weight
         return
-    # Keras normalises with the batch outside its cond, and only passes the result in.
-    for guard, tensor in sides:
-        source = nodes[original(nodes, tensor).node]
-        if source.op.startswith("FusedBatchNorm") and _trains(source) > 0:
-            yield guard, _trains(source)
     # The side that takes a stored statistic in place of a computed one is for eval.
     stored = [guard for guard, tensor in sides if _is_statistic(nodes, tensor)]
     if len(stored) < len(sides):
