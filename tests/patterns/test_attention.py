@@ -154,5 +154,6 @@ def test_keras_attention(library, causal):
     assert kinds(converted) == ["Dropout", *["Linear"] * 4]
     assert converted.source.count(FUSED) == 1
     assert "self.training" not in converted.source
+    assert "scale=" not in converted.source
     arrays = [normal(3, 5, 6), normal(3, 4, 7)]
     assert_close(converted(*arrays)[0], model(arrays))

@@ -87,6 +87,13 @@ def test_rate_that_follows_the_mode(keep):
     assert_follows_mode(Switched(lambda x, t: selected(x, keep(t)), *SHAPE))
 
 
+def test_rate_in_half_precision():
+    def build(x, _):
+        return tf.cast(tf.nn.dropout(tf.cast(x, "float16"), 0.3), "float32")
+
+    assert Switched(build, *SHAPE).model.dropout.p == 0.3
+
+
 def test_flag_that_is_true_for_inference():
     assert_follows_mode(
         Switched(

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
+import numpy as np
+
 from tf2torch.ir.dtypes import short_fraction
 from tf2torch.ir.graph import Graph, Node, Value
 from tf2torch.ir.symbols import TRAINING, TRAINING_SYMBOL, Expr, Setting
@@ -74,7 +76,8 @@ def _rate(m: Match, training: bool) -> float | Expr | None:
     if not all(0 <= r < 1 and _makes_up(m, p, r) for p, r in zip(trials, rates)):
         return None
     if rates[0] == rates[1]:
-        return short_fraction(rates[0])
+        is_half = m["noise"].dtype == "float16"
+        return float(str(np.float16(rates[0]))) if is_half else short_fraction(rates[0])
     for symbol in trials[0].symbols:
         is_rate = isinstance(symbol, Setting) and symbol is not TRAINING_SYMBOL
         if is_rate and all(

@@ -211,9 +211,13 @@ def rule(formula: Formula, shared: bool = False) -> Callable[[Rewrite], Rule]:
 def _is_closed(match: Match) -> bool:
     inner = set(match.inner)
     hidden = (v for node in inner if node is not match.root.node for v in node.outputs)
-    return all(
-        user in inner for value in hidden if not value.weight for user in value.users
-    )
+    users = (user for value in hidden if not value.weight for user in value.users)
+    return all(user in inner or _is_leftover(user) for user in users)
+
+
+def _is_leftover(node: Node) -> bool:
+    """Whether a rewrite made it and then declined."""
+    return not node.op.is_root and not any(value.users for value in node.outputs)
 
 
 def apply_rules(graph: Graph, rules: Sequence[Rule]) -> None:
