@@ -3,6 +3,7 @@
 import keras as keras3
 import numpy as np
 import pytest
+import tensorflow as tf
 import tf_keras as keras2
 import torch
 from harness import normal
@@ -127,7 +128,7 @@ def test_dropout_is_drawn_as_in_keras(keras, option):
     torch.manual_seed(0)
     keras.utils.set_random_seed(0)
     converted.model.train()
-    (got,), want = converted(x), np.asarray(model(x, training=True))
+    (got,), want = converted(x), np.asarray(tf.function(model)(x, training=True))
     for statistic in (np.mean, np.std):
         np.testing.assert_allclose(statistic(got, 0), statistic(want, 0), atol=0.025)
 

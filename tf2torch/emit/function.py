@@ -19,6 +19,9 @@ from tf2torch.ir.graph import Return, Value
 from tf2torch.ops.control import Select, Store
 from tf2torch.ops.recurrent import Recurrent
 
+# Values with these hints are never given a scratch name.
+ROLES = frozenset({"h", "c", "new_h", "new_c", "dropout_mask"})
+
 
 @dataclass(frozen=True)
 class Context:
@@ -121,6 +124,7 @@ class Writer:
         alone = len(step.results) == 1 or (
             isinstance(step.op, Recurrent) and not value.index
         )
+        alone &= value.hint not in ROLES
         return self.variables.assign(value, line, itertools.chain(*parts), hint, alone)
 
     def _plain(self, step: Step, line: int) -> str:

@@ -60,7 +60,10 @@ class LoopWriter:
     def _keep(self, value: Value, *wanted: str) -> str:
         """Name a value, and keep that name from other values until the loop is over."""
         step = self.start if value in self.start.results else self.end
-        stem = self.writer.context.hint(step, value)
+        is_tensor = value.kind == "tensor"
+        stem = value.hint or (
+            "state" if is_tensor else self.writer.context.hint(step, value)
+        )
         name = self.variables.choose(value, self.first, wanted, stem, self.last + 1)
         self.writer.reserved[name] = self.last + 1
         return name
@@ -76,9 +79,8 @@ class LoopWriter:
                 self.writer.reserved[name] = until = max(kept, self.last + 1)
                 return self.variables.bind(value, name, until)
         result = self.end.results[value.index]
-        wanted = [self.writer.context.results.get(result), value.hint]
-        fallback = ["state"] * (value.kind == "tensor" and not value.hint)
-        return self._keep(value, *filter(None, wanted), *fallback)
+        returned = self.writer.context.results.get(result)
+        return self._keep(value, *filter(None, [returned]))
 
     def _annotation(self, name: str) -> str:
         is_new = name not in self.writer.annotated

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tf2torch.emit.steps import Step
 from tf2torch.ir.graph import Node, Value
@@ -40,6 +40,18 @@ class Structure:
         # The results of one cond share an `if`, unless one of them needs another.
         is_ordered = self._build(share_ifs=True) or self._build(share_ifs=False)
         assert is_ordered, "the statements need one another"
+        self.steps = [self._tested_once(step) for step in steps]
+
+    def _tested_once(self, step: Step) -> Step:
+        """Of the selects of one `if`, only the first reads the condition."""
+        statement = self.statements[step]
+        if not isinstance(step.op, Select) or step is statement.steps[0]:
+            return step
+        silent = replace(step, parts=["", *step.parts[1:]])
+        statement.steps[statement.steps.index(step)] = silent
+        self.statements[silent] = statement
+        self.producers[step.results[0]] = silent
+        return silent
 
     def uses(self, step: Step) -> Iterator[tuple[str, Block]]:
         """Each part of a step, with the block in which it is computed."""

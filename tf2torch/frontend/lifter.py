@@ -242,15 +242,15 @@ class Lifter:
                     node, inputs, self._conditions(guard), node.name in self._forced
                 )
             ]
-        reads_ref = (
-            node.op == "Identity"
-            and node.controls
-            and self.nodes[node.inputs[0].node].op.startswith("Variable")
-        )
-        if node.op in ("ReadVariableOp", "ResourceGather") or reads_ref:
-            inputs[0] = self.variables.read(inputs[0], self._conditions(guard))
-            if node.op != "ResourceGather":
-                return inputs
+        for position, tensor in enumerate(node.inputs):
+            # A TensorFlow 1 variable is read by whatever op takes it.
+            is_ref = self.nodes[tensor.node].op in ("Variable", "VariableV2")
+            reads = position == 0 and node.op in ("ReadVariableOp", "ResourceGather")
+            if reads or (is_ref and node.controls and node.name not in self._forced):
+                conditions = self._conditions(guard)
+                inputs[position] = self.variables.read(inputs[position], conditions)
+        if node.op == "ReadVariableOp":
+            return inputs
         return self._apply(node, inputs)
 
     def _merge(self, node: TfNode, inputs: Sequence[Tensor]) -> Value:

@@ -62,19 +62,32 @@ def optional_updates(nodes: Nodes, model: TfModel, endpoints: Endpoints) -> list
     inputs, cut = {e.tensor for e in endpoints.inputs}, endpoints.cut
     fed: set[str] = set()
     foreign: set[str] = set()
+    updated: set[str] = set()
     updates = []
     for node in forward_order(nodes):
         sources = [t.node for t in node.inputs if t not in cut]
+        # A control edge is all that ties a read to the update before it.
+        rereads = node.controls and any(
+            original(nodes, t).node in updated for t in node.inputs
+        )
         if node.op in FEEDERS or is_gradient(node) or not foreign.isdisjoint(sources):
             foreign.add(node.name)
-        elif not inputs.isdisjoint(node.inputs) or not fed.isdisjoint(sources):
+        elif (
+            not inputs.isdisjoint(node.inputs) or not fed.isdisjoint(sources) or rereads
+        ):
             fed.add(node.name)
             if node.op in ASSIGNMENTS:
-                variable = model.variables.get(original(nodes, node.inputs[0]).node)
+                target = original(nodes, node.inputs[0]).node
+                variable = model.variables.get(target)
                 # Keras 2.0 to 2.2 marks even its moving averages as trainable.
                 averages = ASSIGNMENTS[node.op] == "sub"
-                if variable and variable.stored and (averages or not variable.trainable):
+                if (
+                    variable
+                    and variable.stored
+                    and (averages or not variable.trainable)
+                ):
                     updates.append(node.name)
+                    updated.add(target)
     return updates
 
 

@@ -7,6 +7,7 @@ from tf2torch.patterns.recurrent import axes, gates, lengths, results
 from tf2torch.patterns.recurrent.bidirectional import pair_directions
 from tf2torch.patterns.recurrent.cells import find_cells
 from tf2torch.patterns.recurrent.layers import make_layers
+from tf2torch.patterns.recurrent.masks import fold_masks
 from tf2torch.patterns.recurrent.modes import fuse_modes
 from tf2torch.patterns.recurrent.naming import name_variables
 from tf2torch.patterns.recurrent.rolling import roll_up
@@ -33,6 +34,7 @@ def tidy_loops(graph: Graph) -> None:
     """Runs once they are merged."""
     if not loops_in(graph):
         return
+    fold_masks(graph)
     for loop in loops_in(graph):
         # The next loop must see the axis on which this one leaves time.
         if make_layers(loop):

@@ -33,19 +33,26 @@ def assigned_variables(graph: Graph) -> set[Weight]:
 
 def cut_weights(graph: Graph) -> None:
     """Store apart the pieces of a variable that is only ever used piece by piece."""
-    assigned, nodes = assigned_variables(graph), graph.nodes()
-    pending = [node.output for node in nodes if isinstance(node.op, Stored)]
-    while pending:
-        whole = pending.pop()
+    was_cut = False
+    while _cut_once(graph, assigned_variables(graph)):
+        apply_rules(graph, [stored_view, stored_product])
+        was_cut = True
+    if was_cut:
+        apply_rules(graph, bias.RULES)
+
+
+def _cut_once(graph: Graph, assigned: set[Weight]) -> bool:
+    was_cut = False
+    for whole in (node.output for node in graph.nodes() if isinstance(node.op, Stored)):
         assert whole.weight is not None
         fits = whole.dtype in FLOATS and whole.weight.sources
         if not fits or not assigned.isdisjoint(whole.weight.sources):
             continue
         for piece, cut in _partition(whole).items():
             part = whole.weight.narrow(*cut).reshape(*piece.static_shape or ())
-            graph.replace(piece, new := stored(graph, part))
-            pending.append(new)
-    apply_rules(graph, [stored_view, stored_product, *bias.RULES])
+            graph.replace(piece, stored(graph, part))
+            was_cut = True
+    return was_cut
 
 
 def _partition(whole: Value) -> dict[Value, Cut]:

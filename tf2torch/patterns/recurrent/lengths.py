@@ -13,7 +13,13 @@ from tf2torch.patterns.recurrent.axes import uncast
 from tf2torch.patterns.recurrent.results import is_same_start, is_zero
 
 time, lengths = var("time"), var("lengths").where(lambda v: len(v.shape or ()) == 1)
-ended = call("Reshape", call("greater_equal", time, lengths)).where(
+
+
+def _reached(length: Formula) -> Formula:
+    return call("greater_equal", time, length) | call("less_equal", length, time)
+
+
+ended = call("Reshape", _reached(lengths)).where(
     lambda value: set(value.shape[1:] if value.shape else ()) == {1}
 )
 held = call("where", ended.named("ended"), var("old"), var("new"))
@@ -87,15 +93,15 @@ def _is_test(m: Match, formula: Formula) -> bool:
 # static_rnn skips the `where` while no sequence has ended, and the cell once all have.
 @rule(call("Select", var("new"), held.named("held")), shared=True)
 def none_ended(m: Match) -> Value | None:
-    test = call("less", time, call("amin", lengths))
+    shortest = call("amin", lengths)
+    test = call("less", time, shortest) | call("greater", shortest, time)
     return m["held"] if _is_test(m, test) else None
 
 
 @rule(call("Select", var("kept"), held.named("held")), shared=True)
 def all_ended(m: Match) -> Value | None:
-    test = call("greater_equal", time, longest)
     keeps = is_same_start(m["kept"], m["old"])
-    return m["held"] if keeps and _is_test(m, test) else None
+    return m["held"] if keeps and _is_test(m, _reached(longest)) else None
 
 
 RULES = [none_ended, all_ended]

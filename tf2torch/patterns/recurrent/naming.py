@@ -52,7 +52,9 @@ def _uses(value: Value) -> Iterator[Node]:
     while pending:
         for user in pending.pop().users.keys() - seen:
             seen.add(user)
-            scales = user.op.kind == "mul" and any(x.shape == () for x in user.inputs)
+            scales = user.op.kind == "mul" and any(
+                x.shape == () or x.hint == "dropout_mask" for x in user.inputs
+            )
             if user.op.kind in _TRANSPARENT or scales:
                 pending.append(user.output)
             else:

@@ -9,10 +9,10 @@ import contextlib
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
-from tf2torch.ir.graph import Graph, Node, Value
+from tf2torch.ir.graph import Graph, Node
 from tf2torch.ops.joining import Concat, Stack
 from tf2torch.patterns.recurrent.axes import unstacked
-from tf2torch.patterns.recurrent.columns import NotAlike, Table, are_alike
+from tf2torch.patterns.recurrent.columns import NotAlike, Table, Values, are_alike
 
 FEWEST_STEPS = 3
 
@@ -80,19 +80,33 @@ def _roll_chain(graph: Graph, chain: list[Node]) -> None:
     if not graph.members.keys() >= set(chain):
         raise NotAlike
     levels = _levels(graph.nodes(), chain)
+    marks = tuple(node.output for node in chain)
+    table = _read([marks], chain, levels)
+    if any(column.kind == "counter" for column in table.columns):
+        # The outputs are masked by the step number too, and belong in the same loop.
+        joined = (tuple(n.inputs) for n in levels if isinstance(n.op, Stack | Concat))
+        steps = list(range(len(chain)))
+        outputs = [v for v in joined if [levels.get(x.node) for x in v] == steps]
+        with contextlib.suppress(NotAlike):
+            table = _read([marks, *outputs], chain, levels)
+    table.write()
+
+
+def _read(
+    roots: Sequence[Values], chain: Sequence[Node], levels: dict[Node, int]
+) -> Table:
     table = Table(len(chain), levels)
-    table.add(tuple(node.output for node in chain))
+    for root in roots:
+        table.add(root)
     while waiting := [column for column in table.carried if not column.following]:
         # A column that lacks its last value is read after those that are whole.
         options = [(c, _shifted(c.values, chain, levels)) for c in waiting]
         column, values = max(options, key=lambda option: len(option[1]))
         column.following = table.add(values)
-    table.write()
+    return table
 
 
-def _shifted(
-    values: tuple[Value, ...], chain: Sequence[Node], levels: dict[Node, int]
-) -> tuple[Value, ...]:
+def _shifted(values: Values, chain: Sequence[Node], levels: dict[Node, int]) -> Values:
     """What a variable holds after each step, given what it holds before."""
     if len(values) < len(chain):
         raise NotAlike

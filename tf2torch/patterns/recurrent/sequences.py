@@ -50,7 +50,9 @@ def _is_movable(node: Node, loop: Loop, inside: set[Node]) -> bool:
         return False
     if not node.inputs:
         return scalar_in(node.output) == loop.step.symbol
-    if not all(is_steady(n, loop.graph, inside) for n in (*op.exprs(), *node.output.dims)):
+    if not all(
+        is_steady(n, loop.graph, inside) for n in (*op.exprs(), *node.output.dims)
+    ):
         return False
     if isinstance(op, Linear | Embedding):
         return all(x.node not in inside for x in node.inputs[1:])
@@ -72,11 +74,16 @@ def take_out(loop: Loop, plan: Plan) -> None:
 def _time_axis(node: Node, loop: Loop) -> int:
     """After the batch axis where an input has it there, so as to move nothing."""
     y = node.output
+    if isinstance(node.op, Pointwise) and y.rank == 1:
+        # The step number meets each example's length.
+        return int(any(x.rank == 0 and _is_element(x.node, loop) for x in node.inputs))
     for x in node.inputs:
         if _is_element(x.node, loop) and x.node.op == Element(1):
             if isinstance(node.op, Reshape):
                 return int(x.dims[:1] == y.dims[:1])
-            if isinstance(node.op, Embedding) or x.rank == y.rank > isinstance(node.op, Linear):
+            if isinstance(node.op, Embedding) or x.rank == y.rank > isinstance(
+                node.op, Linear
+            ):
                 return 1
     return 0
 
@@ -95,7 +102,9 @@ def _over_time(node: Node, loop: Loop, axis: int) -> Value:
     if not node.inputs:
         return graph.add(Range(0, loop.trips, 1, y.dtype))
     if isinstance(op, Pointwise):
-        return graph.add(op, *(_broadcastable(loop, x, y.rank, axis) for x in node.inputs))
+        return graph.add(
+            op, *(_broadcastable(loop, x, y.rank, axis) for x in node.inputs)
+        )
     if isinstance(op, Linear | Embedding):
         return graph.add(op, sequence_of(loop, node.inputs[0], axis), *node.inputs[1:])
     inputs = [sequence_of(loop, x, axis) for x in node.inputs]
