@@ -2,31 +2,36 @@
 
 from collections.abc import Sequence
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 
 def depth_to_space(x: Tensor, block: int) -> Tensor:
     """F.pixel_shuffle for channels ordered by their place in the block first."""
-    x = x.unflatten(1, (block * block, -1)).transpose(1, 2).flatten(1, 2)
+    x = torch.unflatten(x, 1, (block * block, -1)).transpose(1, 2).flatten(1, 2)
     return F.pixel_shuffle(x, block)
 
 
 def space_to_depth(x: Tensor, block: int) -> Tensor:
     """F.pixel_unshuffle, with channels ordered by their place in the block first."""
     x = F.pixel_unshuffle(x, block)
-    return x.unflatten(1, (-1, block * block)).transpose(1, 2).flatten(1, 2)
+    return torch.unflatten(x, 1, (-1, block * block)).transpose(1, 2).flatten(1, 2)
 
 
 def space_to_batch(x: Tensor, block: Sequence[int]) -> Tensor:
     for dim in range(len(block), 0, -1):
-        x = x.unflatten(dim, (-1, block[dim - 1])).movedim(dim + 1, 0).flatten(0, 1)
+        x = (
+            torch.unflatten(x, dim, (-1, block[dim - 1]))
+            .movedim(dim + 1, 0)
+            .flatten(0, 1)
+        )
     return x
 
 
 def batch_to_space(x: Tensor, block: Sequence[int]) -> Tensor:
     for dim, step in enumerate(block, 1):
-        x = x.unflatten(0, (step, -1)).movedim(0, dim + 1).flatten(dim, dim + 1)
+        x = torch.unflatten(x, 0, (step, -1)).movedim(0, dim + 1).flatten(dim, dim + 1)
     return x
 
 

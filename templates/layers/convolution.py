@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import torch
 import torch.nn.functional as F
 from tf2torch.templates.layers.padding import pad_same
 from torch import Tensor, nn
@@ -59,7 +60,9 @@ class ConcatConv2d(nn.Conv2d):
     """A 1x1 convolution of several tensors' channels, summed without joining them."""
 
     def forward(self, parts: Sequence[Tensor]) -> Tensor:  # type: ignore[override]
-        weights = self.weight.flatten(1).split([part.shape[1] for part in parts], 1)
+        weights = torch.split(
+            self.weight.flatten(1), [part.shape[1] for part in parts], 1
+        )
         y = F.linear(parts[0].movedim(1, 3), weights[0], self.bias)
         for part, weight in zip(parts[1:], weights[1:]):
             y.view(-1, self.out_channels).addmm_(

@@ -49,7 +49,7 @@ def crop_and_resize(
 
 def box_overlaps(box: Tensor, others: Tensor) -> Tensor:
     """Intersection over union. A box may give its two corners in either order."""
-    corners = torch.cat([box[None], others]).unflatten(1, (2, 2))
+    corners = torch.cat([box[None], others]).view(-1, 2, 2)
     low, high = corners.amin(1), corners.amax(1)
     areas = (high - low).prod(1)
     shared = (high[1:].minimum(high[0]) - low[1:].maximum(low[0])).clamp(min=0).prod(1)

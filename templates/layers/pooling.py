@@ -75,8 +75,8 @@ class AvgPool3dSame(nn.AvgPool3d):
 
 def max_pool_with_argmax(
     x: Tensor,
-    window: Sequence[int],
-    stride: Sequence[int],
+    window: tuple[int, int],
+    stride: tuple[int, int],
     same: bool,
     across_batch: bool,
 ) -> tuple[Tensor, Tensor]:

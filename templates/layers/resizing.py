@@ -62,7 +62,7 @@ def resize_bicubic(
         if half_pixel:
             weights = weights * (taps == inside)
             weights = weights / weights.sum(1, keepdim=True)
-        x = x.index_select(dim, inside.flatten()).unflatten(dim, (length, 4))
+        x = torch.unflatten(x.index_select(dim, inside.flatten()), dim, (length, 4))
         x = (x * weights.view(length, 4, *[1] * (3 - dim))).sum(dim + 1)
     return x
 

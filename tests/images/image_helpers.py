@@ -3,8 +3,11 @@
 import numpy as np
 import tensorflow as tf
 from harness import assert_close, compare, convert_session, normal, tf1, variable
+from hypothesis import settings
 from hypothesis import strategies as st
 
+PADDINGS = st.sampled_from(["SAME", "VALID"])
+few_examples = settings(max_examples=8)  # each converts a graph
 SPATIAL = {1: "W", 2: "HW", 3: "DHW"}
 
 

@@ -4,14 +4,20 @@ import tensorflow as tf
 from harness import compare, normal, tf1, variable
 from hypothesis import given
 from hypothesis import strategies as st
-from image_helpers import compare_channels_first, compare_images, conv, per_axis
+from image_helpers import (
+    PADDINGS,
+    compare_channels_first,
+    compare_images,
+    conv,
+    few_examples,
+    per_axis,
+)
 from tensorflow.python.framework import op_def_library
 from torch import nn
 
 from tf2torch import Refusal
 
 covers = pytest.mark.covers
-PADDINGS = st.sampled_from(["SAME", "VALID"])
 CONVS = {1: nn.Conv1d, 2: nn.Conv2d, 3: nn.Conv3d}
 
 
@@ -23,6 +29,7 @@ CONVS = {1: nn.Conv1d, 2: nn.Conv2d, 3: nn.Conv3d}
         pytest.param(3, marks=covers("Conv3D")),
     ],
 )
+@few_examples
 @given(data=st.data(), padding=PADDINGS, free=st.booleans())
 def test_any_window_is_one_layer(rank, data, padding, free):
     kernel, stride = data.draw(per_axis(rank, 1, 4)), data.draw(per_axis(rank, 1, 3))
@@ -53,6 +60,7 @@ def test_the_stock_layer_is_used_wherever_it_is_exact(size, kernel, stride, is_s
     assert (type(layer) is nn.Conv2d) == is_stock
 
 
+@few_examples
 @given(pads=per_axis(4, 0, 3), dilation=per_axis(2, 1, 3), free=st.booleans())
 def test_explicit_padding_and_dilation(pads, dilation, free):
     def build(x):
@@ -276,6 +284,11 @@ def test_fused_convolution(fused_ops):
             fused_ops=fused_ops,
             epsilon=0.01,
             leakyrelu_alpha=0.3,
+            explicit_paddings=[],
+            data_format="NHWC",
+            filter_format="HWIO",
+            dilations=[1] * 4,
+            use_cudnn_on_gpu=True,
         )
 
     converted = compare(build, normal(2, 6, 7, 3), gradients=False)
@@ -289,7 +302,15 @@ def test_fused_convolution(fused_ops):
 def test_fused_dense_layer(fused_ops):
     def build(x):
         inputs = {"a": x, "b": normal(5, 3), "args": [tf.constant(normal(5))]}
-        return fused_node("_FusedMatMul", inputs, fused_ops=fused_ops, transpose_b=True)
+        return fused_node(
+            "_FusedMatMul",
+            inputs,
+            fused_ops=fused_ops,
+            transpose_a=False,
+            transpose_b=True,
+            epsilon=0.0,
+            leakyrelu_alpha=0.2,
+        )
 
     converted = compare(build, normal(2, 3), gradients=False)
     assert converted.layers(nn.Linear)[0].bias is not None

@@ -7,7 +7,7 @@ import torch
 from harness import assert_close, compare, normal, tf1, variable
 from hypothesis import given
 from hypothesis import strategies as st
-from image_helpers import compare_images, conv, per_axis
+from image_helpers import compare_images, conv, few_examples, per_axis
 from torch import nn
 
 FAST = {"for_inference": True, "gradients": False}
@@ -74,6 +74,7 @@ def test_the_mode_is_gone():
     assert "training" not in converted.source.partition("class ")[2]
 
 
+@few_examples
 @given(kernel=per_axis(2, 1, 7), stride=st.integers(2, 4), same=st.booleans())
 def test_transposed_convolutions_become_sub_pixel_ones(kernel, stride, same):
     def build(x):

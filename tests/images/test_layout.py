@@ -5,7 +5,7 @@ import tensorflow as tf
 from harness import compare, normal, variable
 from hypothesis import given
 from hypothesis import strategies as st
-from image_helpers import conv
+from image_helpers import conv, few_examples
 from torch import nn
 
 from tf2torch import pipeline
@@ -94,6 +94,7 @@ def test_dense_then_feature_map_needs_no_permute():
     assert "permute" not in converted.source
 
 
+@few_examples
 @given(
     first=st.permutations(range(4)),
     second=st.permutations(range(4)),

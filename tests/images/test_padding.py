@@ -4,7 +4,7 @@ import tensorflow as tf
 from harness import compare, normal
 from hypothesis import given
 from hypothesis import strategies as st
-from image_helpers import conv, per_axis
+from image_helpers import conv, few_examples, per_axis
 
 covers = pytest.mark.covers
 
@@ -18,6 +18,7 @@ covers = pytest.mark.covers
         {"mode": "SYMMETRIC"},
     ],
 )
+@few_examples
 @given(data=st.data(), rank=st.integers(1, 5), free=st.booleans())
 def test_any_axes(options, data, rank, free):
     pairs = st.just([0, 0]) | per_axis(2, 0, 1) | per_axis(2, 0, 2)

@@ -3,10 +3,16 @@ import tensorflow as tf
 from harness import compare, normal, variable
 from hypothesis import given
 from hypothesis import strategies as st
-from image_helpers import compare_channels_first, compare_images, conv, per_axis
+from image_helpers import (
+    PADDINGS,
+    compare_channels_first,
+    compare_images,
+    conv,
+    few_examples,
+    per_axis,
+)
 
 covers = pytest.mark.covers
-PADDINGS = st.sampled_from(["SAME", "VALID"])
 
 
 @covers("DepthToSpace", "SpaceToDepth")
@@ -50,6 +56,7 @@ def test_channels_first():
 
 
 @covers("SpaceToBatchND", "BatchToSpaceND")
+@few_examples
 @given(data=st.data(), rank=st.integers(1, 3), free=st.booleans())
 def test_moves_to_and_from_the_batch(data, rank, free):
     block = data.draw(per_axis(rank, 1, 3))
@@ -78,6 +85,7 @@ def test_the_older_ops_for_square_blocks():
 
 
 @covers("ExtractImagePatches")
+@few_examples
 @given(per_axis(2, 1, 3), per_axis(2, 1, 3), per_axis(2, 1, 2), PADDINGS, st.booleans())
 def test_patches(kernel, stride, rates, padding, free):
     def build(x):

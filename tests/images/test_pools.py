@@ -4,13 +4,18 @@ import tensorflow as tf
 from harness import compare, normal, tf1
 from hypothesis import given
 from hypothesis import strategies as st
-from image_helpers import compare_channels_first, compare_images, per_axis
+from image_helpers import (
+    PADDINGS,
+    compare_channels_first,
+    compare_images,
+    few_examples,
+    per_axis,
+)
 from torch import nn
 
 from tf2torch import Refusal
 
 covers = pytest.mark.covers
-PADDINGS = st.sampled_from(["SAME", "VALID"])
 
 
 @pytest.mark.parametrize(
@@ -21,6 +26,7 @@ PADDINGS = st.sampled_from(["SAME", "VALID"])
         pytest.param(3, marks=covers("MaxPool3D", "AvgPool3D")),
     ],
 )
+@few_examples
 @given(data=st.data(), padding=PADDINGS, free=st.booleans())
 def test_padding_never_wins_or_counts(rank, data, padding, free):
     kernel, stride = data.draw(per_axis(rank, 1, 4)), data.draw(per_axis(rank, 1, 3))

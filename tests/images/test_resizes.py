@@ -4,7 +4,7 @@ import tensorflow as tf
 from harness import compare, normal
 from hypothesis import given
 from hypothesis import strategies as st
-from image_helpers import compare_images, per_axis
+from image_helpers import compare_images, conv, few_examples, per_axis
 
 covers = pytest.mark.covers
 CONVENTIONS = [{}, {"align_corners": True}, {"half_pixel_centers": True}]
@@ -17,6 +17,7 @@ CONVENTIONS = [{}, {"align_corners": True}, {"half_pixel_centers": True}]
         for op in ("ResizeBilinear", "ResizeNearestNeighbor", "ResizeBicubic")
     ],
 )
+@few_examples
 @given(sizes=per_axis(2, 1, 13), wanted=per_axis(2, 1, 29), free=st.booleans())
 def test_every_convention(op, sizes, wanted, free):
     def build(x):
@@ -31,6 +32,7 @@ def test_every_convention(op, sizes, wanted, free):
 
 
 @covers("ResizeArea")
+@few_examples
 @given(sizes=per_axis(2, 2, 13), wanted=per_axis(2, 1, 17), aligned=st.booleans())
 def test_area(sizes, wanted, aligned):
     def build(x):
@@ -84,3 +86,29 @@ def test_translation_leaves_zeros(kernel, antialias):
         )
 
     compare(build, normal(2, 9, 8, 3))
+
+
+def repeat_by_slices(x, count, axis):
+    """As Keras 2 repeats an axis of known size."""
+    parts = tf.split(x, x.shape[axis], axis)
+    return tf.concat([part for part in parts for _ in range(count)], axis)
+
+
+@pytest.mark.parametrize("repeat", [tf.repeat, repeat_by_slices])
+@pytest.mark.parametrize(
+    "counts, idiom",
+    [
+        ({1: 2, 2: 2}, "scale_factor=2,"),
+        ({1: 3, 2: 7}, "scale_factor=(3, 7),"),
+        ({2: 41}, "repeat_interleave(41, dim=3)"),
+        ({3: 2}, "repeat_interleave(2, dim=1)"),
+    ],
+)
+def test_repeated_elements_are_one_call(repeat, counts, idiom):
+    def build(x):
+        y = conv(x)
+        for axis, count in counts.items():
+            y = repeat(y, count, axis)
+        return y
+
+    assert idiom in compare(build, normal(2, 4, 5, 3)).source

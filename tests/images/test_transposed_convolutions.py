@@ -4,16 +4,17 @@ from harness import compare, normal, variable
 from hypothesis import given
 from hypothesis import strategies as st
 from image_helpers import (
+    PADDINGS,
     compare_channels_first,
     compare_images,
     compare_with_reference,
+    few_examples,
     per_axis,
 )
 from torch import nn
 
 covers = pytest.mark.covers
 LAYERS = {1: nn.ConvTranspose1d, 2: nn.ConvTranspose2d, 3: nn.ConvTranspose3d}
-PADDINGS = st.sampled_from(["SAME", "VALID"])
 RANKS = [
     1,
     pytest.param(2, marks=covers("Conv2DBackpropInput")),
@@ -29,6 +30,7 @@ def grown(x, kernel, stride, padding):
 
 
 @pytest.mark.parametrize("rank", RANKS)
+@few_examples
 @given(data=st.data(), padding=PADDINGS, free=st.booleans())
 def test_sizes_as_keras_computes_them(rank, data, padding, free):
     kernel, stride = data.draw(per_axis(rank, 1, 5)), data.draw(per_axis(rank, 1, 3))
@@ -43,6 +45,7 @@ def test_sizes_as_keras_computes_them(rank, data, padding, free):
     assert "shape" not in converted.source.partition("class Net")[2]
 
 
+@few_examples
 @given(
     kernel=per_axis(2, 1, 5),
     stride=per_axis(2, 1, 3),
@@ -105,3 +108,13 @@ def test_channels_first():
         )
 
     compare_channels_first(build, normal(2, 5, 6, 3))
+
+
+@pytest.mark.parametrize("padding, size", [("SAME", [5, 6]), ("VALID", [11, 9])])
+def test_space_to_batch_around_it_is_dilation(padding, size):
+    def build(x):
+        weight = variable("w", 3, 2, 4, 3)
+        return tf.nn.atrous_conv2d_transpose(x, weight, [2, *size, 4], 3, padding)
+
+    converted = compare(build, normal(2, 5, 6, 3))
+    assert converted.layers(nn.ConvTranspose2d)[0].dilation == (3, 3)

@@ -1,10 +1,12 @@
 """Small random graphs, compared with TensorFlow in their outputs and gradients.
 
-TF2TORCH_RANDOM_NETWORKS sets how many are made.
+TF2TORCH_RANDOM_NETWORKS sets how many are made; a quarter as many again are converted
+with --for-inference.
 """
 
 import contextlib
 import functools
+import math
 import os
 from unittest import mock
 
@@ -20,6 +22,7 @@ from tf2torch import pipeline
 
 PER_TEST = 40
 COUNT = int(os.environ.get("TF2TORCH_RANDOM_NETWORKS", PER_TEST))
+BATCHES = range(math.ceil(COUNT / PER_TEST))
 
 
 def grow(draw, x, first, frozen):
@@ -49,30 +52,45 @@ def actual_shape(tensor):
         return session.run(tensor).shape
 
 
-@pytest.mark.parametrize("batch", range(-(-COUNT // PER_TEST)))
-def test_random_networks(batch):
-    @seed(batch)
-    @settings(max_examples=PER_TEST, phases=[Phase.generate])
-    @given(
-        data=st.data(),
-        rank=st.sampled_from([4, 3, 4, 5, 2]),
-        flags=st.tuples(*[st.booleans()] * 5),
+def check(draw, **options):
+    rank = draw(st.sampled_from([4, 3, 4, 5, 2]))
+    free, frozen, keeps_order, tf_layout, has_frames = draw(
+        st.tuples(*[st.booleans()] * 5)
     )
-    def check(data, rank, flags):
-        free, frozen, keeps_order, tf_layout, has_frames = flags
-        sizes = data.draw(st.permutations([3, 4, 5, 6, 7]))[: rank - 1]
-        first = normal(2, *sizes)
-        larger = normal(3, *(size + 1 for size in sizes[:-1]), sizes[-1])
-        lay_out = functools.partial(pipeline.lay_out, propagate=not keeps_order)
-        control_flow = switch_and_merge() if has_frames else contextlib.nullcontext()
-        with control_flow, mock.patch.object(pipeline, "lay_out", lay_out):
-            compare(
-                lambda x: grow(data.draw, x, first, frozen),
-                first,
-                shapes=[[*[None] * (rank - 1), sizes[-1]] if free else first.shape],
-                more=[[larger]] * free,
-                tolerance=1e-4,
-                io_layout="tf" if tf_layout else "torch",
-            )
+    sizes = draw(st.permutations([3, 4, 5, 6, 7]))[: rank - 1]
+    first = normal(2, *sizes)
+    larger = normal(3, *(size + 1 for size in sizes[:-1]), sizes[-1])
+    lay_out = functools.partial(pipeline.lay_out, propagate=not keeps_order)
+    control_flow = switch_and_merge() if has_frames else contextlib.nullcontext()
+    with control_flow, mock.patch.object(pipeline, "lay_out", lay_out):
+        compare(
+            lambda x: grow(draw, x, first, frozen),
+            first,
+            shapes=[[*[None] * (rank - 1), sizes[-1]] if free else first.shape],
+            more=[[larger]] * free,
+            tolerance=1e-4,
+            io_layout="tf" if tf_layout else "torch",
+            **options,
+        )
 
-    check()
+
+def check_batch(batch, count, **options):
+    @seed(batch)
+    @settings(max_examples=count, phases=[Phase.generate])
+    @given(st.data())
+    def run(data):
+        check(data.draw, **options)
+
+    run()
+
+
+@pytest.mark.parametrize("batch", BATCHES)
+def test_outputs_and_gradients(batch):
+    check_batch(batch, PER_TEST)
+
+
+@pytest.mark.parametrize("batch", BATCHES)
+def test_outputs_for_inference(batch):
+    check_batch(
+        f"inference {batch}", PER_TEST // 4, for_inference=True, gradients=False
+    )

@@ -40,7 +40,7 @@ class Windowed(Spatial):
 
     def pooled(self, x: Value) -> Type:
         batch, channels, sizes = self.split(x)
-        padding = "same" if self.same else windows.unpadded(len(sizes))
+        padding: windows.Padding = "same" if self.same else windows.unpadded(len(sizes))
         result = windows.output_sizes(sizes, self.kernel, self.stride, padding)
         return Type(x.dtype, self.join(batch, channels, result))
 

@@ -9,13 +9,16 @@ from tf2torch.errors import Unsupported
 from tf2torch.ir.graph import Node, Value
 from tf2torch.ir.op import Printer, Type
 from tf2torch.ir.symbols import Shape
-from tf2torch.ops.axes import Spatial
+from tf2torch.ops.axes import AlongAxes, Spatial
 from tf2torch.ops.elementwise import cast
 from tf2torch.ops.registry import TfOp, lifts
 from tf2torch.ops.reshaping import with_rank
+from tf2torch.ops.windows import collapsed
 
 Convention: TypeAlias = Literal["legacy", "align_corners", "half_pixel"]
 
+# Past this factor, round-off can make F.interpolate take the pixel before.
+MOST_EXACT_FACTOR = 8
 # The cases in which F.interpolate is exact.
 _INTERPOLATE_OPTIONS = {
     ("nearest", "legacy"): "mode='nearest'",
@@ -63,15 +66,17 @@ class Resize(Resampling):
     def code(self, node: Node, p: Printer) -> str:
         (x,) = node.inputs
         factors, convention = self._whole_factors(x), self.convention
-        if factors and (self.method, convention) == ("nearest", "half_pixel"):
-            convention = "legacy"  # both repeat each pixel
+        repeats = factors and max(factors) <= MOST_EXACT_FACTOR
+        if repeats and (self.method, convention) == ("nearest", "half_pixel"):
+            convention = "legacy"
         options = _INTERPOLATE_OPTIONS.get((self.method, convention))
         # F.interpolate takes few integer types, and places other floats' pixels apart.
         if options and x.dtype == "float32":
             if factors is None:
                 return f"F.interpolate({p(x)}, {p(self.sizes)}, {options})"
-            factor = factors[0] if len(set(factors)) == 1 else factors
-            return f"F.interpolate({p(x)}, scale_factor={factor}, {options})"
+            return (
+                f"F.interpolate({p(x)}, scale_factor={collapsed(factors)}, {options})"
+            )
         name = "bilinear_legacy" if self.method == "bilinear" else self.method
         flag = "" if convention == "legacy" else f", {convention}=True"
         return f"resize_{name}({p(x)}, {p(self.sizes)}{flag})"
@@ -100,6 +105,28 @@ def lift_resize(tf: TfOp) -> Value:
             raise Unsupported("it sets both align_corners and half_pixel_centers")
         convention = "half_pixel"
     return resize(tf.inputs[0], image_size(tf, 1), _METHODS[tf.op], convention)
+
+
+@dataclass(frozen=True)
+class RepeatElements(AlongAxes):
+    counts: tuple[int, ...]  # for each axis
+    axis_fields = ()
+    per_axis_fields = ("counts",)
+
+    def infer(self, node: Node) -> Type:
+        (x,) = node.inputs
+        return Type(x.dtype, tuple(n * count for n, count in zip(x.dims, self.counts)))
+
+    def code(self, node: Node, p: Printer) -> str:
+        (x,), factors = node.inputs, self.counts[2:]
+        is_spatial = self.counts[:2] == (1, 1) and 1 <= len(factors) <= 3
+        if is_spatial and x.dtype == "float32" and max(factors) <= MOST_EXACT_FACTOR:
+            return f"F.interpolate({p(x)}, scale_factor={collapsed(factors)}, mode='nearest')"
+        return p(x) + "".join(
+            f".repeat_interleave({count}, dim={axis})"
+            for axis, count in enumerate(self.counts)
+            if count != 1
+        )
 
 
 @dataclass(frozen=True)

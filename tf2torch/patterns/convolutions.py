@@ -9,18 +9,21 @@ from tf2torch.ir.graph import Value
 from tf2torch.ir.symbols import Dim
 from tf2torch.ops import windows
 from tf2torch.ops.blocks import BatchToSpace, SpaceToBatch
-from tf2torch.ops.convolution import Conv
+from tf2torch.ops.convolution import Conv, Convolution
 from tf2torch.ops.elementwise import pointwise
 from tf2torch.ops.padding import Pad
 from tf2torch.ops.reshaping import Reshape, Transpose, reshape, transpose
+from tf2torch.ops.transposed_convolution import ConvTranspose
 from tf2torch.ops.values import Stored, scalar_in
-from tf2torch.patterns import unit_axes
+from tf2torch.patterns import unit_axes, upsampling
 from tf2torch.patterns.matcher import Match, call, rule, var
 
 x, w = var("x"), var("w")
 
 
-def _spatial_pads(conv: Conv, pairs: Sequence[tuple[Dim, Dim]]) -> windows.Pads | None:
+def _spatial_pads(
+    conv: Convolution, pairs: Sequence[tuple[Dim, Dim]]
+) -> windows.Pads | None:
     """Pairs for the axes after the batch, if they are fixed and leave the channels alone."""
     fixed = [(a, b) for a, b in pairs if isinstance(a, int) and isinstance(b, int)]
     if len(fixed) < len(pairs) or fixed.pop(-1 if conv.channels_last else 0) != (0, 0):
@@ -40,7 +43,7 @@ def _padded_conv(m: Match, conv: Conv, pads: windows.Pads) -> Value:
 
 
 def _is_unpadded(value: Value) -> bool:
-    conv = value.made_by(Conv)
+    conv = value.made_by(Convolution)
     assert conv is not None
     sizes, extent = conv.split(value.node.inputs[0])[2], conv.extent(value.node)
     pads = windows.fixed_pads(sizes, extent, conv.stride, conv.padding)
@@ -70,24 +73,33 @@ def padded_convolution(m: Match) -> Value | None:
     )
 
 
-_in_batches = call("Conv", call("SpaceToBatch", x).named("split"), w).where(
-    _is_unpadded
-)
+_split = call("SpaceToBatch", x).named("split")
+_in_batches = call("Conv", _split, w) | call("ConvTranspose", _split, w)
 
 
 @rule(call("BatchToSpace", _in_batches.named("conv")).named("joined"), shared=True)
 def dilated_convolution(m: Match) -> Value | None:
-    conv, split = m.op("conv", Conv), m.op("split", SpaceToBatch)
+    conv, split = m.op("conv", Convolution), m.op("split", SpaceToBatch)
     joined, block = m.op("joined", BatchToSpace), list(split.block)
     if joined.block != split.block or block.pop(-1 if conv.channels_last else 0) != 1:
         return None
     # What was padded only to fill the last block is cropped off again.
-    pairs = [(a - c, b - d) for (a, b), (c, d) in zip(split.margins, joined.margins)]
+    sign = 1 if isinstance(conv, Conv) else -1
+    margins = zip(split.margins, joined.margins)
+    pairs = [(sign * (a - c), sign * (b - d)) for (a, b), (c, d) in margins]
     pads = _spatial_pads(conv, pairs)
-    if pads is None or set(conv.stride) != {1} or len(m["conv"].users) > 1:
+    is_plain = set(conv.stride) == {1} and _is_unpadded(m["conv"])
+    if pads is None or not is_plain or len(m["conv"].users) > 1:
         return None
     dilation = tuple(gap * step for gap, step in zip(conv.dilation, block))
-    return _padded_conv(m, replace(conv, dilation=dilation), pads)
+    if isinstance(conv, Conv):
+        return _padded_conv(m, replace(conv, dilation=dilation), pads)
+    sizes = conv.split(m.root)[2]
+    op = ConvTranspose(
+        conv.channels_last, conv.stride, dilation, pads, conv.groups, sizes
+    )
+    m.graph.naming = m["conv"].node.name
+    return m.graph.add(op, m["x"], m["w"])
 
 
 @rule(call("Conv", x, var("filter")).named("conv"))
@@ -111,4 +123,10 @@ def scaled_filter(m: Match) -> Value | None:
     return m.graph.add(m.op("conv", Conv), pointwise("mul", m["x"], factor), kernel)
 
 
-RULES = [*unit_axes.RULES, dilated_convolution, padded_convolution, scaled_filter]
+RULES = [
+    *upsampling.RULES,
+    *unit_axes.RULES,
+    dilated_convolution,
+    padded_convolution,
+    scaled_filter,
+]
