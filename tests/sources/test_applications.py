@@ -30,6 +30,9 @@ def randomise(network, images):
         if len(weight.shape) == 1:
             is_scale = bool(np.any(weight.numpy()))
             weight.assign(random.uniform(-0.2, 0.2, weight.shape) + 0.8 * is_scale)
+        elif len(weight.shape) == 4:
+            fan_in = np.prod(weight.shape[: 2 if weight.shape[3] == 1 else 3])
+            weight.assign(random.normal(0, fan_in**-0.5, weight.shape))
     norms = [
         x for x in network.layers if isinstance(x, keras.layers.BatchNormalization)
     ]
@@ -39,7 +42,6 @@ def randomise(network, images):
     network(images, training=True)
     for norm, momentum in zip(norms, momenta):
         norm.momentum = momentum
-        norm.moving_variance.assign(norm.moving_variance * 1.2 + 0.01)
     return norms
 
 
@@ -51,7 +53,8 @@ def test_application(tmp_path, name):
     )
     random = np.random.default_rng(1)
     brightness = random.uniform(50, 255, (2, 1, 1, 3))
-    images = np.float32(random.random((2, *network.input_shape[1:])) * brightness)
+    size = network.input_shape[1] or 224
+    images = np.float32(random.random((2, size, size, 3)) * brightness)
     norms = randomise(network, images)
     want = network(images).numpy()
     dependence = np.abs(want[0] - want[1]).max() / np.abs(want).max()

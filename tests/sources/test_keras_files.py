@@ -194,6 +194,24 @@ def test_nested_models_that_are_called_twice(tmp_path, package, suffix):
     assert_same(load(tmp_path / f"m{suffix}"), network)
 
 
+def test_the_slots_of_keras_2_0_follow_the_names_of_the_weights(tmp_path):
+    network = tf_keras.Sequential(
+        [tf_keras.layers.Dense(4, name=name, input_shape=(4,)) for name in "ba"]
+    )
+    network.save(str(tmp_path / "m.h5"))
+    saved = {"iterations": np.float32(7)}
+    saved |= {f"v{i}": np.full(shape, i) for i, shape in enumerate([4, (4, 4)] * 2)}
+    with h5py.File(tmp_path / "m.h5", "r+") as file:
+        file.attrs["keras_version"] = "2.0.5"
+        group = file.create_group("optimizer_weights")
+        group.update(saved)
+        group.attrs["weight_names"] = list(saved)
+    optimizer = load(tmp_path / "m.h5", training=True).keras_optimizer
+    numbers = {name: slot.max() for name, (slot,) in optimizer.slots.items()}
+    assert numbers == {"a/bias": 0, "a/kernel": 1, "b/bias": 2, "b/kernel": 3}
+    assert optimizer.iterations == 7
+
+
 def test_a_gru_from_before_reset_after(tmp_path):
     layer = tf_keras.layers.GRU(3, reset_after=False, input_shape=(2, 2))
     network = tf_keras.Sequential([layer])

@@ -67,10 +67,9 @@ def from_keras_file(path: Path, options: Options) -> TfModel:
         _check_against_keras(model, loaded)
     if options.checkpoint:
         attach_keras_weights(model, Path(options.checkpoint))
-    else:
-        model.keras_optimizer = arrange_slots(
-            model, trainable, contents.optimizer_state
-        )
+    elif contents.optimizer_state:
+        orders = _optimizer_orders(model, path, trainable, contents.version)
+        model.keras_optimizer = arrange_slots(model, orders, contents.optimizer_state)
     return model
 
 
@@ -81,6 +80,25 @@ def attach_keras_weights(model: TfModel, path: Path) -> None:
         model, functools.partial(read_keras, table=model.reader_table or {}), path
     )
     check_weights_file(path, has_convolutions(model.keras_config))
+
+
+def _optimizer_orders(
+    model: TfModel, path: Path, trainable: list[str], version: str
+) -> list[list[str]]:
+    """The first releases of Keras 2 sorted the weights by name for the optimiser."""
+    from tf2torch.templates.weights.keras_reading import (
+        keras_datasets,
+        open_keras_weights,
+    )
+
+    if not (early := re.fullmatch(r"2\.0\.([0-7])(-tf)?", version)):
+        return [trainable]
+    with open_keras_weights(path) as file:
+        datasets = keras_datasets(file, (model.reader_table or {})["layers"])
+        # A dataset lies at /model_weights/LAYER/NAME.
+        names = {key: saved.name.split("/", 3)[-1] for key, saved in datasets.items()}
+    by_name = sorted(trainable, key=lambda node: names[model.variables[node].key])
+    return [by_name, trainable] if int(early[1]) <= 5 else [trainable, by_name]
 
 
 def _check_against_keras(model: TfModel, loaded: Any) -> None:

@@ -47,7 +47,8 @@ def from_saved_model(saved: Any, file: Path, options: Options) -> TfModel:
     model.variables = objects.named_variables()
     _read_keras_metadata(model, objects, file.parent)
     if options.training and model.weights is not None:
-        model.keras_optimizer = arrange_slots(model, *objects.optimizer_state())
+        trainable, state = objects.optimizer_state()
+        model.keras_optimizer = arrange_slots(model, [trainable], state)
     _choose_signature(model, meta, objects, options)
     training_tags = set(meta.meta_info_def.tags) - {"serve"} | {"train"}
     for other in saved.meta_graphs:

@@ -125,7 +125,7 @@ def from_built_keras_model(network: Any, options: Options) -> TfModel:
             else optimizer.variables
         )
         model.keras_optimizer = arrange_slots(
-            model, trainable, [v.numpy() for v in state]
+            model, [trainable], [v.numpy() for v in state]
         )
     return model
 
