@@ -88,6 +88,32 @@ def test_a_training_only_graph_is_compared_in_train_mode(tmp_path):
     assert "saved for training only" in verification.notes[0]
 
 
+def unfused_training_only():
+    x = dense(rows(), "w", 4)
+    batch = tf.nn.moments(x, [0])
+    for name, value in zip(("mean", "variance"), batch):
+        moving = variable(name, 4, scale=0.1, shift=1, trainable=False)
+        tf1.assign_sub(moving, (moving - value) * 0.25)
+    tf.tanh(
+        tf.nn.batch_normalization(
+            x, *batch, variable("beta", 4), variable("gamma", 4), 1e-3
+        ),
+        name="out",
+    )
+
+
+@pytest.mark.parametrize(
+    "build", [lambda: convolutional(training=True), unfused_training_only]
+)
+def test_its_inference_module_is_compared_on_the_moving_statistics(tmp_path, build):
+    net = project(tmp_path, build, for_inference=True)
+    verification = net.verify()
+    assert verification.status == "verified"
+    assert "on its moving statistics" in verification.notes[0]
+    with pytest.raises(tf2torch.Refusal, match="gave up"):
+        net.verify(train=True)
+
+
 def test_an_architecture_is_compared_on_made_up_weights(tmp_path):
     net = project(tmp_path, convolutional, no_weights=True)
     verification = net.verify(train=True)

@@ -106,7 +106,7 @@ def test_gradients_through_a_saved_loop_are_estimated(tmp_path):
     net = project(tmp_path, build)
     verification = net.verify(train=True)
     assert (verification.status, len(verification.of("gradient"))) == ("verified", 1)
-    assert "finite differences" in verification.notes[0]
+    assert "finite differences" in verification.notes[1]
     net.after_init(
         "layers[0].register_forward_hook(lambda m, x, y: y * 0.8 + y.detach() * 0.2)"
     )

@@ -9,20 +9,10 @@ from tf2torch.frontend.nodes import (
     Nodes,
     TfNode,
     dtype_name,
+    is_of_kind,
     op_definition,
     output_dtypes,
 )
-
-_FIELDS = {
-    "string": "s",
-    "int": "i",
-    "float": "f",
-    "bool": "b",
-    "type": "type",
-    "shape": "shape",
-    "tensor": "tensor",
-    "func": "func",
-}
 
 
 def check_signature(node: TfNode, nodes: Nodes) -> None:
@@ -31,7 +21,7 @@ def check_signature(node: TfNode, nodes: Nodes) -> None:
         return
     written = node.proto.attr
     for attr in definition.attr:
-        if attr.name in written and not _is_of_kind(written[attr.name], attr.type):
+        if attr.name in written and not is_of_kind(written[attr.name], attr.type):
             raise Unsupported(f"its attribute {attr.name} is not of type {attr.type}")
     if (wanted := _operand_dtypes(node, definition)) is None:
         return
@@ -45,15 +35,6 @@ def check_signature(node: TfNode, nodes: Nodes) -> None:
         given = output_dtypes(source) if tensor.port == 0 else None
         if given is not None and dtype is not None and given[:1] != [dtype]:
             raise Unsupported(f"it takes {dtype}, which {str(tensor)!r} is not")
-
-
-def _is_of_kind(value: Any, kind: str) -> bool:
-    if not kind.startswith("list("):
-        return bool(value.WhichOneof("value") == _FIELDS[kind])
-    fields = {field.name for field, _ in value.list.ListFields()}
-    return value.WhichOneof("value") in ("list", None) and fields <= {
-        _FIELDS[kind[5:-1]]
-    }
 
 
 def _operand_dtypes(node: TfNode, definition: Any) -> list[str | None] | None:

@@ -61,37 +61,36 @@ def _compare(
 
     record, notes = script.record, list[str]()
     inputs = samples.read_inputs(data, record) if data else None
-    if script.options.for_inference and (train or record.modes == "training"):
-        raise Unverifiable(
-            "the module is for inference only, and "
-            + (
-                "--train needs its train mode"
-                if train
-                else "TensorFlow can run this graph only in train mode"
-            )
+    if script.options.for_inference and train:
+        raise Refusal(
+            "--train compares training behaviour, which --for-inference gave up. Leave --train out, or convert again without --for-inference."
         )
     module, source = _with_weights(model, module_path, script, weights, notes)
     candidate = Candidate(module, script)
-    train_mode = record.modes == "training" or (train and record.modes == "both")
-    modes = {record.modes == "training", train_mode}
-    graph = ReferenceGraph(model, record, modes, updates=train)
+    only_trains = record.modes == "training" and not script.options.for_inference
+    train_mode = only_trains or (train and record.modes == "both")
+    if only_trains:
+        notes.append(
+            "The graph was saved for training only, so it was compared in train mode."
+        )
+    elif record.modes == "training":
+        notes.append(
+            "The graph was saved for training only, so TensorFlow ran it on its moving statistics."
+        )
+    elif train and not train_mode:
+        notes.append(
+            "The graph has no train mode, so gradients were compared in eval mode."
+        )
+    graph = ReferenceGraph(model, record, {only_trains, train_mode}, updates=train)
     if train:
         source = _with_constants(model, source)
     with reference_process() as process:
         reference = Reference(process, source, script, graph)
         trials = Trials(Judge(reference, candidate, script), inputs)
-        if record.modes == "training":
-            notes.append(
-                "The graph was saved for training only, so it was compared in train mode."
-            )
-        trials.compare(training=record.modes == "training")
+        trials.compare(training=only_trains)
         trials.compare_other_batch()
         if train:
             trials.compare(training=train_mode, thorough=True)
-        if train and not train_mode:
-            notes.append(
-                "The graph has no train mode, so gradients were compared in eval mode."
-            )
         trials.compare_dropout(training=train_mode)
     return conclude(
         trials.judgements,

@@ -28,6 +28,7 @@ from tf2torch.record import Record
 from tf2torch.sources.model import TfModel
 from tf2torch.verification import safety
 from tf2torch.verification.dropout import neutralise_dropout
+from tf2torch.verification.moving_statistics import use_moving_statistics
 from tf2torch.verification.results import Unverifiable
 
 FED = "tf2torch_fed/"
@@ -76,6 +77,11 @@ class ReferenceGraph:
             mode: [behind_calls(flat, tensor, fed) for tensor in tensors]
             for mode, tensors in self._declared.items()
         }
+        self._rewired = record.modes == "training" and False in modes
+        if self._rewired:
+            use_moving_statistics(
+                flat, record.updates, [t.node for t in self.outputs[False]]
+            )
         self.nodes = self._pruned(flat, chain(*self.outputs.values(), targets))
         self.masks = neutralise_dropout(self.nodes)
         self._originals: Nodes = {}
@@ -243,7 +249,7 @@ class ReferenceGraph:
         upstream = self.upstream(training)
         if all(self.nodes[name].function is None for name in upstream):
             return False
-        if any(mask.node in upstream for mask in self.masks):
+        if self._rewired or any(mask.node in upstream for mask in self.masks):
             return False
         nodes = {proto.name: _parsed(proto) for proto in self.model.graph.node}
         targets = [

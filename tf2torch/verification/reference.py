@@ -96,23 +96,13 @@ class Reference:
         """Of sum(output * cotangent) on the first call, by the keys of the weights."""
         graph, sources = self.graph, self._differentiable
         variables = self._model.variables
-        # A constant inside a function has no gradient that could be asked for.
-        own = (
-            trial.training in graph.original_modes
-            and sources.keys() <= variables.keys()
-        )
-        if not own and graph.in_loops & self._upstream[trial.training]:
-            raise TensorFlowError("its loop was saved as Enter and Exit nodes")
-        outputs = graph.output_names(trial.training, own)
+        if graph.in_loops & self._upstream[trial.training]:
+            raise TensorFlowError("a loop loses its gradient when it is saved")
+        outputs = graph.output_names(trial.training, own=False)
         seeds = [(name, c) for name, c in zip(outputs, cotangents) if c is not None]
-        try:
-            self._process.call(
-                "differentiate", [name for name, _ in seeds], list(sources)
-            )
-        finally:
-            self._load(graph.variables())
+        self._load(self._written)
         feeds = self._feeds(trial.calls[0], trial.training)
-        found = self._process.call("gradients", feeds, [seed for _, seed in seeds])
+        found = self._process.call("gradients", feeds, seeds, list(sources))
         gradients: dict[str, NDArray[Any]] = {}
         for name, gradient in found.items():
             variable = variables.get(name)
@@ -124,11 +114,13 @@ class Reference:
     def smooth_weights(self) -> set[str]:
         """The keys of the weights whose gradient is the true slope of the outputs."""
         nodes, sources = self.graph.nodes, self._differentiable
-        bent = ancestors(
-            nodes,
-            [n for n in nodes if BENDS_GRADIENT.match(nodes[n].op)],
-            controls=False,
-        )
+        bending = [
+            name
+            for name, node in nodes.items()
+            # tf.nn.moments stops the gradient of a mean whose true slope is zero.
+            if BENDS_GRADIENT.match(node.op) and nodes[node.inputs[0].node].op != "Mean"
+        ]
+        bent = ancestors(nodes, bending, controls=False)
         return set(sources.values()) - {sources[name] for name in bent & sources.keys()}
 
     def weighted_output(

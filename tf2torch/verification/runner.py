@@ -20,7 +20,6 @@ class Runner:
         self._session: Any = None
         self._assignments: dict[str, Any] = {}
         self._probes: dict[Any, Any] = {}
-        self._gradients: Any = None
 
     def open(self, graph_def: bytes) -> None:
         import tensorflow as tf
@@ -29,12 +28,6 @@ class Runner:
         self.close()
         with tf.Graph().as_default() as graph:
             v1.import_graph_def(v1.GraphDef.FromString(graph_def), name="")
-        self._start_session(graph)
-
-    def _start_session(self, graph: Any) -> None:
-        import tensorflow as tf
-
-        v1 = tf.compat.v1
         config = v1.ConfigProto(device_count={"GPU": 0}, allow_soft_placement=True)
         # The reference is the file's nodes, not what Grappler makes of them.
         config.graph_options.rewrite_options.disable_meta_optimizer = True
@@ -46,7 +39,7 @@ class Runner:
     def close(self) -> None:
         if self._session is not None:
             self._session.close()
-        self._session = self._gradients = None
+        self._session = None
         self._assignments, self._probes = {}, {}
 
     def assign(self, values: Arrays) -> None:
@@ -71,29 +64,28 @@ class Runner:
             None if dead else observe(value, thin=True) for value, dead in probed
         ]
 
-    def differentiate(self, outputs: list[str], weights: list[str]) -> None:
-        """Prepare `gradients`. The variables lose their values."""
+    def gradients(
+        self,
+        feeds: Arrays,
+        cotangents: list[tuple[str, NDArray[Any]]],
+        weights: list[str],
+    ) -> Arrays:
+        """Of sum(output * cotangent), for each of the nodes that it depends on."""
         import tensorflow as tf
 
-        graph = self._session.graph
-        # Differentiating rewrites If and While nodes, which an open session would miss.
-        self._session.close()
-        self._start_session(graph)
-        for node in graph.get_operations():
-            if node.type == "Switch" and node.outputs[0].dtype == tf.resource:
-                node._gradient_function = _handle_switch_gradient
-        with graph.as_default():
-            ends = [graph.get_tensor_by_name(name) for name in outputs]
-            seeds = [tf.compat.v1.placeholder(each.dtype) for each in ends]
+        with self._session.graph.as_default() as graph:
+            for node in graph.get_operations():
+                if node.type == "Switch" and node.outputs[0].dtype == tf.resource:
+                    node._gradient_function = _handle_switch_gradient
+            outputs = [graph.get_tensor_by_name(name) for name, _ in cotangents]
+            seeds = [tf.compat.v1.placeholder(each.dtype) for each in outputs]
             sources = [graph.get_tensor_by_name(f"{name}:0") for name in weights]
-            found = zip(weights, tf.gradients(ends, sources, seeds))
+            found = zip(weights, tf.gradients(outputs, sources, seeds))
             dense = {n: tf.convert_to_tensor(g) for n, g in found if g is not None}
-        self._gradients = seeds, dense
-
-    def gradients(self, feeds: Arrays, cotangents: list[NDArray[Any]]) -> Arrays:
-        """Of sum(output * cotangent), for each of the weights that it depends on."""
-        seeds, dense = self._gradients
-        values = self._session.run(dense, feeds | dict(zip(seeds, cotangents)))
+        feeds = feeds | {
+            seed.name: value for seed, (_, value) in zip(seeds, cotangents)
+        }
+        values = self._session.run(dense, feeds)
         return {name: observe(value).values for name, value in values.items()}
 
     def _assignment(self, name: str) -> Any:

@@ -20,6 +20,7 @@ from tf2torch.verification.observations import Inputs
 from tf2torch.verification.results import Unverifiable
 
 MOST_INPUT_VALUES = 1 << 27
+TRAINING_BATCHES = 3
 Sizes = dict[str, int]
 Generator = np.random.Generator
 
@@ -48,7 +49,7 @@ def batch_name(record: Record) -> str | None:
     return names[0] if names and record.freed_batch is not None else None
 
 
-def size_choices(record: Record) -> list[Sizes]:
+def size_choices(record: Record, training: bool = False) -> list[Sizes]:
     """Values for the free sizes, best first, at a batch size that TensorFlow can run."""
     shapes = [port.shape or [] for port in record.inputs]
     names = [size for shape in shapes for size in shape if isinstance(size, str)]
@@ -60,6 +61,12 @@ def size_choices(record: Record) -> list[Sizes]:
     choices: list[Sizes] = []
     for sizes in record.sample_sizes or guesses:
         sizes = guesses[0] | sizes
+        if training:  # the statistics of two or three values are mostly round-off
+            sizes |= {
+                name: sizes[name] * TRAINING_BATCHES
+                for name in names
+                if name in batches
+            }
         if (name := batch_name(record)) and record.freed_batch:
             sizes[name] = record.freed_batch
         if sizes not in choices:

@@ -146,7 +146,7 @@ class Trials:
     def _runnable(self, training: bool) -> Iterator[tuple[Sizes, Trial, Values]]:
         """Each size that TensorFlow accepts, with inputs and its results."""
         refusals: list[TensorFlowError] = []
-        choices = samples.size_choices(self._record)
+        choices = samples.size_choices(self._record, training)
         for sizes in choices:
             try:
                 yield sizes, *self._most_telling(sizes, training)
