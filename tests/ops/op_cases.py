@@ -24,9 +24,7 @@ def feature_map(x):
     return tf.nn.conv2d(x, variable("w", 1, 1, x.shape[-1], 6), 1, "SAME")
 
 
-def case(
-    ops, build, *arrays, shows=(), traces=True, free=True, doubles=True, **options
-):
+def case(ops, build, *arrays, shows=(), traces=True, free=True, **options):
     """A graph that holds `ops`, and whose module contains the texts in `shows`.
 
     With `free`, the arrays' first axis is a batch of unknown size.
@@ -36,7 +34,7 @@ def case(
         options["more"] = [[a[:1] if a.ndim else a for a in arrays]]
     shows = [shows] if isinstance(shows, str) else shows
     return pytest.param(
-        (build, arrays, options, shows, traces, doubles),
+        (build, arrays, options, shows, traces),
         id=ops.replace(" ", "-")[:40],
         marks=pytest.mark.covers(*ops.split()),
     )
@@ -50,7 +48,7 @@ def each_case(cases):
     )
     @pytest.mark.parametrize("row", cases)
     def test(row, compiled):
-        build, arrays, options, shows, traces, doubles = row
+        build, arrays, options, shows, traces = row
         converted = compare(build, *arrays, **options)
         for text in shows:
             assert text in converted.source
@@ -62,8 +60,7 @@ def each_case(cases):
                 model, fullgraph=traces, backend="eager", dynamic=True
             )
             torch.testing.assert_close(traced(*inputs), model(*inputs), equal_nan=True)
-        if doubles:
-            _assert_follows_double(model, inputs)
+        _assert_follows_double(model, inputs)
 
     return test
 

@@ -154,6 +154,14 @@ def test_other_floats_keep_their_type(dtype):
     compare(build, x, tolerance=tolerance)
 
 
+@pytest.mark.parametrize("dtype", [tf.float16, tf.bfloat16, tf.float32])
+def test_the_largest_floats_stay_in_range(dtype):
+    def build(x):
+        return tf.where(x > 0, x, dtype.min), tf.minimum(x, dtype.max)
+
+    compare(build, X.astype(dtype.as_numpy_dtype), tolerance=0, gradients=False)
+
+
 DTYPES = "bool uint8 int8 int16 int32 int64 float16 bfloat16 float32 float64 complex64"
 
 
@@ -173,7 +181,7 @@ test_casts = each_case(
         case("Cast", casts, X > 0),
         case("Cast", lambda x: [tf.cast(x * 3, tf.int32), tf.cast(x, tf.float64)], X),
         case("Cast", lambda x: tf.cast(tf.complex(x, x * x), tf.float32), X),
-        case("Bitcast", bitcasts, X, gradients=False, doubles=False),
+        case("Bitcast", bitcasts, X, gradients=False),
     ]
 )
 

@@ -34,6 +34,11 @@ test_reductions = each_case(
         case("Prod", over_axes(tf.reduce_prod), ties(2, 3, 2)),
         case("Prod Max", over_axes(tf.reduce_prod, tf.reduce_max), integers(2, 3, 2)),
         case("All Any", over_axes(tf.reduce_all, tf.reduce_any), ties(2, 3, 2) > -1),
+        case(
+            "EuclideanNorm",
+            lambda x: tf.math.reduce_euclidean_norm(x, [0, 2]),
+            normal(3, 4, 5),
+        ),
         case("ArgMax ArgMin", arg_extremes, ties(3, 8, 5)),
         case("Cumsum", scans(tf.cumsum), normal(3, 4)),
         case(

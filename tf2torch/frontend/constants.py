@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import math
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -30,6 +31,7 @@ from tf2torch.ops.values import Stored, constant, stored
 MOST_FOLDED = 4096  # elements of a constant whose data the passes may look at
 MOST_EMBEDDED_BYTES = 65536  # a larger constant is read from the file, if it is in one
 MOST_RECIPE_STEPS = 40
+_READ = re.compile(r"ReadVariableOp(_\d+)?$")
 _QUANTIZED = frozenset({"qint8", "quint8", "qint16", "quint16", "qint32"})
 
 
@@ -63,6 +65,22 @@ def small_array(nodes: Nodes, tensor: Tensor) -> NDArray[Any] | None:
         return None
 
 
+def _was_read(reader: TfNode, source: str) -> bool:
+    """Freezing leaves a variable's read behind it, which tells it from other constants."""
+    is_read = reader.name == f"{source}/read" or _READ.search(reader.name)
+    return reader.op == "Identity" and bool(is_read)
+
+
+def _was_looked_up(reader: TfNode, source: str) -> bool:
+    """A ResourceGather freezes to a gather that names, or is placed with, its table."""
+    if reader.op != "GatherV2" or reader.proto is None:
+        return False
+    placed = reader.proto.attr.get("_class")
+    if placed is not None and f"loc:@{source}".encode() in placed.list.s:
+        return True
+    return bool(re.fullmatch(r"/(\d+|resource)", source.removeprefix(reader.name)))
+
+
 class Constants(Mapping[str, NDArray[Any]]):
     """Lifts Const nodes, and reads those that weights name, as `read_constants` does."""
 
@@ -71,16 +89,18 @@ class Constants(Mapping[str, NDArray[Any]]):
     ) -> None:
         self.frozen, self.in_file = frozen, in_file
         self.named: dict[str, TfNode] = {}
-        # Freezing leaves a variable's read behind it, which tells it from other constants.
-        reads = (
-            nodes[name] for name in needed if frozen and nodes[name].op == "Identity"
-        )
+        readers = [
+            (nodes[name], nodes[name].inputs[0].node)
+            for name in needed
+            if frozen and nodes[name].inputs
+        ]
         self.variables = {
             source
-            for node in reads
-            for source, _ in node.inputs
-            if nodes[source].op == "Const"
-            and (node.name == f"{source}/read" or node.name.endswith("ReadVariableOp"))
+            for reader, source in readers
+            if nodes[source].op == "Const" and _was_read(reader, source)
+        }
+        self.tables = {
+            source for reader, source in readers if _was_looked_up(reader, source)
         }
 
     def __getitem__(self, key: str) -> NDArray[Any]:
@@ -100,9 +120,12 @@ class Constants(Mapping[str, NDArray[Any]]):
         if size * 4 > max(MOST_CONSTANT_BYTES, stored_bytes * 8):
             raise Unsupported(f"it declares {size:,} values in {stored_bytes:,} bytes")
         was_variable = node.name in self.variables and dtype in FLOATS
-        unmarked = self.frozen and not self.variables and dtype in FLOATS | _QUANTIZED
+        unmarked = self.frozen and (not self.variables or node.name in self.tables)
+        unmarked &= dtype in FLOATS | _QUANTIZED
         trainable = None if unmarked else was_variable
-        label = node.name.removesuffix("/resource").removesuffix("/ReadVariableOp")
+        label = (
+            _READ.sub("", node.name.removesuffix("/resource")).rstrip("/") or node.name
+        )
 
         may_train = was_variable or (unmarked and shape != ())
         is_large = stored_bytes > MOST_EMBEDDED_BYTES

@@ -33,10 +33,13 @@ class Bitcast(Op):
         (x,) = node.inputs
         resizes = _width(x.dtype) != _width(self.dtype)
         dense = ".clone(memory_format=torch.contiguous_format)" * resizes
-        return f"{p(x)}{dense}.view(torch.{self.dtype})"
+        # The bytes are those of float32, even in a module that was made double.
+        before = ".float()" * (x.dtype == "float32")
+        after = f".to({p.dtype(self.dtype)})" * (self.dtype == "float32")
+        return f"{p(x)}{before}{dense}.view(torch.{self.dtype}){after}"
 
 
-@lifts("Bitcast", limits="Floats keep their width: the module cannot be made double.")
+@lifts("Bitcast")
 def lift_bitcast(tf: TfOp) -> Value:
     (x,), (dtype,) = tf.inputs, tf.dtypes
     if _width(x.dtype) > _width(dtype):

@@ -6,7 +6,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tf2torch.ir.dtypes import INTEGERS
+from tf2torch.errors import Unsupported
+from tf2torch.ir.dtypes import FLOATS, INTEGERS
 from tf2torch.ir.graph import Node, Value
 from tf2torch.ir.op import Printer, Type
 from tf2torch.ir.symbols import product
@@ -103,6 +104,14 @@ def lift_reduction(tf: TfOp) -> Value:
     else:
         y = reduce(_METHODS[tf.op], x, axes, keepdim)
     return cast(y, x.dtype)
+
+
+@lifts("EuclideanNorm", attrs="keep_dims", limits="Of floats.")
+def lift_norm(tf: TfOp) -> Value:
+    if tf.dtypes[0] not in FLOATS:
+        raise Unsupported(f"it takes {tf.dtypes[0]} values")
+    squares, axes = pointwise("square", tf.inputs[0]), tf.ints(1, "list of axes")
+    return pointwise("sqrt", reduce("sum", squares, axes, tf.attrs["keep_dims"]))
 
 
 @lifts(
