@@ -192,12 +192,12 @@ def tensor_arguments(member: Member) -> tuple[str, dict[str, Any]]:
         }
     array = weight.array()
     assert array is not None
-    is_vector = sum(size != 1 for size in weight.shape) == 1 < len(weight.shape)
+    is_padded = 1 in weight.shape and len(weight.shape) > 1
     numbers = np.array([python_number(element) for element in array.flat], object)
-    values = numbers.tolist() if is_vector else numbers.reshape(weight.shape).tolist()
+    values = numbers.tolist() if is_padded else numbers.reshape(weight.shape).tolist()
     view = (
         f".view{weight.shape}"
-        if is_vector or (array.size == 0 and array.ndim > 1)
+        if is_padded or (array.size == 0 and array.ndim > 1)
         else ""
     )
     return f"nn.Buffer(torch.tensor({{values}}{dtype}){view}, persistent=False)", {

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from tf2torch.emit.grouping.blocks import is_activation
 from tf2torch.emit.steps import MEMBER, OPERAND, Repeat, Step
 from tf2torch.emit.structure import Block, Structure
 from tf2torch.ir.graph import Return, Value
@@ -90,7 +91,21 @@ class Expressions:
             return False
         if isinstance(step.op, Select | LoopStart | LoopEnd | Repeat):
             return False
+        # An activation stays with its layer: on the same line, or alone on the next.
+        if (
+            is_activation(step)
+            and step.operands[0] not in self.inlined
+            and self._is_layer(step.operands[0])
+        ):
+            return False
         return self.structure.statements[step].block is block
+
+    def _is_layer(self, value: Value) -> bool:
+        return (
+            self.counts[value] == 1
+            and value in self._bulks
+            and self._bulks[value].calls > 0
+        )
 
     def leaves(self, step: Step, part: str) -> Iterator[Value]:
         """The variables that a part reads, with its inlined values."""
@@ -115,7 +130,7 @@ class Expressions:
 
 
 def tidy(expression: str) -> str:
-    """Without the parentheses that it does not need."""
-    return re.sub(
-        r" \+ -(?=\d)", " - ", ast.unparse(ast.parse(expression, mode="eval"))
-    )
+    """Without the parentheses that it does not need, and with numbers as people write them."""
+    text = ast.unparse(ast.parse(expression, mode="eval"))
+    text = re.sub(r"(?<![\w.])(\d)(0{6,})\.0\b", lambda m: f"{m[1]}e{len(m[2])}", text)
+    return re.sub(r" \+ -(?=\d)", " - ", text)

@@ -6,11 +6,11 @@ import re
 from collections.abc import Hashable
 
 from tf2torch.emit.members import LONGEST_LITERAL
-from tf2torch.emit.printer import NodePrinter
+from tf2torch.emit.printer import NodePrinter, SizeSources
 from tf2torch.emit.steps import MEMBER, Body, Member, Step
 from tf2torch.ir.graph import Graph, Node, Return, Value
 from tf2torch.ir.op import Layer
-from tf2torch.ir.symbols import TRAINING_SYMBOL, Expr, Setting
+from tf2torch.ir.symbols import TRAINING_SYMBOL, Setting
 from tf2torch.ir.weights import Weight
 from tf2torch.ops.control import LoopEnd, LoopStart, Select, State, Store
 from tf2torch.ops.values import Input, Stored, uniform_value
@@ -19,6 +19,8 @@ from tf2torch.ops.values import Input, Stored, uniform_value
 _WEIGHT_WORD = re.compile(
     r"(?i)(?<![a-z0-9])(w|weights?|kernels?|filters?)\d*(?![a-z0-9])"
 )
+
+_TABLE = re.compile(r"embeddings?|weights?|table|kernel")
 
 
 def lower(graph: Graph) -> Body:
@@ -41,20 +43,16 @@ def lower(graph: Graph) -> Body:
 
 class _Lowering:
     def __init__(self, nodes: list[Node]) -> None:
-        self.position = {node: index for index, node in enumerate(nodes)}
         self.unconditional = _unconditional(nodes)
-        self.earlier: dict[Expr, Value] = (
-            {}
-        )  # for each size, the tensor to read it from
-        self.last_use: dict[Value, int] = {}
+        self.sizes = SizeSources(nodes)
         self.loops: dict[Node, frozenset[Node]] = {}
         self.members: dict[Hashable, Member] = {}
         for node in nodes:
             if isinstance(node.op, Input):
-                self._offer_sizes(node)
+                self.sizes.offer(node)
 
     def step(self, node: Node) -> Step:
-        p = NodePrinter(node, self.earlier)
+        p = NodePrinter(node, self.sizes)
         parts, member = self._parts(node, p)
         loops = frozenset[Node]().union(
             *(self.loops.get(x.node, ()) for x in node.operands)
@@ -63,7 +61,7 @@ class _Lowering:
             loops -= {node.inputs[0].node}
         self.loops[node] = loops | {node} if isinstance(node.op, LoopStart) else loops
         if node in self.unconditional:
-            self._offer_sizes(node)
+            self.sizes.offer(node)
         return Step(
             node.op,
             parts,
@@ -74,19 +72,6 @@ class _Lowering:
             loops,
             node not in self.unconditional,
         )
-
-    def _offer_sizes(self, node: Node) -> None:
-        """Sizes are read from the tensor that lives longest anyway."""
-        for y in node.outputs:
-            self.last_use[y] = max(
-                (self.position.get(u, 0) for u in y.users), default=0
-            )
-            for dim in y.shape or () if y.kind == "tensor" else ():
-                if isinstance(dim, Expr):
-                    rival = self.earlier.setdefault(dim, y)
-                    self.earlier[dim] = (
-                        y if self.last_use[y] > self.last_use[rival] else rival
-                    )
 
     def _parts(self, node: Node, p: NodePrinter) -> tuple[list[str], Member | None]:
         op = node.op
@@ -125,6 +110,13 @@ class _Lowering:
         ]
         label = weights[0].label if weights else node.name
         *scope, last = label.split("/")
+        # A table's variable often has the only name, as in `embeddings/word_embeddings`.
+        if (
+            layer.kind == "nn.Embedding"
+            and len(last) > 2
+            and not _TABLE.fullmatch(last)
+        ):
+            scope.append(last)
         member = Member(
             layer.role, tuple(scope or [_WEIGHT_WORD.sub("", last)]), layer=layer
         )

@@ -116,9 +116,11 @@ class Constructor:
     ) -> Construct:
         first = next(iter(group.values()))
         arguments = {}
-        for name in dict.fromkeys(
+        names = dict.fromkeys(
             name for construct in group.values() for name in construct.arguments
-        ):
+        )
+        # Padding comes last, as it often follows from the dilation.
+        for name in sorted(names, key=lambda name: name == "padding"):
             column = {
                 i: c.arguments.get(name, c.defaults.get(name)) for i, c in group.items()
             }
@@ -142,7 +144,8 @@ class Constructor:
             )
             for position in range(len(first.children))
         ]
-        return Construct(first.kind, first.role, first.defaults, arguments, children)
+        ordered = {name: arguments[name] for name in names}
+        return Construct(first.kind, first.role, first.defaults, ordered, children)
 
     def _argument(self, name: str, column: Column, default: Any) -> Any:
         first = next(iter(column.values()))

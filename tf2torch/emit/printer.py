@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Any
 
 from tf2torch.emit.steps import DEVICE, FLOAT, MARK
@@ -39,13 +39,35 @@ def _sequence(like: tuple[Any, ...] | list[Any], items: list[str]) -> str:
     )
 
 
+class SizeSources:
+    """For each size, the tensors so far from which it can be read."""
+
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        self.position = {node: index for index, node in enumerate(nodes)}
+        self.offered: dict[Expr, list[tuple[Value, int]]] = {}  # each with its last use
+
+    def offer(self, node: Node) -> None:
+        for y in node.outputs:
+            last_use = max((self.position.get(user, 0) for user in y.users), default=0)
+            for dim in y.shape or () if y.kind == "tensor" else ():
+                if isinstance(dim, Expr):
+                    self.offered.setdefault(dim, []).append((y, last_use))
+
+    def nearest(self, size: Expr, reader: Node) -> Value | None:
+        """The latest that is still needed anyway, or else the one that was needed longest."""
+        offered = self.offered.get(size, [])
+        while len(offered) > 1 and offered[-1][1] < self.position[reader]:
+            offered[-2:] = [max(offered[:-3:-1], key=lambda entry: entry[1])]
+        return offered[-1][0] if offered else None
+
+
 class NodePrinter:
     """The Printer that ops are given. It gathers the values that their code reads."""
 
     device = DEVICE
 
-    def __init__(self, node: Node, earlier: Mapping[Expr, Value]) -> None:
-        self.node, self.earlier = node, earlier
+    def __init__(self, node: Node, sizes: SizeSources) -> None:
+        self.node, self.sizes = node, sizes
         self.operands: dict[Value, int] = {}
 
     def __call__(self, item: Any) -> str:
@@ -80,8 +102,8 @@ class NodePrinter:
             for dim in x.dims:
                 if isinstance(dim, Expr) and (text := self._in_terms_of(expr, x, dim)):
                     return text
-        if expr in self.earlier:
-            return self._size(self.earlier[expr], expr)
+        if source := self.sizes.nearest(expr, self.node):
+            return self._size(source, expr)
         if atom := expr.atom:
             return self._atom(atom)
         text = ""

@@ -32,7 +32,16 @@ _ALL_PORTS = frozenset({"IdentityN", "TopKV2", "Split", "SplitV", "Unpack"})
 _MEASURES = frozenset({"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"})
 # What TensorFlow's Python functions call a node, where that is not the op's own name.
 _STOCK_NAMES = frozenset(
-    {"truediv", "div", "stack", "unstack", "clipbyvalue", "tensordot", "logisticloss"}
+    {
+        "xwplusb",
+        "truediv",
+        "div",
+        "stack",
+        "unstack",
+        "clipbyvalue",
+        "tensordot",
+        "logisticloss",
+    }
     | {
         "convolution",
         "depthwise",
@@ -64,6 +73,9 @@ def default_outputs(
     ends = [
         n for n in search.network if not conds.guards[n.name] and search.is_result(n)
     ]
+    # An identity stands for what it passes on.
+    passed = {n.inputs[0] for n in ends if n.op == "Identity"}
+    ends = [node for node in ends if Tensor(node.name) not in passed]
     chosen = ends or search.last_layer_outputs()
     position = {name: index for index, name in enumerate(nodes)}
     floats = [n.name for n in chosen if (output_dtypes(n) or [""])[0] in FLOATS]

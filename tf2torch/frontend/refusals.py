@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from tf2torch.errors import Refusal
 from tf2torch.ir.dtypes import SUPPORTED
-from tf2torch.ir.graph import Graph, Node, Value
+from tf2torch.ir.graph import Graph, Node, Value, in_order
 from tf2torch.ops.control import Stub
 from tf2torch.ops.out_of_scope import why_unsupported
 
@@ -47,6 +47,12 @@ def refusal(graph: Graph, problems: Iterable[Problem]) -> Refusal:
         lines.append(f"  {problem.op} at {names}: {problem.reason}")
     lines.append("Ways forward:")
     before, after = cut_points(graph)
+    kept = _sound_outputs(graph)
+    if kept and len(kept) < len(graph.outputs):
+        _, start = _cut_points(in_order(value.node for value in kept), kept)
+        flags = [*(["--inputs", *start] if start else []), "--outputs", *_names(kept)]
+        lines.append(f"  leave out the outputs that need them with {shlex.join(flags)}")
+        after = []
     if after:
         lines.append(f"  begin after them with --inputs {shlex.join(after)}")
     if before:
@@ -58,7 +64,25 @@ def refusal(graph: Graph, problems: Iterable[Problem]) -> Refusal:
 
 def cut_points(graph: Graph) -> tuple[list[str], list[str]]:
     """The tensors just before the first stubs, and just after the last."""
-    nodes = graph.nodes()
+    return _cut_points(graph.nodes(), graph.outputs)
+
+
+def _sound_outputs(graph: Graph) -> list[Value]:
+    """The outputs whose only stubs, if any, come before the first weight is used."""
+    weighted: set[Node] = set()
+    spoilt: set[Node] = set()
+    for node in graph.nodes():
+        if any(
+            x.node in weighted or (x.weight and x.weight.trainable) for x in node.inputs
+        ):
+            weighted.add(node)
+        is_late_stub = isinstance(node.op, Stub) and node in weighted
+        if is_late_stub or any(x.node in spoilt for x in node.inputs):
+            spoilt.add(node)
+    return [y for y in graph.outputs if y.node not in spoilt and y.dtype in SUPPORTED]
+
+
+def _cut_points(nodes: list[Node], outputs: list[Value]) -> tuple[list[str], list[str]]:
     stubs = {node for node in nodes if isinstance(node.op, Stub)}
     behind, ahead = set(stubs), set(stubs)
     for node in nodes:
@@ -81,7 +105,7 @@ def cut_points(graph: Graph) -> tuple[list[str], list[str]]:
         for x in n.inputs
         if x.node in ahead and x.node in behind
     ]
-    return _names(before), _names(x for x in after if x not in graph.outputs)
+    return _names(before), _names(x for x in after if x not in outputs)
 
 
 def _names(values: Iterable[Value]) -> list[str]:

@@ -14,13 +14,14 @@ def python_number(element: Any) -> Any:
     """An array element as a Python number: 0.001, and not 0.0010000000474974513."""
     name = np.asarray(element).dtype.name
     if name in FLOATS and name != "float64":
-        return float(str(np.float32(element)))
+        return short_float(float(element))
     return np.asarray(element).item()
 
 
 def short_float(number: float) -> float:
     """The shortest decimal for a float32 attribute."""
-    return float(str(np.float32(number)))
+    # The short form of the largest float lies beyond it, which PyTorch refuses.
+    return number if abs(number) > 3e38 else float(str(np.float32(number)))
 
 
 def short_fraction(number: float) -> float:

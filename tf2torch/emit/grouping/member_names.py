@@ -84,7 +84,7 @@ def _authored(body: Body, is_root: bool) -> list[str]:
         elif words and member.block and not member.block.family.is_class:
             words = _container_words(words)
         if len("".join(words)) == 1:
-            words.insert(0, member.role)
+            words = [] if member.block else [member.role, *words]
         if words and words[0][0].isdigit():
             words = [*words[1:-1], words[-1] + words[0]] if len(words) > 1 else []
         stems.append(snake_case("_".join(words), member.role) if words else "")
