@@ -73,6 +73,22 @@ def embedding_classifier(resource=False):
     return tf.matmul(tf.reduce_mean(x, 1), kernel, name="logits")
 
 
+def lstm():
+    """What BasicLSTMCell computes, with its forget bias added at run time."""
+    x = tf1.placeholder(tf.float32, [None, 3, 2], name="x")
+    kernel, bias = variable("lstm/kernel", 6, 16), variable("lstm/bias", 16)
+
+    def step(state, row):
+        gates = tf.nn.bias_add(tf.concat([row, state[1]], 1) @ kernel, bias)
+        i, g, f, o = tf.split(gates, 4, 1)
+        cell = state[0] * tf.sigmoid(f + 1.0) + tf.sigmoid(i) * tf.tanh(g)
+        return cell, tf.tanh(cell) * tf.sigmoid(o)
+
+    zeros = tf.zeros([tf.shape(x)[0], 4])
+    _, outputs = tf.scan(step, tf.transpose(x, [1, 0, 2]), (zeros, zeros))
+    return tf.identity(outputs, name="logits")
+
+
 def made_up_feed(graph, seed):
     feed = {}
     for op in graph.get_operations():

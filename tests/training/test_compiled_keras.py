@@ -127,7 +127,7 @@ def test_optimizer(package, make, tmp_path):
         ("hinge", None, bits, "clamp(min=0)"),
         ("squared_hinge", None, bits, "square()"),
         ("binary_crossentropy", "sigmoid", bits, "with_logits(logits"),
-        ("binary_crossentropy", "hard_sigmoid", bits, "F.binary_cross_entropy("),
+        ("binary_crossentropy", "hard_sigmoid", bits, "clamp"),
         ("categorical_crossentropy", "softmax", chances, "F.cross_entropy(logits"),
         ("categorical_crossentropy", "softplus", chances, "clamp"),
         (tf_keras.losses.CategoricalCrossentropy(True, 0.2), None, chances, "0.2"),
@@ -253,3 +253,16 @@ def test_refusals(optimizer, loss, options, message, tmp_path):
     model.compile(optimizer() if callable(optimizer) else optimizer, loss)
     with pytest.raises(tf2torch.Refusal, match=message):
         port(model, tmp_path)
+
+
+def test_a_custom_layer_may_add_a_loss_that_no_config_shows(tmp_path):
+    class Doubling(tf_keras.layers.Layer):
+        def call(self, x):
+            return 2 * x
+
+    model = tf_keras.Sequential(
+        [tf_keras.Input((5,)), dense_network(tf_keras), Doubling()]
+    )
+    model.compile("sgd", "mse")
+    (difference,) = compare(model, tmp_path, suffix="_saved").conversion.differences
+    assert "Doubling" in difference

@@ -14,8 +14,12 @@ QUANTILES = [0, 0.05, 0.25, 0.5, 0.75, 0.95, 1]
 def assert_same_distribution(got, want, key):
     if np.unique(want).size < 3:
         return np.testing.assert_allclose(got, want, rtol=1e-6, err_msg=key)
+    # Each bound is about four standard errors of the gap between two samples.
+    assert abs(got.std() / want.std() - 1) < 4 / np.sqrt(want.size), key
     # The extremes of a normal vary, but still tell it from a truncated one.
-    spread = want.std() * (np.array([0.9, 0, 0, 0, 0, 0, 0.9]) + 6 / np.sqrt(want.size))
+    spread = want.std() * (
+        np.array([0.9, 0, 0, 0, 0, 0, 0.9]) + 12 / np.sqrt(want.size)
+    )
     gaps = np.abs(np.quantile(got, QUANTILES) - np.quantile(want, QUANTILES))
     assert (gaps < spread).all(), f"{key}: {gaps / want.std()}"
 

@@ -5,7 +5,15 @@ import pytest
 import tensorflow as tf
 import torch
 from harness import tf1, variable
-from resuming import classifier, cross_entropy, minimising, port, resume, saved_run
+from resuming import (
+    classifier,
+    cross_entropy,
+    lstm,
+    minimising,
+    port,
+    resume,
+    saved_run,
+)
 
 import tf2torch
 
@@ -76,6 +84,7 @@ LOSSES = {
     "huber": (lambda y: losses.huber_loss(targets(y), y), "abs()"),
     "masked_one_hot": (masked_one_hot, "cross_entropy("),
     "class_weighted": (class_weighted, "[1.0, 2.0, 0.0]"),
+    "silu": (lambda y: tf.reduce_mean(tf.nn.silu(y) * targets(y)), "silu"),
     "dice": (dice, "softmax(dim=1)"),
     "not_a_scalar": (lambda y: 0.01 * tf.square(y - targets(y)), ".sum()"),
 }
@@ -195,6 +204,38 @@ def test_a_fixed_batch_is_freed_in_the_loss_too(tmp_path):
     )
 
 
+def test_constants_of_a_fixed_batch_are_written_briefly(tmp_path):
+    def build():
+        x = tf1.placeholder(tf.float32, [20, 5], name="x")
+        logits = tf.matmul(x, variable("kernel", 5, 3), name="logits")
+        picked = tf.gather(
+            tf.reshape(logits, [-1]), np.arange(20) * 3 + indices(logits)
+        )
+        return minimising(losses.sigmoid_cross_entropy(targets(picked), picked))
+
+    source = resume(build, tmp_path).loss_source
+    assert "torch.arange(0, 60, 3" in source
+    assert "F.binary_cross_entropy_with_logits" in source
+
+
+def test_a_batch_norm_in_a_functional_cond(tmp_path):
+    def build():
+        logits, gamma = classifier(resource=True), variable(
+            "gamma", 3, use_resource=True
+        )
+        x = tf.reshape(logits, [-1, 1, 1, 3])
+        training = tf1.placeholder(tf.bool, [], name="training")
+        x = tf.cond(
+            training, lambda: tf1.nn.fused_batch_norm(x, gamma, gamma)[0], lambda: x
+        )
+        return minimising(cross_entropy(tf.reshape(x, [-1, 3], name="scores")))
+
+    assert (
+        len(resume(build, tmp_path, outputs=["scores"], tolerance=1e-4).trainer.trained)
+        == 4
+    )
+
+
 def annealed():
     step = tf.cast(tf1.train.get_or_create_global_step(), tf.float32)
     return minimising(cross_entropy(classifier()) * step)
@@ -225,3 +266,16 @@ def test_refusals(build, message, tmp_path):
 
 def test_weights_may_meet_the_labels(tmp_path):
     assert len(resume(layer_on_the_labels, tmp_path).trainer.trained) == 4
+
+
+@pytest.mark.parametrize("penalised", [1, 2], ids=["kernel", "kernel and bias"])
+def test_an_lstm_whose_variables_are_split_and_reordered(penalised, tmp_path):
+    def build():
+        loss = tf.reduce_mean(tf.square(lstm() - 0.3))
+        penalty = sum(map(tf.nn.l2_loss, tf1.trainable_variables()[:penalised]))
+        return minimising(
+            loss + 0.01 * penalty, tf1.train.AdamOptimizer(0.05, epsilon=0.01)
+        )
+
+    model = resume(build, tmp_path).trainer.net
+    assert any(isinstance(layer, torch.nn.LSTM) for layer in model.modules())

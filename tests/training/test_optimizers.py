@@ -219,6 +219,11 @@ def without_optimizer():
     return cross_entropy(classifier()), tf.no_op()
 
 
+def straight_through():
+    rounded = tf.custom_gradient(lambda x: (tf.round(x), lambda gradient: gradient))
+    return minimising(cross_entropy(rounded(classifier())))
+
+
 def custom_gradient():
     with tf1.get_default_graph().gradient_override_map({"Tanh": "Identity"}):
         return minimising(cross_entropy(classifier()))
@@ -236,6 +241,7 @@ def custom_gradient():
         (keras_in_primitives, "AssignVariableOp"),
         (decaying_weights, "AssignSub at 'decay'"),
         (without_optimizer, "holds none"),
+        (straight_through, "custom gradient"),
         (custom_gradient, "custom gradient"),
         (transforming(lambda gs: [g * 2 for g in gs]), "pass through Mul"),
         (

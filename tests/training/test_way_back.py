@@ -9,8 +9,8 @@ import pytest
 import tensorflow as tf
 import tf_keras
 import torch
-from harness import assert_close, convert, normal, tf1, variable
-from resuming import classifier, cross_entropy, minimising, saved_run
+from harness import assert_close, convert, normal, tf1
+from resuming import classifier, cross_entropy, lstm, minimising, saved_run
 
 pytestmark = pytest.mark.filterwarnings("ignore:You are saving your model as an HDF5")
 
@@ -54,30 +54,19 @@ def test_checkpoint(tmp_path):
     x = normal(2, 4, 5, 2)
     back = restored(session.graph, tmp_path / "back/tuned.ckpt")
     assert_close(converted(x)[0], back.run("logits:0", {"image:0": x}))
-    assert back.run("global_step:0") == 2, "what the module does not hold is kept"
+    (step,) = session.graph.get_collection("global_step")
+    assert back.run(step) == 2, "what the module does not hold is kept"
 
 
 def test_the_forget_bias_is_taken_out_again(tmp_path):
-    def build():
-        x = tf1.placeholder(tf.float32, [None, 3, 2], name="x")
-        kernel, bias = variable("lstm/kernel", 6, 16), variable("lstm/bias", 16)
-
-        def step(state, row):
-            gates = tf.nn.bias_add(tf.concat([row, state[1]], 1) @ kernel, bias)
-            i, g, f, o = tf.split(gates, 4, 1)
-            cell = state[0] * tf.sigmoid(f + 1.0) + tf.sigmoid(i) * tf.tanh(g)
-            return cell, tf.tanh(cell) * tf.sigmoid(o)
-
-        zeros = tf.zeros([tf.shape(x)[0], 4])
-        _, outputs = tf.scan(step, tf.transpose(x, [1, 0, 2]), (zeros, zeros))
-        return tf.identity(outputs, name="y"), tf.no_op()
-
-    session, _, checkpoint = saved_run(build, tmp_path, 0)
-    converted = round_trip(checkpoint, tmp_path, tmp_path / "tuned.ckpt", outputs="y")
+    session, _, checkpoint = saved_run(lambda: (lstm(), tf.no_op()), tmp_path, 0)
+    converted = round_trip(
+        checkpoint, tmp_path, tmp_path / "tuned.ckpt", outputs="logits"
+    )
     assert converted.layers(torch.nn.LSTM)
     x = normal(5, 3, 2)
     back = restored(session.graph, tmp_path / "tuned.ckpt")
-    assert_close(converted(x)[0], back.run("y:0", {"x:0": x}))
+    assert_close(converted(x)[0], back.run("logits:0", {"x:0": x}))
 
 
 def keras_network(package):
@@ -155,7 +144,7 @@ def test_a_frozen_graph_is_refused(tmp_path, capsys):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda model: model.y.__init__(80, 7), "y.weight has shape"),
+        (lambda model: [*model.children()][-1].__init__(80, 7), "weight has shape"),
         (
             lambda model: model.add_module("extra", torch.nn.Linear(1, 1)),
             "another network",

@@ -8,10 +8,13 @@ from collections.abc import Collection, Iterable
 from tf2torch.frontend.nodes import Nodes, Tensor, TfNode, ancestors, consumers
 from tf2torch.frontend.walks import forward_order, original
 from tf2torch.sources.model import TfModel
+from tf2torch.training.formulas import match
 
 _SCOPE = re.compile(r"(?:.*?/)??(?:gradients(?:_\d+)?/|gradient_tape/)+")
 _WRITES = re.compile(r"Apply|^Assign|Scatter(?:Nd)?(?:Add|Sub|Update)$")
 _SUMS = ("Add", "AddV2", "AddN", "Identity")
+# tf.nn.silu declares a gradient only to save memory.
+_SILU = ("Mul", "x", ("Sigmoid", ["x", ("Mul", "x", "_")]))
 
 
 def written_variable(nodes: Nodes, node: TfNode) -> str | None:
@@ -55,8 +58,8 @@ def minimised(nodes: Nodes, scope: str, variables: Collection[str]) -> Tensor | 
     inside = [name for name in nodes if name.startswith(scope)]
     named = (re.match(r"(.+)_grad(?:_\d+)?/", name[len(scope) :]) for name in inside)
     differentiated = {found[1] for found in named if found and found[1] in nodes}
-    earlier = (t.node for name in differentiated for t in nodes[name].inputs)
-    ends = differentiated - ancestors(nodes, earlier, controls=False)
+    earlier = (need for name in differentiated for need in nodes[name].dependencies())
+    ends = differentiated - ancestors(nodes, earlier)
     if not ends:
         return None
 
@@ -82,3 +85,21 @@ def minimised(nodes: Nodes, scope: str, variables: Collection[str]) -> Tensor | 
             terms[node.name] = frozenset().union(*(terms[part] for part in parts))
     whole = [name for name, own in terms.items() if own == ends]
     return Tensor(min(whole, key=position.__getitem__)) if whole else None
+
+
+def custom_gradient(nodes: Nodes, loss: Tensor) -> str | None:
+    """A node behind the loss whose gradient is not that of its op."""
+    behind = ancestors(nodes, [loss.node])
+    for node in nodes.values():
+        if (
+            node.name in behind
+            and node.proto
+            and "_gradient_op_type" in node.proto.attr
+        ):
+            is_call = node.proto.attr["_gradient_op_type"].s.startswith(
+                b"PartitionedCall"
+            )
+            is_silu = node.op == "IdentityN" and match(nodes, node.inputs[0], _SILU)
+            if not (is_call or is_silu):
+                return node.name
+    return None

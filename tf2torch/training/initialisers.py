@@ -7,6 +7,7 @@ import re
 from dataclasses import dataclass, replace
 from typing import Any
 
+from tf2torch.frontend.inline import flatten
 from tf2torch.frontend.nodes import Nodes, Tensor, TfNode
 from tf2torch.frontend.walks import VARIABLES, original, postorder
 from tf2torch.ir.dtypes import FLOATS, INTEGERS, python_number
@@ -40,6 +41,10 @@ def _constant(value: float) -> Initialiser:
 
 def read_initialisers(model: TfModel, nodes: Nodes) -> dict[str, Initialiser]:
     """By variable key, for those that the file tells."""
+    if model.signature and model.collections.get("variables"):
+        nodes = flatten(
+            model.graph, (), keep_rest=True
+        )  # a signature needs no initialiser
     in_graph, layers = graph_initialisers(nodes), KerasLayers(model.keras_config)
     found = {}
     for name, variable in model.variables.items():
@@ -150,6 +155,10 @@ def _from_keras(
     layers: KerasLayers, label: str, shape: tuple[int, ...]
 ) -> Initialiser | None:
     name, config = class_and_config(layers.setting(label, "initializer"))
+    if "input_axes" in config and "num_heads" in layers.layer_of(label):
+        # Releases of Keras that have this setting count an attention kernel as a matrix.
+        inputs = -1 if label.endswith("output/kernel") else 1
+        shape = math.prod(shape[:inputs]), math.prod(shape[inputs:])
     try:
         initialiser = _keras_initialiser(name, config, shape)
     except (

@@ -9,20 +9,22 @@ Config: TypeAlias = Mapping[str, Any]
 _NESTED = ("layers", "layer", "backward_layer", "cell", "cells")
 
 
-def _children(config: Config) -> list[Config]:
-    listed = (v if isinstance(v := config.get(key), list) else [v] for key in _NESTED)
-    specs = (spec for specs in listed for spec in specs if isinstance(spec, dict))
-    return [spec for spec in specs if isinstance(spec.get("config"), dict)]
+def _with_dict(spec: Config) -> Config:
+    """The first Sequential configs were the list of layers itself."""
+    config = spec.get("config")
+    return spec if isinstance(config, dict) else {**spec, "config": {"layers": config}}
 
 
 def layer_specs(model: Config) -> Iterator[Config]:
     """Each layer's class and config, outer ones first."""
-    config = model.get("config")
-    # The first Sequential configs were the list of layers itself.
-    pending = _children(config if isinstance(config, dict) else {"layers": config})
+    pending = [_with_dict(model)]
     for spec in pending:
-        yield spec
-        pending += _children(spec["config"])
+        for key in _NESTED:
+            inner = spec["config"].get(key)
+            listed = inner if isinstance(inner, list) else [inner]
+            found = [_with_dict(each) for each in listed if isinstance(each, dict)]
+            yield from found
+            pending += found
 
 
 class KerasLayers:

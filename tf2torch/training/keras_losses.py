@@ -45,6 +45,8 @@ _FORMS = {
     "categoricalcrossentropy": "-({t} * ({y} / {y}.sum({c}, keepdim=True)).clamp(1e-7, 1 - 1e-7).log()).sum({c}).mean()",
     "sparsecategoricalcrossentropy": f"F.cross_entropy({_CLIPPED}.log(){{first}}, {{t}})",
 }
+# Before release 3, Keras adds epsilon to what it has already clipped.
+_KERAS2_BINARY = f"-({{t}} * ({_CLIPPED} + 1e-7).log() + (1 - {{t}}) * (1 - {_CLIPPED} + 1e-7).log()).mean()"
 _FROM_LOGITS = {
     "binarycrossentropy": "F.binary_cross_entropy_with_logits({y}, {t})",
     "categoricalcrossentropy": "F.cross_entropy({y}{first}, {t}{first})",
@@ -60,6 +62,14 @@ _ALIASES = {
     "bce": "binarycrossentropy",
     "huberloss": "huber",
 }
+_BUILT_IN = (
+    "Functional",
+    "Sequential",
+    "Model",
+    "TFOpLambda",
+    "SlicingOpLambda",
+    "TensorFlowOpLayer",
+)
 _MEANS = (None, "auto", "sum_over_batch_size", "mean")
 
 
@@ -77,6 +87,10 @@ def unported(what: str) -> Refusal:
         f"The model was compiled or built with {what}, which is not ported. Convert without "
         "--training, and write the training loop in PyTorch."
     )
+
+
+def is_keras3(model: TfModel) -> bool:
+    return model.written_by.startswith("Keras 3")
 
 
 def keras_losses(model: TfModel) -> list[KerasLoss]:
@@ -173,15 +187,19 @@ def keras_loss_code(
                 label, dtype="int64", shape=port.shape[:-1], permutation=None
             )
         labels.append(label)
-        preparation, term = _loss_term(loss, port, names[loss.scored], label.name)
+        preparation, term = _loss_term(
+            model, loss, port, names[loss.scored], label.name
+        )
         lines += preparation
         terms.append(term if loss.weight == 1 else f"{literal(loss.weight)} * ({term})")
     terms += _penalties(model, network.parameters)
     lines.append(f"return {tidy(' + '.join(terms))}")
-    return LossCode("the compiled loss", labels, lines, [])
+    return LossCode("the compiled loss", labels, lines, _custom_classes(model))
 
 
-def _loss_term(loss: KerasLoss, port: Port, y: str, t: str) -> tuple[list[str], str]:
+def _loss_term(
+    model: TfModel, loss: KerasLoss, port: Port, y: str, t: str
+) -> tuple[list[str], str]:
     """The lines that prepare the target, and the loss."""
     assert port.shape is not None
     classes_first = bool(port.permutation) or len(port.shape) == 2
@@ -203,6 +221,8 @@ def _loss_term(loss: KerasLoss, port: Port, y: str, t: str) -> tuple[list[str], 
         )
     from_logits = loss.scored != loss.output or loss.config.get("from_logits")
     form = _FROM_LOGITS.get(loss.name) if from_logits else None
+    if loss.name.startswith("binary") and not is_keras3(model):
+        form = form or _KERAS2_BINARY
     first = "" if classes_first else ".movedim(-1, 1)"
     delta = literal(float(loss.config.get("delta", 1)))
     return lines, (form or _FORMS[loss.name]).format(
@@ -227,9 +247,26 @@ def _check_layers(model: TfModel, rank: int) -> None:
             raise unported(f"{found[0]} in layer {config.get('name')!r}")
 
 
+def _custom_classes(model: TfModel) -> list[str]:
+    """A config does not show what the code of a class adds to training."""
+    import tf_keras
+
+    config = model.keras_config or {}
+    custom = {
+        str(spec.get("class_name"))
+        for spec in (config, *layer_specs(config))
+        if not str(spec.get("module")).startswith(("keras", "tf_keras"))
+    }
+    custom -= {*dir(tf_keras.layers), *_BUILT_IN}
+    difference = (
+        f"Any `add_loss` or `train_step` in {', '.join(sorted(custom))} is not ported."
+    )
+    return [difference] * bool(custom)
+
+
 def _penalties(model: TfModel, parameters: Parameters) -> list[str]:
     layers, groups = KerasLayers(model.keras_config), defaultdict(list)
-    counts_frozen = not model.written_by.startswith("Keras 3")
+    counts_frozen = not is_keras3(model)
     placed = {
         id(layers.layer_of(variable.label)) for variable in model.variables.values()
     }

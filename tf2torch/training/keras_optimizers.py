@@ -12,7 +12,7 @@ from tf2torch.ir.dtypes import short_float
 from tf2torch.sources.model import TfModel
 from tf2torch.training import optimizers
 from tf2torch.training.keras_layers import Config, class_and_config
-from tf2torch.training.keras_losses import unported
+from tf2torch.training.keras_losses import is_keras3, unported
 from tf2torch.training.optimizers import Algorithm, Clip, Optimizer, Rate
 from tf2torch.training.schedules import Scalars
 
@@ -39,7 +39,9 @@ def keras_optimizer(model: TfModel) -> Optimizer:
     algorithm, clips = _algorithm(name, config), _clips(config)
     trained = {node: v.key for node, v in model.variables.items() if v.trainable}
     differences = (
-        _check_sparse(name, config, bool(clips)) if _trains_embedding(model) else []
+        _check_sparse(model, name, config, bool(clips))
+        if _trains_embedding(model)
+        else []
     )
     saved, count = model.keras_optimizer, len(algorithm.slots)
     slots = (
@@ -142,7 +144,7 @@ def _trains_embedding(model: TfModel) -> bool:
     )
 
 
-def _check_sparse(name: str, config: Config, clips: bool) -> list[str]:
+def _check_sparse(model: TfModel, name: str, config: Config, clips: bool) -> list[str]:
     """An embedding's gradient is a list of rows, which Keras does not always treat as dense."""
     if clips:
         raise unported("clipping of an embedding's sparse gradient")
@@ -150,9 +152,8 @@ def _check_sparse(name: str, config: Config, clips: bool) -> list[str]:
         raise unported(
             f"{name} on an embedding, where it moves only the rows of each batch"
         )
-    is_keras3 = "loss_scale_factor" in config
     difference = (
         "Where a batch repeats a token, the optimiser squares the sum of its gradients, as "
         "Keras 2 does. Keras 3 on TensorFlow sums their squares."
     )
-    return [difference] * (is_keras3 and name != "sgd")
+    return [difference] * (is_keras3(model) and name != "sgd")

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tf2torch.emit.constructors import construct_of
 from tf2torch.emit.function import Context, function_lines
@@ -111,7 +113,10 @@ def _lift(
         dropout_feeds=loss.whole.dropout_feeds,
         fixed={**loss.whole.fixed, **loss.whole.flags},
     )
-    part = replace(subject, endpoints=endpoints, updates=())
+    model = replace(
+        subject.model, constants_in_file=False
+    )  # no script reads them for a loss
+    part = replace(subject, model=model, endpoints=endpoints, updates=())
     types, freed = declared_types(part), None
     leading = (t.shape[0] for t in types if t.shape and not isinstance(t.shape[0], int))
     if batch and (free := next(leading, None)) is not None:
@@ -214,16 +219,39 @@ def _member(step: Step, parameters: Parameters) -> str:
     if (weight := member.tensor) and not member.is_state:
         if view := parameters.view(weight):
             return view
-        array = node.output.array
+        dtype = FLOAT if weight.dtype == "float32" else f"torch.{weight.dtype}"
+        array, factory = node.output.array, f"dtype={dtype}, device={DEVICE}"
+        if weight.step == "full":
+            return (
+                f"torch.full({weight.shape}, {literal(weight.arguments[0])}, {factory})"
+            )
+        if array is not None and (bounds := _as_range(array)):
+            return (
+                f"torch.arange({bounds.start}, {bounds.stop}, {bounds.step}, {factory})"
+            )
         if array is not None and array.size <= LONGEST_CONSTANT:
             numbers = np.array(
                 [python_number(element) for element in array.flat], object
             )
-            dtype = FLOAT if weight.dtype == "float32" else f"torch.{weight.dtype}"
             values = literal(numbers.reshape(array.shape).tolist())
-            return f"torch.tensor({values}, dtype={dtype}, device={DEVICE})"
+            return f"torch.tensor({values}, {factory})"
     label = member.tensor.label if member.tensor else ""
     raise Refusal(
         f"The loss uses weights of its own at {label or node.name!r}. Name the result of that "
         "layer in --outputs, which makes it part of the module, or convert without --training."
+    )
+
+
+def _as_range(array: NDArray[Any]) -> range | None:
+    if (
+        array.ndim != 1
+        or array.size < 3
+        or array.dtype.kind != "i"
+        or array[1] == array[0]
+    ):
+        return None
+    first, second, last = (int(array[index]) for index in (0, 1, -1))
+    bounds = range(first, last + second - first, second - first)
+    return (
+        bounds if len(bounds) == array.size and list(bounds) == array.tolist() else None
     )

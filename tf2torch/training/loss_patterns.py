@@ -10,10 +10,10 @@ from tf2torch.ir.op import Op, Order, Placement, Printer, Type
 from tf2torch.ir.symbols import Expr, applied, product
 from tf2torch.ops.axes import channels_first
 from tf2torch.ops.creation import OneHot
-from tf2torch.ops.elementwise import cast, filled_with
+from tf2torch.ops.elementwise import ROWS, cast, filled_with
 from tf2torch.ops.reductions import reduce
 from tf2torch.ops.reshaping import reshape
-from tf2torch.ops.values import scalar_in
+from tf2torch.ops.values import constant, scalar_in, uniform_value
 from tf2torch.patterns.matcher import Formula, Match, call, rule, var
 
 
@@ -183,9 +183,26 @@ def sum_over_count(m: Match) -> Value | None:
     return reduce("mean", terms, range(terms.rank))
 
 
+@rule(Formula(choices=tuple(map(call, ROWS))), shared=True)
+def uniform_operand(m: Match) -> Value | None:
+    """Where the batch size is fixed, `zeros_like` is a constant of the batch's shape."""
+    operands = m.root.node.inputs
+    numbers = [
+        uniform_value(v) if v.shape and v.dtype != "bool" else None for v in operands
+    ]
+    kept = [v for v, number in zip(operands, numbers) if number is None]
+    if len(kept) == len(operands) or all(v.shape != m.root.shape for v in kept):
+        return None
+    plain = [
+        v if n is None else constant(m.graph, n, v.dtype)
+        for v, n in zip(operands, numbers)
+    ]
+    return m.graph.add(m.root.node.op, *plain)
+
+
 # Means are found first, while their sums are still there to match.
 STAGES = [
-    [sum_over_count],
+    [uniform_operand, sum_over_count],
     [
         total_of_any_shape,
         one_hot_cross_entropy,

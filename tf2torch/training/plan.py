@@ -15,7 +15,12 @@ from tf2torch.frontend.nodes import Nodes, Tensor, TfNode, ancestors
 from tf2torch.frontend.walks import original
 from tf2torch.options import Options
 from tf2torch.sources.model import TfModel
-from tf2torch.training.gradients import minimised, updates_by_scope, written_variable
+from tf2torch.training.gradients import (
+    custom_gradient,
+    minimised,
+    updates_by_scope,
+    written_variable,
+)
 from tf2torch.training.keras_losses import KerasLoss, keras_losses, unported
 from tf2torch.training.keras_optimizers import keras_optimizer
 from tf2torch.training.loss_cut import GraphLoss, cut_loss
@@ -140,11 +145,9 @@ def _choose_optimizer(
         raise Refusal(
             "The gradients do not tell which tensor they are of. Name it with --loss."
         )
-    overridden = (nodes[name] for name in ancestors(nodes, [loss.node], controls=False))
-    if custom := sorted(
-        n.name for n in overridden if n.proto and "_gradient_op_type" in n.proto.attr
-    ):
+    if custom := custom_gradient(nodes, loss):
         raise Refusal(
-            f"{custom[0]!r} has a custom gradient, which autograd would not follow. Convert without --training."
+            f"{custom!r} has a custom gradient, which autograd would not follow. Convert "
+            "without --training."
         )
     return loss, groups[chosen[0]]

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tf2torch.emit.expressions import tidy
 from tf2torch.emit.members import Entry
 from tf2torch.emit.module import port_table
 from tf2torch.emit.printer import literal
@@ -118,7 +119,8 @@ def port_training(
             else "".join(names)
         ),
     )
-    notes = [f"Trainer runs {summary}, from step {optimizer.global_step:,}."]
+    start = f", from step {optimizer.global_step:,}" * bool(optimizer.global_step)
+    notes = [f"Trainer runs {summary}{start}."]
     if algorithm.slots and state_name and not optimizer.slots:
         notes.append(
             "Warning: the optimiser's state was not saved, so it starts afresh."
@@ -157,7 +159,7 @@ def _trained(plan: Plan, parameters: Parameters) -> list[Entry]:
 
 
 def _clipping(clip: Clip, listed: str) -> list[str]:
-    *low, limit = map(literal, clip.bounds)
+    *low, limit = (tidy(literal(bound)) for bound in clip.bounds)
     if clip.kind == "global norm":
         return [f"nn.utils.clip_grad_norm_({listed}, {limit})"]
     if clip.kind == "norm":

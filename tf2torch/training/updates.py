@@ -110,7 +110,7 @@ class GraphOptimizer:
             common_clips(self.scalars, clipped),
             [variable.key for variable in variables.values()],
             slots,
-            step if counter else made,
+            step if counter or made == MANY_STEPS else made,
             made,
         )
 
