@@ -89,7 +89,7 @@ class _Writer:
         )
         steps, kept = _with_kept_paddings(family, constructor)
         has_skip = None
-        if family.main_length is not None:
+        if family.skip_is_optional:
             skips = [
                 i
                 for i, body in enumerate(family.bodies)
@@ -98,7 +98,7 @@ class _Writer:
             has_skip = constructor.test(
                 skips, [i for i in range(count) if i not in skips], "residual"
             )
-            steps = _with_optional_skip(steps, steps[family.main_length - 1].results[0])
+            steps = _with_optional_skip(steps)
         constructor.finish()
         for instance, body in enumerate(family.bodies):
             self.calls[body] = constructor.call(family.name, "block", instance)
@@ -209,11 +209,11 @@ def _with_kept_paddings(
     return steps, kept
 
 
-def _with_optional_skip(steps: list[Step], main: Value) -> list[Step]:
+def _with_optional_skip(steps: list[Step]) -> list[Step]:
+    """The sum's first operand is the main path, whose dropout is idle where there is no skip."""
     *before, join, ending = steps
-    operands = list(dict.fromkeys([*join.operands, main]))
-    code = f"{join.parts[0]} if self.residual else {MARK}{operands.index(main)}"
-    return [*before, replace(join, parts=[code], operands=operands), ending]
+    code = f"{join.parts[0]} if self.residual else {MARK}0"
+    return [*before, replace(join, parts=[code]), ending]
 
 
 def _chosen(

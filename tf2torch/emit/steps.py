@@ -86,11 +86,7 @@ class Family:
     is_anonymous: bool = (
         False  # whether the author's names fail to tell instances apart
     )
-    main_length: int | None = None  # the steps of those instances that lack its skip
-
-    @property
-    def skip_is_optional(self) -> bool:
-        return self.main_length is not None
+    skip_is_optional: bool = False  # whether some instances lack its closing addition
 
     @property
     def is_class(self) -> bool:

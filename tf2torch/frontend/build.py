@@ -19,6 +19,7 @@ from tf2torch.ir.graph import Graph, in_order
 from tf2torch.ir.op import Type
 from tf2torch.ir.symbols import Dim, Expr, Symbol, substitute
 from tf2torch.ops.control import Store, Stub
+from tf2torch.ops.loops import prune_loops
 from tf2torch.ops.reductions import Reduce
 from tf2torch.options import Options
 from tf2torch.sources.model import TfModel
@@ -108,6 +109,7 @@ def lift_with_types(
             for t in types
         ]
     _drop_needless_stores(graph)
+    prune_loops(graph)
     graph.sweep()
     problems = problems_of(graph, lifter.reasons)
     variables, batch = lifter.variables.node_names, freed[0] if freed else None

@@ -167,7 +167,7 @@ def adopt_plain_twins(root: Family, pinned: set[Step]) -> None:
                 spans.append((start, stop))
         known = len(family.bodies)
         collapse(root, spans, [family] * len(spans))
-        family.main_length = len(main) if spans else None
+        family.skip_is_optional = bool(spans)
         for twin in family.bodies[known:]:
             dropouts = (
                 s.member for s in family.bodies[0].steps[len(main) :] if s.member
