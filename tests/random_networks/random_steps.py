@@ -399,3 +399,42 @@ def loop(site):
         return tf.while_loop(lambda index, _: index < count(x), advance, (0, x))[1]
 
     return apply
+
+
+@step()
+def scan(site):
+    body = activation(site)
+    return lambda x: tf.scan(lambda total, row: body(total / 2 + row), x)
+
+
+@step(needs_channels=True)
+def largest(site):
+    count = site.between(1, site.channels)
+    return lambda x: tf.math.top_k(x, count).values
+
+
+@step()
+def by_first_index(site):
+    def labels(x):
+        return tf.range(tf.shape(x)[0]) % 2
+
+    return site.pick(
+        lambda x: tf.math.unsorted_segment_sum(x, labels(x), 3),
+        lambda x: tf.gather_nd(x, labels(x)[:, None]),
+        lambda x: tf.tensor_scatter_nd_add(x, [[0]], tf.sin(x[-1:])),
+    )
+
+
+@step(MATRICES, needs_channels=True)
+def cross_entropy(site):
+    def apply(x):
+        labels = tf.one_hot(tf.zeros(tf.shape(x)[:-1], tf.int32), site.channels)
+        return x + tf.nn.softmax_cross_entropy_with_logits(labels, x)[..., None]
+
+    return apply
+
+
+@step(grows=True)
+def repeat(site):
+    axis = site.axis()
+    return lambda x: tf.repeat(x, 2, axis)

@@ -8,6 +8,7 @@ from tf2torch.ir.dtypes import FLOATS
 from tf2torch.ir.graph import Graph, Node, Value
 from tf2torch.ir.op import Printer
 from tf2torch.ops.elementwise import Pointwise
+from tf2torch.ops.loops import loops_in
 
 # Kinds whose result is a new tensor, and which their own gradient does not need.
 _NOT_SAVED = frozenset({"Conv", "BatchNorm", "add"})
@@ -39,7 +40,8 @@ def work_in_place(graph: Graph, for_inference: bool) -> None:
     kinds, sources = (
         (_ACTIVATIONS | _METHODS, _NEW) if for_inference else (_RECTIFIERS, _NOT_SAVED)
     )
-    stepping = _in_loops(graph)
+    # A result made outside a loop is read again on every step.
+    loop_of = {node: loop for loop in loops_in(graph)[::-1] for node in loop.inside()}
     for node in graph.nodes():
         op = node.op
         if not isinstance(op, Pointwise) or op.name not in kinds:
@@ -52,7 +54,7 @@ def work_in_place(graph: Graph, for_inference: bool) -> None:
             for x in node.inputs
             if x.node.op.kind in sources
             and _is_spare(x, node)
-            and stepping[x.node] == stepping[node]
+            and loop_of.get(x.node) is loop_of.get(node)
         ]
         if spare:
             node.op = InPlace(op.name, op.parameters)
@@ -64,14 +66,3 @@ def _is_spare(x: Value, node: Node) -> bool:
     readers = [user for user in x.users if x in user.inputs]
     fits = x.type == node.output.type and x.dtype in FLOATS
     return fits and len(x.shape or ()) > 2 and readers == [node]
-
-
-def _in_loops(graph: Graph) -> dict[Node, frozenset[Node]]:
-    """The loops that each node runs in. A result made outside one is read on every step."""
-    loops: dict[Node, frozenset[Node]] = {}
-    for node in graph.nodes():
-        found = frozenset[Node]().union(*(loops[x.node] for x in node.operands))
-        if node.op.kind == "LoopEnd":
-            found -= {node.inputs[0].node}
-        loops[node] = found | {node} if node.op.kind == "LoopStart" else found
-    return loops

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from tf2torch.ir.graph import Graph, Node, Value
 from tf2torch.ir.symbols import TRAINING_SYMBOL, substitute
+from tf2torch.ops.attention import Attention
 from tf2torch.ops.control import Select, Store, in_mode, select
 from tf2torch.ops.convolution import Convolution
 from tf2torch.ops.dropout import Dropout
@@ -23,6 +24,8 @@ def drop_training(graph: Graph) -> None:
             graph.remove_root(node)
         elif isinstance(node.op, BatchNorm) and node.op.mode == "switch":
             node.op = replace(node.op, mode="moving")
+        elif isinstance(node.op, Attention):
+            node.op = replace(node.op, rate=None)
         elif (value := _in_eval_mode(node)) is not None:
             graph.replace(node.output, value)
     graph.sweep()
