@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tf2torch.ir.dtypes import short_fraction
@@ -44,14 +45,18 @@ def plain(value: Value, training: bool) -> Value:
 
 
 def moving_averages(graph: Graph) -> list[Average]:
-    found = (
-        _average(node, node.op) for node in graph.roots if isinstance(node.op, Store)
-    )
+    stores = {
+        node: node.op.variable for node in graph.roots if isinstance(node.op, Store)
+    }
+    updates = {variable: node.inputs[0] for node, variable in stores.items()}
+    found = (_average(node, variable, updates) for node, variable in stores.items())
     return [average for average in found if average]
 
 
-def _average(node: Node, store: Store) -> Average | None:
-    trials = [_Trial(probe, node.inputs[0], store.variable) for probe in probes()]
+def _average(
+    node: Node, variable: Weight, updates: Mapping[Weight, Value]
+) -> Average | None:
+    trials = [_Trial(probe, variable, updates) for probe in probes()]
     first = trials[0]
     if not all(trial.is_average() for trial in trials):
         return None
@@ -63,7 +68,7 @@ def _average(node: Node, store: Store) -> Average | None:
     }
     return Average(
         node,
-        store.variable,
+        variable,
         tuple(first.new),
         short_fraction(first.momentum) if is_fixed else None,
         tuple(caveat for caveat, holds in applies.items() if holds),
@@ -73,15 +78,19 @@ def _average(node: Node, store: Store) -> Average | None:
 class _Trial:
     """An update as a sum of old and new values, under one probe of its scalars."""
 
-    def __init__(self, probe: Probe, update: Value, variable: Weight) -> None:
+    def __init__(
+        self, probe: Probe, variable: Weight, updates: Mapping[Weight, Value]
+    ) -> None:
         self.probe = probe
         self._known: dict[Value, Terms] = {}
-        terms = self._terms(update, _DEEPEST_UPDATE)
+        terms = self._terms(updates[variable], _DEEPEST_UPDATE)
         # Zero-debiasing averages into a hidden variable, and stores a multiple of that.
         quotients = [value for value in terms if _is_debiased(value)]
         self.debiased = len(terms) == len(quotients) == 1
         if self.debiased:
-            terms = self._terms(quotients[0].node.inputs[0], _DEEPEST_UPDATE)
+            hidden = plain(quotients[0].node.inputs[0], True)
+            hidden = updates.get(hidden.weight, hidden) if hidden.weight else hidden
+            terms = self._terms(hidden, _DEEPEST_UPDATE)
         old = [value for value in terms if value.weight]
         self.new = {
             value: factor for value, factor in terms.items() if not value.weight
