@@ -79,7 +79,7 @@ class LoopWriter:
                 self.writer.reserved[name] = until = max(kept, self.last + 1)
                 return self.variables.bind(value, name, until)
         result = self.end.results[value.index]
-        returned = self.writer.context.results.get(result)
+        returned = None if value.hint else self.writer.context.results.get(result)
         return self._keep(value, *filter(None, [returned]))
 
     def _annotation(self, name: str) -> str:

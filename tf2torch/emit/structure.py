@@ -2,12 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field, replace
 
 from tf2torch.emit.steps import Step
 from tf2torch.ir.graph import Node, Value
 from tf2torch.ops.control import Element, LoopEnd, LoopStart, Select
+
+Sharing = Callable[[Step, Select], Hashable]
+# Selects on one condition share an `if`, unless one of them needs another. Then only
+# those of one cond do, or else none.
+_SHARINGS: tuple[Sharing, ...] = (
+    lambda _, select: select.condition,
+    lambda _, select: (select.condition, select.group),
+    lambda step, _: step,
+)
 
 
 @dataclass(eq=False)
@@ -37,8 +46,7 @@ class Structure:
     def __init__(self, steps: list[Step]) -> None:
         self.steps = steps
         self.producers = {value: step for step in steps for value in step.results}
-        # The results of one cond share an `if`, unless one of them needs another.
-        is_ordered = self._build(share_ifs=True) or self._build(share_ifs=False)
+        is_ordered = any(map(self._build, _SHARINGS))
         assert is_ordered, "the statements need one another"
         self.steps = [self._tested_once(step) for step in steps]
 
@@ -65,25 +73,25 @@ class Structure:
             blocks = [body, control, *[body] * (len(blocks) - 2)]
         return zip(step.parts, blocks)
 
-    def _build(self, share_ifs: bool) -> bool:
+    def _build(self, sharing: Sharing) -> bool:
         self.top = Block()
         self.statements: dict[Step, Statement] = {}
-        self._place(share_ifs)
+        self._place(sharing)
         for step in self.steps:
             for part, block in self.uses(step):
                 for value in step.reads(part):
                     self._link(step, block, value)
         return self._order()
 
-    def _place(self, share_ifs: bool) -> None:
+    def _place(self, sharing: Sharing) -> None:
         """Sink each step into the innermost block that holds all its uses."""
         homes: dict[Step, Block] = {}
         compound: dict[Hashable, Statement] = {}
         for step in reversed(self.steps):
             block = _outside_other_loops(homes.get(step, self.top), step)
             key: Hashable = step
-            if isinstance(step.op, Select) and share_ifs:
-                key = (block, step.op.condition, step.op.group)
+            if isinstance(step.op, Select):
+                key = block, sharing(step, step.op)
             elif isinstance(step.op, LoopStart | Element | LoopEnd):
                 key = _loop_start(step)
             if key not in compound:

@@ -6,14 +6,15 @@ from collections.abc import Sequence
 
 from tf2torch.ir.dtypes import short_float
 from tf2torch.ir.graph import Value
+from tf2torch.ops.control import Element
+from tf2torch.ops.creation import Range
 from tf2torch.ops.elementwise import pointwise
 from tf2torch.ops.joining import Split, concat
 from tf2torch.ops.linear import matmul
-from tf2torch.ops.lists import Lengthen, stack_items
+from tf2torch.ops.lists import stack_items
 from tf2torch.ops.loops import close_loop, open_loop
 from tf2torch.ops.registry import TfOp, lifts
-from tf2torch.ops.reshaping import with_rank
-from tf2torch.ops.slicing import sliced
+from tf2torch.ops.reshaping import reshape, with_rank
 
 _LSTM_ATTRS = "forget_bias cell_clip use_peephole"
 
@@ -61,17 +62,18 @@ def lift_lstm_cell(tf: TfOp) -> Sequence[Value]:
 
 @lifts("BlockLSTM", "BlockLSTMV2", attrs=_LSTM_ATTRS, limits=_CLIP_LIMIT)
 def lift_lstm(tf: TfOp) -> Sequence[Value]:
-    (trips,), x = tf.sizes(0), with_rank(tf.inputs[1], 3)
-    initial = [with_rank(state, 2) for state in tf.inputs[2:4]]
+    (length,), x = tf.sizes(0), with_rank(tf.inputs[1], 3)
+    initial, steps = [with_rank(state, 2) for state in tf.inputs[2:4]], x.dims[0]
     within = [tf.loop_step] if tf.loop_step else []
     step, c, h = open_loop(tf.graph, initial, within=within)
-    assert step.symbol is not None
-    outputs = _lstm_step(tf, sliced(x, [step.symbol]), c, h)
-    loop = close_loop(step, [outputs[1], outputs[6]], outputs, trips=trips)
-    lists = [items for _, items in loop.collected]
-    if trips != x.dims[0]:
-        lists = [tf.add(Lengthen(x.dims[0], grows=False), items) for items in lists]
-    return [stack_items(items) for items in lists]
+    outputs = _lstm_step(tf, tf.add(Element(0), x, step), c, h)
+    loop = close_loop(step, [outputs[1], outputs[6]], outputs, trips=steps)
+    sequences = [stack_items(items) for _, items in loop.collected]
+    if length == steps:
+        return sequences
+    times = reshape(tf.add(Range(0, steps, 1, "int64")), (steps, 1, 1))
+    is_run = pointwise("less", times, tf.scalar(length, "int64"))
+    return [pointwise("where", is_run, y, tf.scalar(0, y.dtype)) for y in sequences]
 
 
 @lifts("GRUBlockCell")

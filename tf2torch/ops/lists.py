@@ -52,7 +52,9 @@ class SetItem(Op):
 
     def infer(self, node: Node) -> Type:
         items, x = node.inputs
-        return _holding(Type(x.dtype, None if items.made_by(NewList) else items.shape, "list"), [x])
+        return _holding(
+            Type(x.dtype, None if items.made_by(NewList) else items.shape, "list"), [x]
+        )
 
     def code(self, node: Node, p: Printer) -> str:
         items, x = map(p, node.inputs)
@@ -211,7 +213,9 @@ def _with_unknowns(shape: Sequence[int | None] | None) -> Shape | None:
 def _blank(items: Value, shape: Shape | None) -> Value:
     graph = items.node.graph
     sizes = [dim if _is_readable(dim, graph) else 0 for dim in shape or ()]
-    return fill(constant(graph, 0, items.dtype), sizes)
+    blank = fill(constant(graph, 0, items.dtype), sizes)
+    blank.hint = "blank"
+    return blank
 
 
 def is_full(items: Value) -> bool:
@@ -285,7 +289,9 @@ def _declared(tf: TfOp, position: int) -> tuple[int | None, ...] | None:
 )
 def lift_tensor_array(tf: TfOp) -> list[Value]:
     shape, (length,) = _with_unknowns(_declared(tf, 0)), tf.sizes(0)
-    op = NewList(length, Type(tf.attrs["dtype"], shape, "list"), tf.attrs["dynamic_size"])
+    op = NewList(
+        length, Type(tf.attrs["dtype"], shape, "list"), tf.attrs["dynamic_size"]
+    )
     return [tf.add(op)] * 2
 
 
@@ -320,9 +326,7 @@ def lift_scatter(tf: TfOp) -> Value:
     return items if fits else tf.add(Lengthen(new.length, new.grows), items)
 
 
-@lifts(
-    "TensorArrayWriteV3", "TensorListSetItem", attrs="resize_if_index_out_of_bounds"
-)
+@lifts("TensorArrayWriteV3", "TensorListSetItem", attrs="resize_if_index_out_of_bounds")
 def lift_write(tf: TfOp) -> Value:
     grows = tf.attrs.get("resize_if_index_out_of_bounds")
     if grows is None:

@@ -6,10 +6,11 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from tf2torch.ir.dtypes import FLOATS
 from tf2torch.ir.graph import Graph, Node, Value
 from tf2torch.ir.op import Type
 from tf2torch.ir.symbols import Dim, Expr, Number, unknown
-from tf2torch.ops.control import LoopEnd, LoopStart, Scalar
+from tf2torch.ops.control import LoopEnd, LoopStart, Scalar, Store
 
 
 class Carried(NamedTuple):
@@ -137,12 +138,16 @@ def close_loop(
 def is_steady(number: Number, graph: Graph, inside: Collection[Node]) -> bool:
     """Whether a number is the same on every step of the loop that these nodes make."""
     symbols = number.symbols if isinstance(number, Expr) else ()
-    return not any(s in graph.origins and graph.origins[s].node in inside for s in symbols)
+    return not any(
+        s in graph.origins and graph.origins[s].node in inside for s in symbols
+    )
 
 
 def _seen_from_outside(value: Value, inside: Collection[Node]) -> Type:
     graph = value.node.graph
-    shape = value.shape and tuple(dim if is_steady(dim, graph, inside) else unknown() for dim in value.shape)
+    shape = value.shape and tuple(
+        dim if is_steady(dim, graph, inside) else unknown() for dim in value.shape
+    )
     return replace(value.type, shape=shape)
 
 
@@ -162,11 +167,22 @@ def prune_loops(graph: Graph) -> None:
     """Drop the variables and lists that no result of the graph needs."""
     loops = {loop.start: loop for loop in loops_in(graph)}
     live: set[Value] = set()
-    pending = [value for root in graph.roots for value in root.operands]
-    while loops and pending:
+    if not loops:
+        return
+    # A seed or a counter that a loop updates matters only if something else reads it.
+    idle = {
+        root.op.variable: root
+        for root in graph.roots
+        if isinstance(root.op, Store) and root.op.variable.dtype not in FLOATS
+    }
+    roots = graph.roots.keys() - idle.values()
+    pending = [value for root in roots for value in root.operands]
+    while pending:
         if (value := pending.pop()) in live:
             continue
         live.add(value)
+        if value.weight and (store := idle.pop(value.weight.base, None)):
+            pending += store.operands
         node, index = value.node, value.index
         if isinstance(node.op, LoopEnd):
             start = node.inputs[0].node
@@ -178,6 +194,8 @@ def prune_loops(graph: Graph) -> None:
                 pending += [node.inputs[index - 1], loops[node].end.outputs[index]]
         else:
             pending += node.operands
+    for store in idle.values():
+        graph.remove_root(store)
     for loop in reversed(loops.values()):
         if loop.end in graph.members and not live.issuperset(loop.end.outputs[1:]):
             loop.keep(live)

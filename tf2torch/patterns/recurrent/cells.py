@@ -117,14 +117,22 @@ def _owning_their_weights(
 
 def _sums(m: Match, names: Sequence[str]) -> list[Affine]:
     sums = [found for name in names if (found := affine(m[name]))]
-    fits = len(sums) == len(names) and all(m[n].shape == m.root.shape for n in names)
+    fits = (
+        len(sums) == len(names)
+        and len({v.shape and v.shape[1:] for v in (m.root, *(m[n] for n in names))})
+        == 1
+    )
     return sums if fits else []
 
 
 def _hidden_input(m: Match, gate: Affine, feeds: Feeds) -> Value | None:
     """The input that is this cell's last result, or else the last one of its width."""
     fitting = [x for x in gate.products if x.dims[1] == m.root.dims[1]]
-    own = [x for x in fitting if not set(feeds.get(m.root, ())).isdisjoint([x, *x.node.inputs])]
+    own = [
+        x
+        for x in fitting
+        if not set(feeds.get(m.root, ())).isdisjoint([x, *x.node.inputs])
+    ]
     return (own or fitting)[-1] if fitting else None
 
 

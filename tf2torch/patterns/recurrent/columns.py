@@ -6,13 +6,14 @@ A column holds the values that play one part in each step.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
 
 from tf2torch.ir.graph import Node, Value, in_order
+from tf2torch.ir.symbols import applied
 from tf2torch.ops.control import Element
 from tf2torch.ops.creation import expand
 from tf2torch.ops.joining import Split, Stack, Unstack
@@ -38,6 +39,8 @@ class Column:
     kind: Kind
     operands: list[Column] = field(default_factory=list)
     following: Column | None = None  # of a carried one
+    # The same for the columns of one op's several results.
+    nodes: tuple[Node, ...] = ()
 
 
 def is_same(a: Value, b: Value) -> bool:
@@ -55,6 +58,14 @@ def are_alike(a: Node, b: Node) -> bool:
         return False
     pairs = [(x, y) for x, y in zip(a.inputs, b.inputs) if x.weight and y.weight]
     return all(is_same(x, y) or x.dtype.startswith("int") for x, y in pairs)
+
+
+def _outline(value: Value) -> Hashable:
+    """A type less its run-time sizes, which conds leave spelled in many ways."""
+    sizes = value.shape and tuple(
+        n if isinstance(n, int) else None for n in value.shape
+    )
+    return value.dtype, sizes
 
 
 class Table:
@@ -87,7 +98,8 @@ class Table:
             if known.values[: len(values)] != values:
                 raise NotAlike
             return known, False
-        column = Column(values, self._kind(values))
+        nodes = tuple(value.node for value in values[: self.count - 1])
+        column = Column(values, self._kind(values), nodes=nodes)
         if column.kind == "carried":
             for other in self.carried:
                 if other.values[1 : len(values)] == values[1:]:
@@ -101,7 +113,9 @@ class Table:
         first, second = values[:2]
         if all(is_same(first, value) for value in values):
             return "same"
-        if "int" in first.dtype and all(scalar_in(v) == t for t, v in enumerate(values)):
+        if "int" in first.dtype and all(
+            scalar_in(v) == t for t, v in enumerate(values)
+        ):
             return "counter"
         if any(value.kind != "tensor" for value in values):
             raise NotAlike
@@ -110,11 +124,13 @@ class Table:
             v.index == first.index and are_alike(first.node, v.node) for v in values
         ):
             return "computed"
-        if any(value.type != second.type for value in values[1:]) or not second.shape:
+        if len(set(map(_outline, values[1:]))) > 1 or not second.shape:
             raise NotAlike
         if second.node in self.levels and first.node not in self.levels:
+            if first.shape != () and _outline(first) != _outline(second):
+                raise NotAlike
             return "carried"
-        if first.type != second.type:
+        if any(value.type != first.type for value in values):
             raise NotAlike
         return "given"
 
@@ -130,16 +146,23 @@ class Table:
             raise NotAlike
         graph = self.columns[0].values[0].node.graph
         graph.naming = self.columns[-1].values[0].node.name
-        initial = [expand(c.values[0], c.values[1].dims) for c in self.carried]
-        sequences = {c: _sequence(c.values, self.count) for c in self.columns if c.kind == "given"}
+        starts = (column.values[:2] for column in self.carried)
+        initial = [a if a.rank else expand(a, b.dims) for a, b in starts]
+        sequences = {
+            c: _sequence(c.values, self.count)
+            for c in self.columns
+            if c.kind == "given"
+        }
         step, *current = open_loop(graph, initial)
         made = dict(zip(self.carried, current))
-        nodes: dict[Node, Node] = {}
+        nodes: dict[tuple[Node, ...], Node] = {}
         for column in self.columns:
             if column not in made:
                 made[column] = _in_loop(column, made, nodes, sequences, step)
         escaping = self._escaping(rolled, nodes)
         following = [made[c.following] for c in self.carried if c.following]
+        if not all(map(_keeps_shape, current, following)):
+            raise NotAlike
         loop = close_loop(step, following, list(escaping), trips=self.count)
         finals = {variable.following: variable.final for variable in loop.carried}
         replacements = []
@@ -162,23 +185,31 @@ class Table:
         return outer
 
     def _escaping(
-        self, rolled: set[Node], nodes: Mapping[Node, Node]
+        self, rolled: set[Node], nodes: Mapping[tuple[Node, ...], Node]
     ) -> dict[Value, dict[int, Value]]:
         """For each value of the body, the steps on which something else uses it."""
         found: dict[Value, dict[int, Value]] = {}
         for column in self.columns:
-            for step, value in enumerate(column.values if column.kind == "computed" else ()):
+            for step, value in enumerate(
+                column.values if column.kind == "computed" else ()
+            ):
                 for old in value.node.outputs:
                     if not rolled.issuperset(old.users):
-                        new = nodes[column.values[0].node].outputs[old.index]
+                        new = nodes[column.nodes].outputs[old.index]
                         found.setdefault(new, {})[step] = old
         return found
+
+
+def _keeps_shape(before: Value, after: Value) -> bool:
+    """Whether a step leaves the sizes as they are, but for broadcasting them."""
+    pairs = zip(before.dims, after.dims)
+    return all(a == b or applied(b, "max") or applied(a, "max") for a, b in pairs)
 
 
 def _in_loop(
     column: Column,
     made: Mapping[Column, Value],
-    nodes: dict[Node, Node],
+    nodes: dict[tuple[Node, ...], Node],
     sequences: Mapping[Column, tuple[Value, int]],
     step: Value,
 ) -> Value:
@@ -193,11 +224,11 @@ def _in_loop(
     if column.kind == "given":
         whole, axis = sequences[column]
         return reshape(graph.add(Element(axis), whole, step), first.dims)
-    if model not in nodes:
+    if column.nodes not in nodes:
         inputs = [made[operand] for operand in column.operands]
         after = [*model.anchors, step] if model.op.random else []
-        nodes[model] = graph.add_node(model.op, *inputs, after=after)
-    return nodes[model].outputs[first.index]
+        nodes[column.nodes] = graph.add_node(model.op, *inputs, after=after)
+    return nodes[column.nodes].outputs[first.index]
 
 
 def _steps_of(sequence: Value, steps: Sequence[int], count: int) -> dict[int, Value]:
@@ -222,11 +253,16 @@ def _sequence(values: Values, count: int) -> tuple[Value, int]:
 
 def _from_pieces(values: Values) -> tuple[Value, int] | None:
     node, dims = values[0].node, values[0].dims
-    if not isinstance(node.op, Split) or list(values) not in (node.outputs, node.outputs[::-1]):
+    if not isinstance(node.op, Split) or list(values) not in (
+        node.outputs,
+        node.outputs[::-1],
+    ):
         return None
     axis = node.op.axis
     size = dims[axis : axis + 1] if dims[axis] != 1 else ()
-    whole = reshape(node.inputs[0], (*dims[:axis], len(values), *size, *dims[axis + 1 :]))
+    whole = reshape(
+        node.inputs[0], (*dims[:axis], len(values), *size, *dims[axis + 1 :])
+    )
     return (flip(whole, axis) if values[0].index else whole), axis
 
 

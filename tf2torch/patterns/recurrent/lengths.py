@@ -5,9 +5,10 @@ from __future__ import annotations
 from tf2torch.ir.graph import Graph, Value
 from tf2torch.ir.symbols import Dim, Expr, Number, Symbol, applied
 from tf2torch.ops.control import Select
+from tf2torch.ops.elementwise import pointwise
 from tf2torch.ops.lists import Lengthen
 from tf2torch.ops.loops import Loop
-from tf2torch.ops.values import Item, scalar_in
+from tf2torch.ops.values import Item, constant, scalar_in
 from tf2torch.patterns.matcher import Formula, Match, call, rule, var
 from tf2torch.patterns.recurrent.axes import uncast
 from tf2torch.patterns.recurrent.results import is_same_start, is_zero
@@ -104,4 +105,14 @@ def all_ended(m: Match) -> Value | None:
     return m["held"] if keeps and _is_test(m, _reached(longest)) else None
 
 
-RULES = [none_ended, all_ended]
+@rule(held, shared=True)
+def zeros_past_the_end(m: Match) -> Value | None:
+    old, new = m["old"], m["new"]
+    if not (
+        old.shape and new.shape and is_zero(old) and old.shape[1:] == new.shape[1:]
+    ):
+        return None
+    return pointwise("where", m["ended"], constant(m.graph, 0, new.dtype), new)
+
+
+RULES = [none_ended, all_ended, zeros_past_the_end]

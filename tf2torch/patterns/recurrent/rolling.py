@@ -129,9 +129,16 @@ def _shifted(values: Values, chain: Sequence[Node], levels: dict[Node, int]) -> 
             user
             for operand in operands
             for user in operand.users
-            if are_alike(user, model) and user.inputs[position] is operand
+            if _plays_the_part(user, model) and user.inputs[position] is operand
         ]
     return (*values[1:], *(node.outputs[last.index] for node in reached[:1]))
+
+
+def _plays_the_part(node: Node, model: Node) -> bool:
+    pairs = zip(node.inputs, model.inputs)
+    return are_alike(node, model) and all(
+        a.node.op.kind == b.node.op.kind for a, b in pairs
+    )
 
 
 def _roll_outputs(joining: Node) -> None:
