@@ -219,6 +219,10 @@ def without_optimizer():
     return cross_entropy(classifier()), tf.no_op()
 
 
+def weighted_gradients():
+    return minimising(cross_entropy(classifier()), grad_loss=tf.constant(3.0))
+
+
 def straight_through():
     rounded = tf.custom_gradient(lambda x: (tf.round(x), lambda gradient: gradient))
     return minimising(cross_entropy(rounded(classifier())))
@@ -242,6 +246,7 @@ def custom_gradient():
         (decaying_weights, "AssignSub at 'decay'"),
         (without_optimizer, "holds none"),
         (straight_through, "custom gradient"),
+        (weighted_gradients, "grad_ys"),
         (custom_gradient, "custom gradient"),
         (transforming(lambda gs: [g * 2 for g in gs]), "pass through Mul"),
         (

@@ -103,3 +103,11 @@ def custom_gradient(nodes: Nodes, loss: Tensor) -> str | None:
             if not (is_call or is_silu):
                 return node.name
     return None
+
+
+def starts_from_one(nodes: Nodes, scope: str) -> bool:
+    """Whether the gradients are plain, and not weighted by `grad_ys` or `grad_loss`."""
+    seeds = (nodes.get(scope + name) for name in ("Fill", "grad_ys_0"))
+    return scope.endswith("tape/") or any(
+        seed and seed.op in ("Fill", "Const") for seed in seeds
+    )

@@ -2,25 +2,18 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Mapping
-from typing import Any, TypeAlias
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import TypeAlias
 
 from tf2torch.emit.printer import literal
-from tf2torch.emit.weight_script import recipe_text
 from tf2torch.ir.weights import Weight
 from tf2torch.training.initialisers import Initialiser
-from tf2torch.training.parameters import only_moves
+from tf2torch.training.parameters import constant_blocks, only_moves
 
 Call: TypeAlias = tuple[str, ...]  # statements on the tensor {0}
 ZEROS: Call = ("nn.init.zeros_({0})",)
 ONES: Call = ("nn.init.ones_({0})",)
-LARGEST_COMPUTED = 1 << 16
-MOST_RUNS = 4
 
 
 def calls_for(weight: Weight, known: Mapping[str, Initialiser]) -> list[Call] | None:
@@ -128,33 +121,20 @@ def _orthogonal(initialiser: Initialiser, weight: Weight) -> list[Call] | None:
 
 
 def _computed(weight: Weight, initialisers: list[Initialiser]) -> list[Call] | None:
-    """Run the recipe on constant variables, as for a bias with a forget gate."""
-    from tf2torch.templates.weights import recipes
-
-    if (
-        max(each.size for each in (weight, *weight.sources)) > LARGEST_COMPUTED
-        or not weight.size
-    ):
-        return None
-    arrays = {}
-    for source, initialiser in zip(weight.sources, initialisers):
-        arrays[source.arguments[0]] = array = np.full(
-            source.shape, initialiser.shift, "float32"
+    """For what is computed from constant variables, as a bias with a forget gate is."""
+    quarters = [
+        (
+            each.shift,
+            1.0 if each.unit_forget_bias else each.shift,
+            each.shift,
+            each.shift,
         )
-        if initialiser.unit_forget_bias:
-            array.flat[array.size // 4 : array.size // 2] = 1
-    values: NDArray[Any] = eval(recipe_text(weight), dict(vars(recipes))).evaluate(
-        arrays
-    )
-    flat = [float(f"{value:.7g}") for value in np.ravel(values)]
-    runs = [(value, len(list(run))) for value, run in itertools.groupby(flat)]
-    if len(runs) > MOST_RUNS:
+        for each in initialisers
+    ]
+    if (blocks := constant_blocks(weight, quarters)) is None:
         return None
-    size = math.gcd(*(length for _, length in runs))
-    call, start = _fill(runs[0][0]), 0
-    for value, length in runs:
-        rows = f"{start // size}" + f":{(start + length) // size}" * (length > size)
-        if value != runs[0][0]:
-            call += _fill(value, f".view({len(flat) // size}, -1)[{rows}]")
-        start += length
+    call = _fill(blocks[0])
+    for index, value in enumerate(blocks):
+        if value != blocks[0]:
+            call += _fill(value, f".view({len(blocks)}, -1)[{index}]")
     return [call]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -45,7 +46,7 @@ _FORMS = {
     "categoricalcrossentropy": "-({t} * ({y} / {y}.sum({c}, keepdim=True)).clamp(1e-7, 1 - 1e-7).log()).sum({c}).mean()",
     "sparsecategoricalcrossentropy": f"F.cross_entropy({_CLIPPED}.log(){{first}}, {{t}})",
 }
-# Before release 3, Keras adds epsilon to what it has already clipped.
+# Later releases of Keras 2 add epsilon to what it has already clipped.
 _KERAS2_BINARY = f"-({{t}} * ({_CLIPPED} + 1e-7).log() + (1 - {{t}}) * (1 - {_CLIPPED} + 1e-7).log()).mean()"
 _FROM_LOGITS = {
     "binarycrossentropy": "F.binary_cross_entropy_with_logits({y}, {t})",
@@ -93,6 +94,11 @@ def is_keras3(model: TfModel) -> bool:
     return model.written_by.startswith("Keras 3")
 
 
+def _is_early(model: TfModel) -> bool:
+    """Whether it is of a Keras that took its losses from probabilities, never from logits."""
+    return bool(re.fullmatch(r"Keras (1\..*|2\.[01]\..*|2\.2\.\d)", model.written_by))
+
+
 def keras_losses(model: TfModel) -> list[KerasLoss]:
     """Also adds to the model's signature the logits that Keras would take the loss from."""
     assert model.signature is not None and model.keras_training_config is not None
@@ -112,7 +118,7 @@ def keras_losses(model: TfModel) -> list[KerasLoss]:
             if config.get(option) not in values:
                 raise unported(f"{option}={config[option]!r} in its loss")
         scored = key
-        if name in _FROM_LOGITS and not config.get("from_logits"):
+        if name in _FROM_LOGITS and not (config.get("from_logits") or _is_early(model)):
             scored = _add_logits(
                 model, key, "Sigmoid" if "binary" in name else "Softmax"
             )
@@ -221,7 +227,7 @@ def _loss_term(
         )
     from_logits = loss.scored != loss.output or loss.config.get("from_logits")
     form = _FROM_LOGITS.get(loss.name) if from_logits else None
-    if loss.name.startswith("binary") and not is_keras3(model):
+    if loss.name.startswith("binary") and not (is_keras3(model) or _is_early(model)):
         form = form or _KERAS2_BINARY
     first = "" if classes_first else ".movedim(-1, 1)"
     delta = literal(float(loss.config.get("delta", 1)))

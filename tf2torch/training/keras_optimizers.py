@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
+from tf2torch.emit.printer import literal
 from tf2torch.frontend.conds import Conds
 from tf2torch.frontend.inline import flatten
 from tf2torch.frontend.nodes import Tensor
@@ -14,7 +15,7 @@ from tf2torch.training import optimizers
 from tf2torch.training.keras_layers import Config, class_and_config
 from tf2torch.training.keras_losses import is_keras3, unported
 from tf2torch.training.optimizers import Algorithm, Clip, Optimizer, Rate
-from tf2torch.training.schedules import Scalars
+from tf2torch.training.schedules import LONGEST_FORMULA, Scalars
 
 _SCHEDULES = (
     *(
@@ -99,7 +100,8 @@ def _rate(config: Config, default: float) -> Rate:
     if isinstance(given, dict):
         return _traced_schedule(given)
     if decay:
-        return Rate(lines=(f"return {short_float(given)} / (1 + {decay} * step)",))
+        line = f"return {literal(short_float(given))} / (1 + {literal(decay)} * step)"
+        return Rate(lines=(line,))
     return Rate(short_float(given))
 
 
@@ -110,6 +112,8 @@ def _traced_schedule(spec: Any) -> Rate:
 
     if (kind := spec.get("class_name")) not in _SCHEDULES:
         raise unported(f"the learning-rate schedule {kind!r}")
+    if len(str(spec)) > LONGEST_FORMULA:
+        raise unported("a learning-rate schedule that is too long to print")
     with tf.Graph().as_default() as graph:
         step = tf.raw_ops.VariableV2(shape=(), dtype=tf.int64, name="step")
         rate = getattr(tf_keras.optimizers.schedules, kind)(**spec["config"])(

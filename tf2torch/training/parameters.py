@@ -2,20 +2,54 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
+import numpy as np
+
 from tf2torch.emit.members import Entry
 from tf2torch.emit.names import Namespace
+from tf2torch.emit.weight_script import recipe_text
 from tf2torch.ir.weights import VIEWS, Weight
 from tf2torch.ops.axes import inverse
 
 _MOVES = (*VIEWS, "narrow", "blocks", "flip", "concat", "variable")
+_SHIFTS = (*_MOVES, "+", "full", "literal")
+LARGEST_COMPUTED = 1 << 16
+MOST_BLOCKS = 8
 
 
-def only_moves(weight: Weight) -> bool:
+def only_moves(weight: Weight, steps: Collection[str] = _MOVES) -> bool:
     """Whether it holds elements of variables, and nothing else."""
-    return weight.step in _MOVES and all(map(only_moves, weight.operands))
+    return weight.step in steps and all(
+        only_moves(part, steps) for part in weight.operands
+    )
+
+
+def constant_blocks(
+    weight: Weight, quarters: Sequence[Sequence[float]]
+) -> list[float] | None:
+    """The number in each of a weight's few equal blocks, given that in each source's quarters."""
+    from tf2torch.templates.weights import recipes
+
+    if not all(0 < each.size <= LARGEST_COMPUTED for each in (weight, *weight.sources)):
+        return None
+    arrays = {
+        source.arguments[0]: np.take(
+            own, np.arange(source.size) * 4 // source.size
+        ).reshape(source.shape)
+        for source, own in zip(weight.sources, quarters)
+    }
+    values = np.ravel(eval(recipe_text(weight), dict(vars(recipes))).evaluate(arrays))
+    size = math.gcd(*(len(list(run)) for _, run in itertools.groupby(values)))
+    blocks = values[::size]
+    return (
+        [float(f"{value:.7g}") for value in blocks]
+        if len(blocks) <= MOST_BLOCKS
+        else None
+    )
 
 
 class Parameters:
@@ -44,6 +78,23 @@ class Parameters:
             return None
         whole = sum(e.weight.size for e in parts) == parts[0].weight.sources[0].size
         return [entry.key for entry in parts] if whole else None
+
+    def unshifted(self, key: str) -> str | None:
+        """A variable's elements, where its one parameter also holds a forget bias."""
+        entry, *others = self.of_variable(key) or [None]
+        if entry is None or others or not only_moves(entry.weight, _SHIFTS):
+            return None
+        if [source.size for source in entry.weight.sources] != [entry.weight.size]:
+            return None
+        blocks, held = constant_blocks(entry.weight, [[0] * 4]), self.one(
+            entry.key, entry.is_parameter
+        )
+        column = [[value] for value in blocks or ()]
+        return (
+            f"({held}.view({len(column)}, -1) - {held}.new_tensor({column}))"
+            if blocks
+            else None
+        )
 
     def one(self, key: str, is_parameter: bool = True) -> str:
         return f"self.net.get_{'parameter' if is_parameter else 'buffer'}({key!r})"

@@ -10,6 +10,7 @@ from tf2torch.ir.dtypes import short_float
 from tf2torch.ir.graph import Graph, Node, Value
 from tf2torch.ir.op import Op, Printer, Type
 from tf2torch.ops.elementwise import pointwise
+from tf2torch.ops.reductions import reduce
 from tf2torch.ops.values import scalar_in
 from tf2torch.patterns.matcher import Match, Rule, apply_rules, call, rule, var, weight
 from tf2torch.training.parameters import Parameters, only_moves
@@ -40,6 +41,20 @@ class Penalty(Op):
 
     def code(self, node: Node, p: Printer) -> str:
         return penalty_text(self.method, self.scale, self.keys, self.parameters)
+
+
+@dataclass(frozen=True)
+class Elements(Op):
+    """All of a variable's elements, in any order."""
+
+    source: str
+    type: Type
+
+    def infer(self, node: Node) -> Type:
+        return self.type
+
+    def code(self, node: Node, p: Printer) -> str:
+        return self.source
 
 
 factor = var("factor").where(lambda value: isinstance(scalar_in(value), int | float))
@@ -82,9 +97,13 @@ def fold_penalties(graph: Graph, parameters: Parameters) -> None:
             or held.size != held.sources[0].size
         ):
             return None
-        if (keys := parameters.covering(held.sources[0].arguments[0])) is None:
-            return None
-        method = m["each"].node.op.kind
+        method, key = m["each"].node.op.kind, held.sources[0].arguments[0]
+        if (keys := parameters.covering(key)) is None:
+            if (source := parameters.unshifted(key)) is None:
+                return None
+            elements = graph.add(Elements(source, m["w"].type))
+            total = reduce("sum", pointwise(method, elements), range(elements.rank))
+            return pointwise("mul", total, m["factor"]) if m.get("factor") else total
         return graph.add(
             Penalty(method, tuple(keys), held.dtype, parameters, _factor(m))
         )

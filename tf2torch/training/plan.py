@@ -18,6 +18,7 @@ from tf2torch.sources.model import TfModel
 from tf2torch.training.gradients import (
     custom_gradient,
     minimised,
+    starts_from_one,
     updates_by_scope,
     written_variable,
 )
@@ -140,6 +141,11 @@ def _choose_optimizer(
         raise Refusal(
             "\n".join([f"The graph has {len(groups)} optimisers:", *listed])
             + "\nName with --loss a loss that just one of them minimises."
+        )
+    if not starts_from_one(nodes, chosen[0]):
+        raise Refusal(
+            f"The gradients under {chosen[0]!r} are weighted by `grad_ys`, so they are not "
+            "those of a loss. Convert without --training."
         )
     if (loss := given or losses[chosen[0]]) is None:
         raise Refusal(
