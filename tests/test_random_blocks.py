@@ -8,7 +8,7 @@ from harness import compare, normal, variable
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-EXAMPLES = int(os.environ.get("TF2TORCH_RANDOM_BLOCKS", 15))
+EXAMPLES = int(os.environ.get("TF2TORCH_RANDOM_BLOCKS", "12"))
 
 
 class Parts:

@@ -57,6 +57,7 @@ def _group(root: Family) -> None:
 
     regions.collapse_regions(body, side, pinned)
     _dissolve_needless(root, keep_repeated=True)
+    regions.tidy_shortcuts(root)
     if printed_uses(root):
         collapse_motifs(
             [root], pinned, Search("region", 12, 0, _CoversItsRegions(root), _always)
