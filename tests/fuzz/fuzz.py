@@ -39,7 +39,7 @@ def outcome(source, output, stubs):
         ).verification
     except Refusal:
         return "refused"
-    except Exception as error:  # noqa: BLE001
+    except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
         last = [frame for frame in frames if "/tf2torch/" in frame.filename][-1]
         place = f"{type(error).__name__} in {last.filename.rpartition('/tf2torch/')[2]}"

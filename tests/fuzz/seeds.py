@@ -4,11 +4,10 @@ import numpy as np
 import tensorflow as tf
 
 v1 = tf.compat.v1
-rng = np.random.default_rng(0)
 
 
 def values(*shape):
-    return rng.normal(size=shape).astype("float32")
+    return np.random.default_rng(shape).normal(size=shape).astype("float32")
 
 
 def convolutional():

@@ -94,7 +94,7 @@ def ending(name, folder):
         ).verification.status
     except tf2torch.Refusal as refusal:
         return f"refused: {refusal}"
-    except Exception as error:  # noqa: BLE001
+    except Exception as error:
         return repr(error)
 
 

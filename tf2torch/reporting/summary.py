@@ -117,4 +117,4 @@ def _comparison_rows(verification: Verification) -> list[tuple[str, str, str]]:
 def _remark(comparison: Comparison) -> str:
     if not comparison.agrees:
         return "wrong"
-    return "" if comparison.informative else "constant or NaN, so it proves nothing"
+    return "" if comparison.informative else "proves nothing on this input"

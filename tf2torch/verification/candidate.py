@@ -97,12 +97,16 @@ class Candidate:
         ]
 
     def _results(self, returned: Any) -> list[torch.Tensor]:
-        results = list(returned) if isinstance(returned, tuple | list) else [returned]
+        results = list(returned) if isinstance(returned, tuple) else [returned]
         if len(results) != len(self._record.outputs):
             raise WrongInterface(
                 f"the module returns {len(results)} values, not {len(self._record.outputs)}"
             )
-        return [torch.as_tensor(result) for result in results]
+        if odd := [each for each in results if not isinstance(each, torch.Tensor)]:
+            raise WrongInterface(
+                f"the module returns a {type(odd[0]).__name__}, not a tensor"
+            )
+        return results
 
     @contextlib.contextmanager
     def _watching(

@@ -45,7 +45,7 @@ def verify_module(
         return Verification("not verified", str(obstacle))
     except Refusal:
         raise
-    except Exception as error:  # noqa: BLE001
+    except Exception as error:
         return _failure(error, module_path, script)
 
 

@@ -54,7 +54,7 @@ class Script:
         if self._recipes is None:
             try:
                 self._recipes = dict(_execute(self.path).WEIGHTS)
-            except Exception as error:  # noqa: BLE001
+            except Exception as error:
                 raise Refusal(
                     f"{self.path} does not run ({error!r}). {CONVERT_AGAIN}"
                 ) from None
@@ -85,7 +85,7 @@ def read_state(path: Path) -> dict[str, Any]:
 
             return load_file(path)
         return dict(torch.load(path, map_location="cpu", weights_only=True, mmap=True))
-    except Exception as error:  # noqa: BLE001 (each reader has many of its own)
+    except Exception as error:
         cause = str(error).strip().partition("\n")[0]
         raise Refusal(
             f"Cannot read {path} as a state_dict ({cause}). Name the module's weights with --weights."
@@ -133,7 +133,7 @@ def _execute(path: Path) -> types.ModuleType:
     sys.modules[module.__name__] = module  # dataclasses look their module up
     try:
         code = compile(path.read_bytes(), path, "exec", dont_inherit=True)
-        exec(code, vars(module))  # noqa: S102
+        exec(code, vars(module))
     finally:
         del sys.modules[module.__name__]
     return module

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 from itertools import chain
 from typing import Any
 
-from tf2torch.errors import Refusal
+from tf2torch.errors import Refusal, Unsupported
 from tf2torch.frontend.inline import flatten, to_graph_def
 from tf2torch.frontend.nodes import (
     Nodes,
@@ -17,6 +17,7 @@ from tf2torch.frontend.nodes import (
     consumers,
     output_dtypes,
 )
+from tf2torch.frontend.signatures import check_signature
 from tf2torch.frontend.walks import (
     PLACEHOLDERS,
     VARIABLES,
@@ -185,7 +186,9 @@ class ReferenceGraph:
                 )
                 pending += cut[name].dependencies()
         barred = {
-            name: why for name, node in cut.items() if (why := self._objection(node))
+            name: why
+            for name, node in cut.items()
+            if (why := self._objection(node, cut))
         }
         unrunnable = _descendants(cut, barred)
         if not unrunnable.isdisjoint(required):
@@ -214,7 +217,7 @@ class ReferenceGraph:
             n for each in dropped for n in each.dependencies() if n not in unrunnable
         ]
 
-    def _objection(self, node: TfNode) -> str | None:
+    def _objection(self, node: TfNode, nodes: Nodes) -> str | None:
         """Why a node must not, or cannot, run."""
         if node.op in PLACEHOLDERS and node.proto is not None:
             return f"the graph needs {node.name!r}, which is not an input of the module"
@@ -223,6 +226,10 @@ class ReferenceGraph:
             return f"node {node.name!r} calls a function that could reach outside the graph"
         if node.op not in self._library and not safety.is_harmless(node.op):
             return f"TensorFlow may not or cannot run {node.op} (node {node.name!r})"
+        try:
+            check_signature(node, nodes)
+        except Unsupported as fault:
+            return f"TensorFlow cannot run node {node.name!r}, as {fault}"
         return None
 
     def _inside_loops(self) -> set[str]:

@@ -137,7 +137,7 @@ class Judge:
             agrees=error is not None and error <= tolerance,
             training=trial.training,
             discrete=want.discrete,
-            informative=is_informative(want),
+            informative=is_informative(want) and not has_nan(got.values[key]),
             detail=mismatch(got.values[key], want) if error is None else detail,
         )
 
@@ -243,11 +243,13 @@ def _widen(
 ) -> None:
     """Allow each value as much as round-off alone is seen to move it."""
     for key, comparison in found.items():
-        if comparison.error is None or key not in jittered.values:
+        if comparison.agrees or key not in jittered.values:
             continue
-        movement = measure.distance(key, jittered.values[key], got.values[key])
-        tolerance = JITTER_MARGIN * (movement or 0)
-        if tolerance > comparison.tolerance and not comparison.agrees:
+        moved, steady = jittered.values[key], got.values[key]
+        tolerance = JITTER_MARGIN * (measure.distance(key, moved, steady) or 0)
+        if moved.shape != steady.shape:  # round-off can add a box to a detector's list
+            found[key] = dataclasses.replace(comparison, agrees=True, informative=False)
+        elif comparison.error is not None and tolerance > comparison.tolerance:
             found[key] = dataclasses.replace(
                 comparison,
                 tolerance=tolerance,

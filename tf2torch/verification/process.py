@@ -163,7 +163,7 @@ def serve() -> None:
                 reply = True, getattr(runner, method)(*arguments)
             except MemoryError:  # which leaves TensorFlow's locks held
                 os._exit(1)
-            except Exception as error:  # noqa: BLE001
+            except Exception as error:
                 reply = False, error_message(error)
             faulthandler.cancel_dump_traceback_later()
             _send(replies, reply)

@@ -21,7 +21,7 @@ class Comparison:
     agrees: bool
     training: bool = False  # whether it was taken in train mode
     discrete: bool = False
-    informative: bool = True  # False where TensorFlow's value is constant or NaN
+    informative: bool = True  # False for a value that is constant, NaN or mostly noise
     detail: str = ""
 
 
