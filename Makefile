@@ -35,7 +35,7 @@ lint: $(READY)
 # The peers pin versions of their own, so they get their own environment.
 .venv-peers/.ready: benchmarks/peers.txt
 	$(PYTHON) -m venv .venv-peers
-	.venv-peers/bin/pip install --quiet "$(TORCH)" --requirement $<
+	.venv-peers/bin/pip install --quiet --requirement $<
 	touch $@
 
 bench: $(READY) .venv-peers/.ready

@@ -197,7 +197,7 @@ def _is_block(motif: Motif, all_majors: int) -> bool:
     following = [
         p.bodies[0].steps[stop] for p, spans in motif.spans.items() for _, stop in spans
     ]
-    if all(map(is_activation, following)):
+    if 2 * sum(map(is_activation, following)) >= len(following):
         return False
     if joins or not all(
         step.parts == [CALL] or not step.member for step in motif.steps
