@@ -13,8 +13,11 @@ def run_padded(
     # Packing refuses an empty sequence, so that runs for a step which is then undone.
     counts, empty = lengths.clamp(1, steps).cpu(), (lengths <= 0).unsqueeze(1)
     packed = pack_padded_sequence(x, counts, rnn.batch_first, enforce_sorted=False)
-    packed, last = rnn(packed, (initial if is_lstm else initial[0]) if initial else None)
+    packed, last = rnn(
+        packed, (initial if is_lstm else initial[0]) if initial else None
+    )
     y, _ = pad_packed_sequence(packed, rnn.batch_first, total_length=steps)
-    pairs = zip(initial or (0.0, 0.0), last if is_lstm else [last])
-    states = [torch.where(empty, before, after) for before, after in pairs]
+    last = last if is_lstm else [last]
+    first = initial or [torch.zeros_like(state) for state in last]
+    states = [torch.where(empty, before, after) for before, after in zip(first, last)]
     return y.masked_fill(empty.unsqueeze(1 if rnn.batch_first else 0), 0), *states

@@ -151,6 +151,39 @@ def test_a_stateful_model_keeps_its_state_in_buffers(keras, saved, tmp_path):
     assert_same_outputs(converted, model, X)
 
 
+def test_time_distributed_layers_are_rolled_up(keras):
+    each = keras.layers.TimeDistributed
+    model = chain(
+        keras,
+        each(keras.layers.Conv1D(2, 3)),
+        each(keras.layers.Flatten()),
+        keras.layers.LSTM(4, return_sequences=True),
+        each(keras.layers.Dense(2, activation="softmax")),
+        shape=(12, 5, 3),
+    )
+    code = forward_of(compare_keras(model, normal(2, 12, 5, 3)))
+    assert (code.count("self.conv("), code.count("self.fc(")) == (1, 1)
+
+
+def test_the_seed_of_a_dropout_in_a_cell_is_no_state():
+    class Cell(keras3.layers.Layer):
+        state_size = 4
+
+        def build(self, _):
+            self.dense = keras3.layers.Dense(4, activation="elu")
+            self.dense.build((None, 7))
+            self.dropout = keras3.layers.Dropout(0.25)
+
+        def call(self, x, states, training=None):
+            h = self.dense(keras3.ops.concatenate([x, *states], 1))
+            h = self.dropout(h, training=training)
+            return h, [h]
+
+    converted = compare_keras(chain(keras3, keras3.layers.RNN(Cell())), X)
+    assert [dropout.p for dropout in converted.layers(torch.nn.Dropout)] == [0.25]
+    assert not list(converted.model.buffers())
+
+
 def test_a_convolutional_lstm(keras):
     layer = keras.layers.ConvLSTM2D(2, 3, padding="same", return_sequences=True)
     model = chain(keras, layer, shape=(None, 5, 4, 3))

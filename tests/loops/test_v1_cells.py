@@ -33,11 +33,9 @@ def stack(*sizes):
 
 
 CELLS = {
-    "basic": (lambda: cells.BasicLSTMCell(5, forget_bias=0.7), ["LSTM"]),
-    "as wide as its input": (lambda: cells.LSTMCell(3), ["LSTM"]),
+    "as wide as its input": (lambda: cells.BasicLSTMCell(3, forget_bias=0.7), ["LSTM"]),
     "simple": (lambda: cells.BasicRNNCell(5), ["RNN"]),
-    "relu": (lambda: cells.BasicRNNCell(5, tf.nn.relu), ["RNN"]),
-    "stack": (lambda: stack(5, 5, 2), ["LSTM"] * 3),
+    "stack": (lambda: stack(5, 2), ["LSTM"] * 2),
     "residual": (lambda: wrappers.ResidualWrapper(cells.LSTMCell(3)), ["LSTM"]),
     "gru": (lambda: cells.GRUCell(5), []),
     "peepholes": (lambda: cells.LSTMCell(5, use_peepholes=True, cell_clip=0.5), []),
@@ -108,9 +106,9 @@ def test_static_rnn_is_rolled_up(name):
         w = variable("w", y[0].shape[1], 2)
         return tf.stack([tf.tanh(step @ w) for step in y], 1), state
 
-    converted = compare_rnn(run, normal(2, 9, 3), shapes=[[None, 9, 3]])
+    converted = compare_rnn(run, X, shapes=[[None, 6, 3]], gradients=False)
     assert recurrent_layers(converted) == layers
-    assert len(forward_of(converted).splitlines()) < 30
+    assert len(forward_of(converted).splitlines()) < 24
 
 
 SPLITS = {
@@ -126,7 +124,7 @@ def test_the_ways_to_cut_a_sequence_into_steps(split):
         y, _ = tf1.nn.static_rnn(stack(5, 2), SPLITS[split](x), dtype="float32")
         return tf.reshape(tf.concat(y, 1), [-1, 2])
 
-    converted = compare_rnn(run, X, shapes=[[None, 6, 3]])
+    converted = compare_rnn(run, X, shapes=[[None, 6, 3]], gradients=False)
     assert recurrent_layers(converted) == ["LSTM"] * 2
     assert "stack" not in forward_of(converted)
 

@@ -8,7 +8,6 @@ from tf2torch.errors import Refusal
 from tf2torch.frontend.nodes import Nodes, TfNode
 from tf2torch.frontend.walks import BACK_EDGES, MERGES, forward_order
 
-
 MOST_LOOP_NESTING = 16  # Python itself compiles no more than 20
 ENTERS = frozenset({"Enter", "RefEnter"})
 EXITS = frozenset({"Exit", "RefExit"})

@@ -7,7 +7,15 @@ from dataclasses import dataclass
 
 from tf2torch.ir.graph import Value
 from tf2torch.ir.symbols import Dim, Number, maximum
-from tf2torch.ops.lists import Lengthen, Prepend, SetItem, Unbind, get_item, stack_items, written_so_far
+from tf2torch.ops.lists import (
+    Lengthen,
+    Prepend,
+    SetItem,
+    Unbind,
+    get_item,
+    stack_items,
+    written_so_far,
+)
 from tf2torch.ops.loops import Loop, close_loop, is_positive
 from tf2torch.ops.slicing import Flip
 
@@ -24,7 +32,9 @@ def close_with_lists(
     """A list that is replaced stays among the variables until they are pruned."""
     written = [
         position
-        for position, (before, after) in enumerate(zip(step.node.outputs[1:], following))
+        for position, (before, after) in enumerate(
+            zip(step.node.outputs[1:], following)
+        )
         if after.made_by(SetItem)
         and after.node.inputs[0] is before
         and written_so_far(step.node.inputs[position])
@@ -33,7 +43,9 @@ def close_with_lists(
     loop = close_loop(step, following, items, trips=trips, condition=condition)
     finals = [variable.final for variable in loop.carried]
     for position, collected in zip(written, loop.collected):
-        finals[position] = _from_appended(loop, position, collected.items) or finals[position]
+        finals[position] = (
+            _from_appended(loop, position, collected.items) or finals[position]
+        )
     count = loop.end.output.symbol
     assert count is not None
     if trips is not None:
@@ -44,12 +56,16 @@ def close_with_lists(
 def _from_appended(loop: Loop, position: int, items: Value) -> Value | None:
     """A variable's last list, made from `items`, which holds what each step wrote."""
     variable, graph, trips = loop.carried[position], loop.graph, loop.trips
-    written, write = written_so_far(variable.initial), variable.following.made_by(SetItem)
+    written, write = written_so_far(variable.initial), variable.following.made_by(
+        SetItem
+    )
     assert written and write and loop.step.symbol
     (new, first), step = written, loop.step.symbol
     if write.index == step + len(first) or (write.index is None and new.length == 0):
         items = graph.add(Prepend(), items, *first) if first else items
-        fits = new.length == 0 or (trips is not None and new.length == trips + len(first))
+        fits = new.length == 0 or (
+            trips is not None and new.length == trips + len(first)
+        )
         return items if fits else graph.add(Lengthen(new.length, write.grows), items)
     if trips is None:
         return None

@@ -82,7 +82,7 @@ class Loops:
     def step_of(self, node: TfNode) -> Value | None:
         """The step number of the innermost loop that `node` is in."""
         frame = self.frames.get(node.name)
-        return frame and self._steps.get(frame)
+        return self._steps.get(frame) if frame else None
 
     def needs(self, node: TfNode) -> list[str] | None:
         """The nodes to lift before a loop's own node. Its LoopCond stands for it all."""
@@ -92,7 +92,7 @@ class Loops:
             return [enter.name for enter in frame.enters]
         return None
 
-    def lift(self, node: TfNode) -> list[Value] | None:
+    def lift(self, node: TfNode) -> Sequence[Value] | None:
         """The outputs of a loop's own node. None for any other node."""
         if node.op in ENTERS | BACK_EDGES:
             return [self.lifter.value(node.inputs[0])]
@@ -110,7 +110,7 @@ class Loops:
         return self.frames.get(node.inputs[0].node) if node.inputs else None
 
     def _lift_loop(self, frame: Frame, test: TfNode) -> None:
-        lifter, variables = self.lifter, self.lifter.variables
+        variables = self.lifter.variables
         if len(frame.tests) > 1:
             raise _refusal(test, "has several conditions")
         merged = [self._merged(merge) for merge in frame.merges]
@@ -134,7 +134,9 @@ class Loops:
         for variable in merged:
             if variable.name in strides:
                 stride = strides[variable.name]
-                self._finals[variable.name] = self._after(variable, stride, results.count)
+                self._finals[variable.name] = self._after(
+                    variable, stride, results.count
+                )
 
     def _merged(self, merge: TfNode) -> _Variable:
         entry, back = sorted(
@@ -150,11 +152,19 @@ class Loops:
         node, first = self.nodes[source.node], variable.initial
         if source == own:
             return 0
-        if node.op not in _STRIDE_SIGNS or not _is_number(first) or first.dtype == "bool":
+        if (
+            node.op not in _STRIDE_SIGNS
+            or not _is_number(first)
+            or first.dtype == "bool"
+        ):
             return None
         for a, b in (node.inputs, node.inputs[::-1])[: 1 if node.op == "Sub" else 2]:
             amount = small_array(self.nodes, b)
-            if original(self.nodes, a) == own and amount is not None and not amount.ndim:
+            if (
+                original(self.nodes, a) == own
+                and amount is not None
+                and not amount.ndim
+            ):
                 return int(amount) * _STRIDE_SIGNS[node.op]
         return None
 
@@ -196,7 +206,9 @@ class Loops:
         self._steps[frame] = step
         self.lifter.done.difference_update(node.name for node in frame.body)
         for inner in frame.nested()[1:]:
-            self.lifter.done.difference_update(n.name for n in inner.enters + inner.body)
+            self.lifter.done.difference_update(
+                n.name for n in inner.enters + inner.body
+            )
         # The variables' switches wait for the test, which is the loop itself.
         self.lifter.done.add(test.name)
         self.lifter.values[Tensor(test.name)] = step
@@ -222,7 +234,11 @@ class Loops:
         carried: Sequence[_Variable],
         current: Sequence[Value],
     ) -> None:
-        values = {v.name: self._after(v, strides[v.name], step) for v in merged if v.name in strides}
+        values = {
+            v.name: self._after(v, strides[v.name], step)
+            for v in merged
+            if v.name in strides
+        }
         for variable, value in zip(carried, current):
             if variable.handle:
                 self.lifter.variables.current[variable.handle] = value
@@ -243,7 +259,11 @@ class Loops:
         ends = [node for node in frame.body if node.op in BACK_EDGES]
         lifter.lift_nodes([n.name for n in (*ends, *self._writes([frame]), *writing)])
         following = [
-            lifter.value(v.following) if v.following else lifter.variables.current[v.handle or v.initial]
+            (
+                lifter.value(v.following)
+                if v.following
+                else lifter.variables.current[v.handle or v.initial]
+            )
             for v in carried
         ]
         return lifter.value(test.inputs[0]), following

@@ -18,9 +18,9 @@ from tf2torch.frontend.nodes import (
 )
 from tf2torch.ir.graph import Value
 from tf2torch.ir.op import Type
-from tf2torch.ir.symbols import unknown
 from tf2torch.limits import MOST_CONSTANT_BYTES
 from tf2torch.ops.control import Stub
+from tf2torch.ops.lists import with_unknowns
 from tf2torch.ops.registry import Entry
 from tf2torch.ops.values import Stored
 
@@ -45,8 +45,7 @@ def stub_for(node: TfNode, nodes: Nodes, least: int) -> Stub:
     types = []
     for port, dtype in enumerate(dtypes):
         shape = node.recorded_shape(port)
-        dims = shape and tuple(unknown() if n is None else n for n in shape)
-        types.append(Type(dtype, dims))
+        types.append(Type(dtype, with_unknowns(shape)))
     plain = {
         k: v for k, v in sorted(node.attrs.items()) if isinstance(v, int | float | str)
     }

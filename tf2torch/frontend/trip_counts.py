@@ -7,7 +7,16 @@ from collections.abc import Collection
 
 from tf2torch.ir.dtypes import FLOATS, INTEGERS
 from tf2torch.ir.graph import Node, Value
-from tf2torch.ir.symbols import Applied, Dim, Expr, Number, Symbol, applied, ceil_divide, minimum
+from tf2torch.ir.symbols import (
+    Applied,
+    Dim,
+    Expr,
+    Number,
+    Symbol,
+    applied,
+    ceil_divide,
+    minimum,
+)
 from tf2torch.ops.loops import is_steady
 from tf2torch.ops.values import Item, scalar_in
 
@@ -82,7 +91,9 @@ def _is_whole(number: Expr, step: Value) -> bool:
             for atom in monomial:
                 if isinstance(atom, Symbol):
                     origin = origins.get(atom)
-                    if not origin or origin.kind == "number" and origin.dtype in FLOATS:
+                    if not origin or (
+                        origin.kind == "number" and origin.dtype in FLOATS
+                    ):
                         return False
                 elif isinstance(atom, Applied) and atom.function in ("/", "float"):
                     return False

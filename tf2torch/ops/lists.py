@@ -164,7 +164,7 @@ def collecting_loop(items: Value) -> Loop | None:
 def _known_length(items: Value) -> Dim | None:
     while True:
         op, loop = items.node.op, collecting_loop(items)
-        if isinstance(op, NewList) or isinstance(op, Lengthen) and not op.grows:
+        if isinstance(op, NewList) or (isinstance(op, Lengthen) and not op.grows):
             return op.length
         if isinstance(op, Unbind):
             return items.node.inputs[0].dims[0]
@@ -189,7 +189,7 @@ def length_of(items: Value) -> Dim:
 def _item_shape(items: Value, declared: Sequence[int | None] | None) -> Shape | None:
     """The shape of one item, with sizes of its own where the items may differ."""
     if items.shape is None:
-        return _with_unknowns(declared)
+        return with_unknowns(declared)
     graph, stated = items.node.graph, declared or [None] * items.rank
     return tuple(
         size if size is not None else dim if _is_readable(dim, graph) else unknown()
@@ -204,7 +204,7 @@ def _is_readable(dim: Dim, graph: Graph) -> bool:
     )
 
 
-def _with_unknowns(shape: Sequence[int | None] | None) -> Shape | None:
+def with_unknowns(shape: Sequence[int | None] | None) -> Shape | None:
     if shape is None:
         return None
     return tuple(unknown() if size is None else size for size in shape)
@@ -288,7 +288,7 @@ def _declared(tf: TfOp, position: int) -> tuple[int | None, ...] | None:
     "identical_element_shapes tensor_array_name",
 )
 def lift_tensor_array(tf: TfOp) -> list[Value]:
-    shape, (length,) = _with_unknowns(_declared(tf, 0)), tf.sizes(0)
+    shape, (length,) = with_unknowns(_declared(tf, 0)), tf.sizes(0)
     op = NewList(
         length, Type(tf.attrs["dtype"], shape, "list"), tf.attrs["dynamic_size"]
     )
@@ -298,7 +298,7 @@ def lift_tensor_array(tf: TfOp) -> list[Value]:
 @lifts("TensorListReserve", "EmptyTensorList", attrs="element_dtype")
 def lift_reserve(tf: TfOp) -> Value:
     (length,) = tf.sizes(1) if tf.op == "TensorListReserve" else (0,)
-    shape = _with_unknowns(_declared(tf, 0))
+    shape = with_unknowns(_declared(tf, 0))
     return tf.add(NewList(length, Type(tf.attrs["element_dtype"], shape, "list")))
 
 

@@ -147,8 +147,10 @@ def unstacked(parts: list[Value]) -> tuple[Value, int] | None:
 def slices_joined(m: Match) -> Value | None:
     op = m.root.node.op
     assert isinstance(op, Stack | Concat)
-    found = unstacked(m.root.node.inputs)
-    return found and reshape(move_axis(*found, op.axis), m.root.dims)
+    if (found := unstacked(m.root.node.inputs)) is None:
+        return None
+    stacked = move_axis(*found, op.axis)
+    return stacked if isinstance(op, Stack) else reshape(stacked, m.root.dims)
 
 
 RULES = [

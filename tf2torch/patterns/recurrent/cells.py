@@ -19,7 +19,7 @@ from tf2torch.ops.loops import loops_in
 from tf2torch.ops.recurrent import Cell, CellForm, Family
 from tf2torch.ops.values import Stored, stored
 from tf2torch.patterns.matcher import Formula, Match, call, var
-from tf2torch.patterns.recurrent.affine import Affine, Rows, affine, stacked_rows
+from tf2torch.patterns.recurrent.affine import Affine, affine, stacked_rows
 from tf2torch.patterns.recurrent.gates import assigned_variables
 
 
@@ -187,7 +187,7 @@ def _found(
         return None
     columns = [[gate.products[x] for gate in gates] for x in (*inputs, h)]
     biases = [list(runs) for runs in zip(*(gate.biases for gate in gates))]
-    parameters: list[list[Rows]] = [sum(columns[:-1], []), columns[-1], *biases]
+    parameters = [[run for runs in columns[:-1] for run in runs], columns[-1], *biases]
     if any(len({run.weight.trainable for run in runs}) > 1 for runs in parameters):
         return None
     *parts, recurrent = map(stacked_rows, columns)

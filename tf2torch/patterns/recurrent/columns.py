@@ -5,7 +5,6 @@ A column holds the values that play one part in each step.
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -16,21 +15,16 @@ from tf2torch.ir.graph import Node, Value, in_order
 from tf2torch.ir.symbols import applied
 from tf2torch.ops.control import Element
 from tf2torch.ops.creation import expand
-from tf2torch.ops.joining import Split, Stack, Unstack
+from tf2torch.ops.joining import Unstack
 from tf2torch.ops.lists import stack_items
 from tf2torch.ops.loops import close_loop, open_loop
 from tf2torch.ops.reshaping import reshape
-from tf2torch.ops.slicing import WHOLE, Slice, Span, sliced
+from tf2torch.ops.slicing import sliced
 from tf2torch.ops.values import from_numbers, scalar_in
-from tf2torch.patterns.recurrent.axes import flip, unstacked
 from tf2torch.patterns.recurrent.results import is_same_start
+from tf2torch.patterns.recurrent.steps import NotAlike, Values, sequence_from
 
-Values = tuple[Value, ...]
 Kind = Literal["same", "counter", "computed", "carried", "given"]
-
-
-class NotAlike(Exception):
-    """The steps differ, or need one another in a way that a loop cannot."""
 
 
 @dataclass(eq=False)
@@ -62,10 +56,8 @@ def are_alike(a: Node, b: Node) -> bool:
 
 def _outline(value: Value) -> Hashable:
     """A type less its run-time sizes, which conds leave spelled in many ways."""
-    sizes = value.shape and tuple(
-        n if isinstance(n, int) else None for n in value.shape
-    )
-    return value.dtype, sizes
+    sizes = tuple(n if isinstance(n, int) else None for n in value.shape or ())
+    return value.dtype, value.shape is None, sizes
 
 
 class Table:
@@ -102,9 +94,9 @@ class Table:
         column = Column(values, self._kind(values), nodes=nodes)
         if column.kind == "carried":
             for other in self.carried:
-                if other.values[1 : len(values)] == values[1:]:
-                    if is_same_start(other.values[0], values[0]):
-                        return other, False
+                follows = other.values[1 : len(values)] == values[1:]
+                if follows and is_same_start(other.values[0], values[0]):
+                    return other, False
             self.carried.append(column)
         self._known[values[: self.count - 1]] = column
         return column, True
@@ -149,7 +141,7 @@ class Table:
         starts = (column.values[:2] for column in self.carried)
         initial = [a if a.rank else expand(a, b.dims) for a, b in starts]
         sequences = {
-            c: _sequence(c.values, self.count)
+            c: sequence_from(c.values, self.count)
             for c in self.columns
             if c.kind == "given"
         }
@@ -236,55 +228,3 @@ def _steps_of(sequence: Value, steps: Sequence[int], count: int) -> dict[int, Va
         parts = sequence.node.graph.add_node(Unstack(0, count), sequence).outputs
         return dict(enumerate(parts))
     return {t: sliced(sequence, [-1 if t == count - 1 else t]) for t in steps}
-
-
-def _sequence(values: Values, count: int) -> tuple[Value, int]:
-    """A tensor whose slices along an axis hold these values, and that axis."""
-    node = values[0].node
-    if len(values) < count:
-        ends = (node.outputs, node.outputs[::-1])
-        whole = [parts for parts in ends if tuple(parts[:-1]) == values]
-        if not whole:
-            raise NotAlike
-        values = tuple(whole[0])
-    found = unstacked(list(values)) or _from_pieces(values) or _from_slices(values)
-    return found or (node.graph.add(Stack(0), *values), 0)
-
-
-def _from_pieces(values: Values) -> tuple[Value, int] | None:
-    node, dims = values[0].node, values[0].dims
-    if not isinstance(node.op, Split) or list(values) not in (
-        node.outputs,
-        node.outputs[::-1],
-    ):
-        return None
-    axis = node.op.axis
-    size = dims[axis : axis + 1] if dims[axis] != 1 else ()
-    whole = reshape(
-        node.inputs[0], (*dims[:axis], len(values), *size, *dims[axis + 1 :])
-    )
-    return (flip(whole, axis) if values[0].index else whole), axis
-
-
-def _from_slices(values: Values) -> tuple[Value, int] | None:
-    """As `x[:, t]` or `x[:, t:t + 1]` gives them."""
-    if not values[0].made_by(Slice):
-        return None
-    whole, count = values[0].node.inputs[0], len(values)
-    for axis, backward in itertools.product(range(whole.rank), (False, True)):
-        steps = range(count)[::-1] if backward else range(count)
-        if all(_is_step(value, whole, axis, t) for value, t in zip(values, steps)):
-            whole = sliced(whole, [*[WHOLE] * axis, Span(0, count, 1, count)])
-            return (flip(whole, axis) if backward else whole), axis
-    return None
-
-
-def _is_step(value: Value, whole: Value, axis: int, step: int) -> bool:
-    op = value.made_by(Slice)
-    if op is None or value.node.inputs[0] is not whole:
-        return False
-    entries = list(op.entries)
-    entry = entries.pop(axis)
-    if isinstance(entry, Span) and value.rank == whole.rank and value.dims[axis] == 1:
-        entry = entry.start or 0
-    return entry == step and set(entries) <= {WHOLE}

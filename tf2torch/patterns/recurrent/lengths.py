@@ -72,7 +72,7 @@ def _early_stop(loop: Loop) -> tuple[Dim, Value] | None:
     bounds = () if loop.trips is None else applied(loop.trips, "min") or [loop.trips]
     for bound in bounds:
         source = _read_from(bound, loop.graph)
-        m = source and _match(formula, source)
+        m = _match(formula, source) if source else None
         steps = scalar_in(m["steps"]) if m else None
         if m and isinstance(steps, int | Expr) and set(bounds) <= {bound, steps}:
             return steps, m["lengths"]
@@ -84,7 +84,7 @@ def _is_test(m: Match, formula: Formula) -> bool:
     op = m.root.node.op
     assert isinstance(op, Select)
     source = _read_from(op.condition, m.graph)
-    test = source and _match(formula, source)
+    test = _match(formula, source) if source else None
     if test is None or test["lengths"] is not m["lengths"]:
         return False
     now = scalar_in(m["time"])

@@ -11,8 +11,8 @@ from collections.abc import Hashable, Sequence
 
 from tf2torch.ir.graph import Graph, Node
 from tf2torch.ops.joining import Concat, Stack
-from tf2torch.patterns.recurrent.axes import unstacked
-from tf2torch.patterns.recurrent.columns import NotAlike, Table, Values, are_alike
+from tf2torch.patterns.recurrent.columns import Table, are_alike
+from tf2torch.patterns.recurrent.steps import NotAlike, Values, cut_from
 
 FEWEST_STEPS = 3
 
@@ -24,11 +24,13 @@ def roll_up(graph: Graph) -> None:
             with contextlib.suppress(NotAlike):
                 _roll_chain(graph, chain)
                 counts.add(len(chain))
-    for node in graph.nodes() if counts else ():
-        joins = isinstance(node.op, Stack | Concat) and len(node.inputs) in counts
+    for node in graph.nodes():
+        count = len(node.inputs)
+        joins = isinstance(node.op, Stack) and count >= FEWEST_STEPS
+        joins |= isinstance(node.op, Concat) and count in counts
         if joins and node in graph.members:
             with contextlib.suppress(NotAlike):
-                _roll_outputs(node)
+                _roll_outputs(node, count in counts)
     graph.sweep()
 
 
@@ -141,10 +143,11 @@ def _plays_the_part(node: Node, model: Node) -> bool:
     )
 
 
-def _roll_outputs(joining: Node) -> None:
-    """Roll what is done to each step's output before they are joined."""
+def _roll_outputs(joining: Node, follows_loop: bool) -> None:
+    """Roll what is done to each step before they are joined, as in TimeDistributed."""
     table = Table(len(joining.inputs), {})
     top = table.add(tuple(joining.inputs))
-    given = [list(column.values) for column in table.columns if column.kind == "given"]
-    if top.kind == "computed" and given and all(map(unstacked, given)):
+    given = [column.values for column in table.columns if column.kind == "given"]
+    is_worthwhile = follows_loop or any(node.op.layer(node) for node in table.rolled)
+    if top.kind == "computed" and is_worthwhile and given and all(map(cut_from, given)):
         table.write()
