@@ -136,9 +136,12 @@ def torch_filter(tf: TfOp, weight: Value, channels: Dim) -> tuple[Value, int]:
         if not isinstance(inputs, int):
             raise Unsupported("its number of channels is computed at run time")
         weight, groups = reshape(weight, (*kernel, 1, inputs * outputs)), inputs
+    elif isinstance(groups, int) and isinstance(outputs, int):
+        if groups < 1 or channels != groups * inputs or outputs % groups:
+            raise Unsupported(f"its filter does not fit {channels} channels")
     rank = weight.rank
     weight = transpose(weight, [rank - 1, rank - 2, *range(rank - 2)])
-    return weight, max(groups, 1) if isinstance(groups, int) else 1
+    return weight, groups if isinstance(groups, int) else 1
 
 
 def convolve(tf: TfOp, x: Value, weight: Value) -> Value:
