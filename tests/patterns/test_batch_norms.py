@@ -370,6 +370,20 @@ def test_epsilon_of_zero_runs_and_a_negative_one_is_refused():
         compare(build(-1.0), normal(*IMAGES))
 
 
+def test_gamma_that_every_run_assigns_is_refused():
+    def build(x):
+        gamma, beta, *moving = weights()
+        y = tf.nn.batch_normalization(x, *moving, beta, gamma, 0.01)
+        with (
+            tf.control_dependencies([y]),
+            tf.control_dependencies([gamma.assign(gamma * 2)]),
+        ):
+            return tf.identity(y)
+
+    with pytest.raises(Refusal, match="assigns a weight of the layer"):
+        compare(build, normal(*IMAGES))
+
+
 def test_statistics_over_other_axes_are_not_batch_norm():
     def build(x):
         return tf.nn.batch_normalization(

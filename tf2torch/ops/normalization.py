@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
-from tf2torch.errors import Unsupported
+from tf2torch.errors import Refusal, Unsupported
 from tf2torch.ir.dtypes import short_float
 from tf2torch.ir.graph import Node, Value
 from tf2torch.ir.op import Layer, Op, Printer, Type
@@ -31,11 +31,20 @@ def is_absent(value: Value, neutral: float) -> bool:
     return not trains and filled_with(value) == neutral
 
 
+def own_weight(node: Node, position: int) -> Weight:
+    """An input that the node's layer holds as a parameter."""
+    if (weight := node.inputs[position].weight) is None:
+        raise Refusal(
+            f"The graph assigns a weight of the layer at {node.name!r} as it runs, which "
+            "a PyTorch layer cannot do. Export it without that assignment, or begin "
+            "after the layer with --inputs."
+        )
+    return weight
+
+
 def affine_parameters(node: Node) -> dict[str, Weight]:
     """The gamma and beta of a norm layer, under PyTorch's keys."""
-    _, gamma, beta = node.inputs
-    assert gamma.weight is not None and beta.weight is not None
-    return {"weight": gamma.weight, "bias": beta.weight}
+    return {"weight": own_weight(node, 1), "bias": own_weight(node, 2)}
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from tf2torch.ir.graph import Node
 from tf2torch.ir.op import Layer, Order, Placement, Type
 from tf2torch.ops.axes import Spatial
+from tf2torch.ops.normalization import own_weight
 
 
 @dataclass(frozen=True)
@@ -28,8 +29,7 @@ class PRelu(Spatial):
         return super().place(node, held)
 
     def layer(self, node: Node) -> Layer:
-        slopes = node.inputs[1].weight
-        assert slopes is not None
+        slopes = own_weight(node, 1)
         arguments = {"num_parameters": slopes.size}
         return Layer("nn.PReLU", "prelu", arguments, {"weight": slopes})
 

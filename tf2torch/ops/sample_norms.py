@@ -8,7 +8,7 @@ from tf2torch.ir.graph import Node
 from tf2torch.ir.op import Layer, Op, Printer, Type
 from tf2torch.ir.weights import Weight
 from tf2torch.ops.axes import AlongAxes, Spatial, dim_argument
-from tf2torch.ops.normalization import affine_parameters, is_absent
+from tf2torch.ops.normalization import affine_parameters, is_absent, own_weight
 
 
 def _parameters_if_any(node: Node) -> dict[str, Weight]:
@@ -76,10 +76,9 @@ class RmsNorm(Op):
         return node.inputs[0].type
 
     def layer(self, node: Node) -> Layer:
-        gamma = node.inputs[1]
-        assert gamma.weight is not None
-        arguments = {"normalized_shape": gamma.dims[0], "eps": self.epsilon}
-        return Layer("nn.RMSNorm", "norm", arguments, {"weight": gamma.weight})
+        gamma = own_weight(node, 1)
+        arguments = {"normalized_shape": gamma.size, "eps": self.epsilon}
+        return Layer("nn.RMSNorm", "norm", arguments, {"weight": gamma})
 
 
 @dataclass(frozen=True)
