@@ -20,6 +20,12 @@ def per_axis(rank, low, high):
     return st.lists(st.integers(low, high), min_size=rank, max_size=rank)
 
 
+def strides_for(kernel):
+    """TensorFlow's own 3-D kernels disagree on a stride that is two past the window."""
+    most = [min(size + 1, 3) if len(kernel) == 3 else 3 for size in kernel]
+    return st.tuples(*(st.integers(1, high) for high in most)).map(list)
+
+
 def compare_images(build, sizes, free, channels=3, **options):
     """Compare on images of `sizes`; if they are `free`, on the next few sizes too."""
     first, *more = [

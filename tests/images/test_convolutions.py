@@ -11,6 +11,7 @@ from image_helpers import (
     conv,
     few_examples,
     per_axis,
+    strides_for,
 )
 from tensorflow.python.framework import op_def_library
 from torch import nn
@@ -32,7 +33,8 @@ CONVS = {1: nn.Conv1d, 2: nn.Conv2d, 3: nn.Conv3d}
 @few_examples
 @given(data=st.data(), padding=PADDINGS, free=st.booleans())
 def test_any_window_is_one_layer(rank, data, padding, free):
-    kernel, stride = data.draw(per_axis(rank, 1, 4)), data.draw(per_axis(rank, 1, 3))
+    kernel = data.draw(per_axis(rank, 1, 4))
+    stride = data.draw(strides_for(kernel))
     sizes = data.draw(per_axis(rank, 4, 8))
 
     def build(x):

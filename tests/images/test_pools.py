@@ -10,6 +10,7 @@ from image_helpers import (
     compare_images,
     few_examples,
     per_axis,
+    strides_for,
 )
 from torch import nn
 
@@ -29,7 +30,8 @@ covers = pytest.mark.covers
 @few_examples
 @given(data=st.data(), padding=PADDINGS, free=st.booleans())
 def test_padding_never_wins_or_counts(rank, data, padding, free):
-    kernel, stride = data.draw(per_axis(rank, 1, 4)), data.draw(per_axis(rank, 1, 3))
+    kernel = data.draw(per_axis(rank, 1, 4))
+    stride = data.draw(strides_for(kernel))
     sizes = data.draw(per_axis(rank, 1 if padding == "SAME" else 4, 8))
 
     def build(x):

@@ -10,6 +10,7 @@ from image_helpers import (
     compare_with_reference,
     few_examples,
     per_axis,
+    strides_for,
 )
 from torch import nn
 
@@ -33,7 +34,8 @@ def grown(x, kernel, stride, padding):
 @few_examples
 @given(data=st.data(), padding=PADDINGS, free=st.booleans())
 def test_sizes_as_keras_computes_them(rank, data, padding, free):
-    kernel, stride = data.draw(per_axis(rank, 1, 5)), data.draw(per_axis(rank, 1, 3))
+    kernel = data.draw(per_axis(rank, 1, 5))
+    stride = data.draw(strides_for(kernel))
 
     def build(x):
         weight, shape = variable("w", *kernel, 4, 3), grown(x, kernel, stride, padding)

@@ -133,15 +133,16 @@ def torch_filter(tf: TfOp, weight: Value, channels: Dim) -> tuple[Value, int]:
     *kernel, inputs, outputs = weight.dims
     groups = channels // inputs
     if "Depthwise" in tf.op:
-        if not isinstance(inputs, int):
-            raise Unsupported("its number of channels is computed at run time")
-        weight, groups = reshape(weight, (*kernel, 1, inputs * outputs)), inputs
-    elif isinstance(groups, int) and isinstance(outputs, int):
-        if groups < 1 or channels != groups * inputs or outputs % groups:
-            raise Unsupported(f"its filter does not fit {channels} channels")
+        groups, outputs = inputs, inputs * outputs
+        weight = reshape(weight, (*kernel, 1, outputs))
+    elif not isinstance(groups, int):
+        groups = 1
+    elif groups < 1 or channels != groups * inputs or outputs % groups != 0:
+        raise Unsupported(f"its filter does not fit {channels} channels")
+    if not isinstance(groups, int):
+        raise Unsupported("its number of channels is computed at run time")
     rank = weight.rank
-    weight = transpose(weight, [rank - 1, rank - 2, *range(rank - 2)])
-    return weight, groups if isinstance(groups, int) else 1
+    return transpose(weight, [rank - 1, rank - 2, *range(rank - 2)]), groups
 
 
 def convolve(tf: TfOp, x: Value, weight: Value) -> Value:
@@ -163,7 +164,7 @@ def convolve(tf: TfOp, x: Value, weight: Value) -> Value:
 @lifts(
     *("Conv2D", "Conv3D", "DepthwiseConv2dNative"),
     attrs=CONV_ATTRS,
-    limits="The kernel size is fixed.",
+    limits=f"The kernel size is fixed. {windows.SAME_IN_3D}",
 )
 def lift_conv(tf: TfOp) -> Value:
     return convolve(tf, *tf.inputs)

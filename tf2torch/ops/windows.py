@@ -10,6 +10,10 @@ from tf2torch.ir.symbols import Dim, ceil_divide, maximum
 from tf2torch.ops.registry import TfOp
 
 T = TypeVar("T")
+SAME_IN_3D = (
+    "In 3-D, SAME pads as documented. Without oneDNN, TensorFlow shifts a window that "
+    "is two or more shorter than its stride."
+)
 MOST_STEP = 2**20
 Pads: TypeAlias = tuple[tuple[int, int], ...]  # before and after each spatial axis
 Padding: TypeAlias = Pads | Literal["same"]

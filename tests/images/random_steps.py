@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 from harness import normal, tf1
 from hypothesis import strategies as st
+from image_helpers import strides_for
 
 STEPS = []
 MOST_ELEMENTS = 3000  # past this a tensor does not grow
@@ -54,7 +55,7 @@ class Site:
     def window(self):
         """A kernel, strides and a padding for the spatial axes."""
         kernel = [self.between(1, min(size, 4)) for size in self.sizes[1:-1]]
-        return kernel, [self.between(1, 3) for _ in kernel], self.pick("SAME", "VALID")
+        return kernel, self.draw(strides_for(kernel)), self.pick("SAME", "VALID")
 
     def weight(self, *shape, positive=False):
         seed = len(tf1.get_default_graph().get_operations())
