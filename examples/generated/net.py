@@ -73,12 +73,12 @@ class Net(nn.Module):
         self.reset_parameters()
 
     def forward(self, image: Tensor) -> Tensor:
-        stem = self.stem(image)
-        x = self.down1(stem)
+        skip = self.stem(image)
+        x = self.down1(skip)
         y = self.down2(x)
         x = torch.cat([self.up1(y), x], dim=1)
         x = self.merge1(x)
-        x = torch.cat([self.up2(x), stem], dim=1)
+        x = torch.cat([self.up2(x), skip], dim=1)
         x = self.merge2(x)
         return self.head(x)
 

@@ -35,10 +35,8 @@ class Recipe:
     ) -> None:
         self.function, self.operands = function, operands
         self.name, self.moves = name, moves
-
-    def keys(self) -> list[str]:
-        names = [key for operand in self.operands for key in operand.keys()]
-        return list(dict.fromkeys(names if self.name is None else [self.name]))
+        read = [each for operand in operands for each in operand.names]
+        self.names: list[str] = list(dict.fromkeys(read if name is None else [name]))
 
     def evaluate(self, source: Arrays) -> Any:
         if self.name is not None:
@@ -47,14 +45,14 @@ class Recipe:
 
     def rearranged(self, source: Arrays) -> Any:
         """Move the elements but add nothing, as gradients and optimiser slots need."""
-        if not self.keys():
+        if not self.names:
             return np.zeros(np.shape(self.evaluate(source)), np.int8)
         if self.name is not None:
             return self.function(source)
         if self.function in (np.add, np.subtract):
-            return max(self.operands, key=lambda o: bool(o.keys())).rearranged(source)
+            return max(self.operands, key=lambda o: bool(o.names)).rearranged(source)
         if not self.moves:
-            raise ValueError(f"{self.keys()} were folded into one another.")
+            raise ValueError(f"{self.names} were folded into one another.")
         return self.function(*(operand.rearranged(source) for operand in self.operands))
 
     def permute(self, *order: int) -> "Recipe":
@@ -275,7 +273,9 @@ def find_checkpoint(path: str | Path) -> Path:
     # The state file often names another machine's folder, or a step that is gone.
     state = folder / "checkpoint"
     text = state.read_text(errors="replace") if state.is_file() else ""
-    named = re.search(r'^model_checkpoint_path: *"(?:.*[/\\])?(.*)"', text, re.M)
+    named = re.search(
+        r'^model_checkpoint_path: *"(?:.*[/\\])?(.*)"', text, re.MULTILINE
+    )
     if named and named[1] in stems:
         return folder / named[1]
     if len({re.sub(r"\d+", "", stem) for stem in stems}) > 1:
@@ -362,7 +362,7 @@ def to_tensorflow(
     for key, recipe in table.items():
         if key.endswith("num_batches_tracked"):
             continue
-        names, wanted = recipe.keys(), state[key].detach().double().numpy()
+        names, wanted = recipe.names, state[key].detach().double().numpy()
         arrays |= {name: np.array(source[name]) for name in names if name not in arrays}
         if wanted.shape != np.shape(recipe.evaluate(arrays)):
             raise ValueError(

@@ -112,7 +112,9 @@ def test_one_loop_serves_the_usual_layers_and_exceptions_get_a_line(tmp_path):
     assert source.rstrip().endswith(", -2.0)")
 
 
-@pytest.mark.parametrize("package", [keras, tf_keras])
+@pytest.mark.parametrize(
+    "package", [keras, pytest.param(tf_keras, marks=pytest.mark.slow)]
+)
 def test_from_the_keras_config(package, tmp_path):
     package.utils.set_random_seed(0)
     layers, fill = package.layers, package.initializers.Constant(0.5)

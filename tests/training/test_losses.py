@@ -99,15 +99,15 @@ def test_loss(name, network, tmp_path):
     assert len(resumed.conversion.outputs) == 1
 
 
-@pytest.mark.parametrize("dtype", [torch.uint8, torch.int16, torch.int32, torch.int64])
 @pytest.mark.parametrize("name", ["sparse", "class_weighted"])
-def test_labels_may_have_any_width(name, dtype, tmp_path):
+def test_labels_may_have_any_width(name, tmp_path):
     *_, checkpoint = saved_run(
         lambda: minimising(LOSSES[name][0](classifier())), tmp_path, 0
     )
     trainer = port(checkpoint, tmp_path, outputs=["logits"]).trainer
     image, label = torch.ones(3, 2, 4, 5), torch.tensor([2, 0, 1])
-    assert trainer.loss(image, label.to(dtype)) == trainer.loss(image, label)
+    for dtype in (torch.uint8, torch.int16, torch.int32):
+        assert trainer.loss(image, label.to(dtype)) == trainer.loss(image, label)
 
 
 def test_the_module_also_returns_the_logits(tmp_path):
