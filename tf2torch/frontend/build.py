@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from tf2torch.errors import Refusal
 from tf2torch.frontend.conds import Conds
 from tf2torch.frontend.constants import Constants
 from tf2torch.frontend.endpoints import choose_endpoints
@@ -108,6 +109,11 @@ def lift_with_types(
             )
             for t in types
         ]
+    for endpoint, value in zip(subject.endpoints.outputs, graph.outputs):
+        if value.kind == "list":
+            raise Refusal(
+                f"{endpoint.key!r} is a list of tensors, and cannot be returned. Name the tensor that stacks it with --outputs."
+            )
     _drop_needless_stores(graph)
     prune_loops(graph)
     graph.sweep()

@@ -199,7 +199,11 @@ class _Search:
         dtype = next(iter(output_dtypes(node) or ["float32"]), None)
         if dtype not in SUPPORTED or Tensor(node.name) in self.before_layers:
             return False
-        if node.name in self.inside_loops or self._is_by_product(node):
+        if (
+            node.name in self.inside_loops
+            or self._is_flow(node)
+            or self._is_by_product(node)
+        ):
             return False
         users = self.users[node.name]
         if self.layers and node.name not in self.after_layers:
@@ -220,6 +224,12 @@ class _Search:
         scoring = [user for user in users if user.name in self.labelled]
         feeds_loss = any((output_dtypes(user) or [""])[0] in FLOATS for user in scoring)
         return not (feeds_loss and dtype in FLOATS) and (bool(scoring) or not users)
+
+    def _is_flow(self, node: TfNode) -> bool:
+        """A TensorArray's token, which is a float32 to TensorFlow."""
+        through = ("Exit", "Merge")
+        source = self.nodes[original(self.nodes, Tensor(node.name), through).node]
+        return bool(re.match(r"TensorArray(Write|Scatter|Split|V\d)", source.op))
 
     def _is_metric(self, node: TfNode) -> bool:
         """An unnamed scalar of a training graph, such as an entropy to log."""

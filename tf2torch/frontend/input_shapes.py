@@ -62,7 +62,8 @@ def input_shape(nodes: Nodes, tensor: Tensor, producer: int) -> TfShape:
         return declared
     if recorded is not None:
         return recorded
-    return _implied_shape(nodes, tensor) or declared
+    implied = _implied_shape(nodes, tensor)
+    return declared if implied is None else implied
 
 
 def _declared_shape(nodes: Nodes, node: TfNode, port: int) -> TfShape:
@@ -99,6 +100,8 @@ def _implied_shape(nodes: Nodes, start: Tensor) -> TfShape:
             second = (
                 small_array(nodes, user.inputs[1]) if len(user.inputs) > 1 else None
             )
+            if user.op in SWITCHES and user.inputs[-1] == tensor:
+                return ()
             if user.inputs[0] == tensor and user.op in _RANK_OF_FIRST_INPUT:
                 return (None,) * _RANK_OF_FIRST_INPUT[user.op]
             if second is not None and second.ndim:

@@ -10,6 +10,7 @@ from tf2torch.ir.symbols import Expr, Symbol, substitute
 
 LARGEST_TRIED = 1100
 SMALLEST_SAMPLE = 8  # smaller images leave too little for a comparison to see
+SMALLEST_SECOND_SAMPLE = 33  # still more than one pixel after five halvings
 MOST_CHECKS = 400
 Sizes = Mapping[Symbol, int]
 
@@ -66,6 +67,7 @@ class SizeConstraints:
                 )
                 sample = next(filter(self.accepts, larger), sample)
             least = max((sample[symbol] for symbol in self.others), default=0) + 2
+            least = max(least, SMALLEST_SECOND_SAMPLE if len(self.others) <= 2 else 0)
             found += [sample] if sample not in found else []
         return found
 
