@@ -192,7 +192,7 @@ def _write_weights(
     assert targets.weights is not None
     model, scope = translation.lifted.subject.model, _definitions_of(script)
     check_weights(model, translation.variable_nodes())
-    arrays = ChainMap(model.weights or {}, translation.lifted.constants)  # type: ignore[arg-type]
+    arrays: Mapping[str, Any] = ChainMap(model.weights or {}, translation.lifted.constants)  # type: ignore[arg-type]
     recipes, save = scope["WEIGHTS"], scope["save_state"]
     files.write(
         targets.weights, lambda path: save(scope["to_torch"](recipes, arrays), path)

@@ -66,4 +66,6 @@ class Targets:
 
     def beside_module(self, path: Path | None) -> str | None:
         """A path as the generated files name it."""
-        return path and Path(os.path.relpath(path, self.module.parent)).as_posix()
+        if path is None:
+            return None
+        return Path(os.path.relpath(path, self.module.parent)).as_posix()

@@ -29,7 +29,7 @@ class TensorFlowAdam(torch.optim.AdamW):
             made = max((float(state.get("step", 0)) for state in states), default=0)
             correction = 1 - group["betas"][1] ** (made + 1)
             group["eps"] = group["epsilon"] / math.sqrt(correction)
-        return super().step(closure)  # type: ignore[no-untyped-call]
+        return super().step(closure)
 
 
 class ParameterwiseOptimizer(torch.optim.Optimizer):

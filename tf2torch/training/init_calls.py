@@ -46,9 +46,9 @@ def _text(number: float) -> str:
 
 
 def _fill(value: float, part: str = "") -> Call:
-    stock = {0: "zeros_({0}%s)", 1: "ones_({0}%s)"}
-    exact = literal(value).strip("()")
-    return (f"nn.init.{stock.get(value, f'constant_({{0}}%s, {exact})') % part}",)
+    if value in (0, 1):
+        return (f"nn.init.{'ones' if value else 'zeros'}_({{0}}{part})",)
+    return (f"nn.init.constant_({{0}}{part}, {literal(value).strip('()')})",)
 
 
 def _drawn(initialiser: Initialiser, weight: Weight) -> list[Call] | None:

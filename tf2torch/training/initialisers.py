@@ -145,7 +145,7 @@ def _uniform_const(node: TfNode) -> Initialiser | None:
         )
     try:
         array = tf.make_ndarray(tensor)
-    except ValueError:
+    except (TypeError, ValueError):  # the node is malformed
         return None
     is_uniform = array.size and (array == array.flat[0]).all()
     return _constant(python_number(array.flat[0])) if is_uniform else None

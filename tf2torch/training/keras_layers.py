@@ -67,10 +67,9 @@ class KerasLayers:
 
 def class_and_config(spec: Any) -> tuple[str, Config]:
     """What Keras serialised as a name or as a dict. The name is as in `glorotuniform`."""
-    name, config = spec, {}
-    if isinstance(spec, dict):
-        name, config = spec.get("class_name"), spec.get("config")
-        if name == "function":
-            name = config
+    fields = spec if isinstance(spec, dict) else {"class_name": spec}
+    name, config = fields.get("class_name"), fields.get("config")
+    if name == "function":
+        name = config
     bare = str(name).rpartition(">")[2].replace("_", "").lower()
     return bare, config if isinstance(config, dict) else {}

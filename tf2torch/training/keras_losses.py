@@ -271,7 +271,8 @@ def _custom_classes(model: TfModel) -> list[str]:
 
 
 def _penalties(model: TfModel, parameters: Parameters) -> list[str]:
-    layers, groups = KerasLayers(model.keras_config), defaultdict(list)
+    layers = KerasLayers(model.keras_config)
+    groups: dict[tuple[str, float], list[str]] = defaultdict(list)
     counts_frozen = not is_keras3(model)
     placed = {
         id(layers.layer_of(variable.label)) for variable in model.variables.values()

@@ -161,9 +161,7 @@ def _label_port(
     network: Network,
     sizes: Mapping[Dim, int | str | None],
 ) -> Port:
-    shape = value.shape and [
-        n if isinstance(n, int) else sizes.get(n) for n in value.shape
-    ]
+    shape = [n if isinstance(n, int) else sizes.get(n) for n in value.shape or ()]
     alike = (
         port.permutation
         for port in ports
@@ -177,7 +175,7 @@ def _label_port(
         str(endpoint.tensor),
         next(alike, None),
         value.dtype,
-        None if shape is None else list(shape),
+        None if value.shape is None else shape,
     )
 
 
@@ -237,8 +235,9 @@ def _member(step: Step, parameters: Parameters) -> str:
             return f"torch.tensor({values}, {factory})"
     label = member.tensor.label if member.tensor else ""
     raise Refusal(
-        f"The loss uses weights of its own at {label or node.name!r}. Name the result of that "
-        "layer in --outputs, which makes it part of the module, or convert without --training."
+        f"The loss uses the weights of {label or node.name!r} in a form that the module does "
+        "not hold. If they are a layer's, name its result in --outputs, which makes it part "
+        "of the module. Otherwise convert without --training."
     )
 
 

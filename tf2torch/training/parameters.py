@@ -16,7 +16,7 @@ from tf2torch.ir.weights import VIEWS, Weight
 from tf2torch.ops.axes import inverse
 
 _MOVES = (*VIEWS, "narrow", "blocks", "flip", "concat", "variable")
-_SHIFTS = (*_MOVES, "+", "full", "literal")
+_SHIFTS = (*_MOVES, "+", "pad", "full", "literal")
 LARGEST_COMPUTED = 1 << 16
 MOST_BLOCKS = 8
 
@@ -81,9 +81,10 @@ class Parameters:
 
     def unshifted(self, key: str) -> str | None:
         """A variable's elements, where its one parameter also holds a forget bias."""
-        entry, *others = self.of_variable(key) or [None]
-        if entry is None or others or not only_moves(entry.weight, _SHIFTS):
+        parts = self.of_variable(key)
+        if len(parts) != 1 or not only_moves(parts[0].weight, _SHIFTS):
             return None
+        (entry,) = parts
         if [source.size for source in entry.weight.sources] != [entry.weight.size]:
             return None
         blocks, held = constant_blocks(entry.weight, [[0] * 4]), self.one(

@@ -133,7 +133,8 @@ def _is_fed(rate: Rate) -> bool:
 
 
 def _trained(plan: Plan, parameters: Parameters) -> list[Entry]:
-    optimizer, trained = plan.optimizer, {}
+    optimizer = plan.optimizer
+    trained: dict[str, Entry] = {}
     by_variable = any(clip.kind == "norm" for clip in optimizer.clips)
     for key in dict.fromkeys(optimizer.variables):
         entries = parameters.of_variable(key)
