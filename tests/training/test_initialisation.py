@@ -81,6 +81,15 @@ def test_kernels_in_every_layout(initializer, call, tmp_path):
     assert len(source.splitlines()) <= 12
 
 
+def test_a_large_module_draws_truncated_normals_the_quick_way(tmp_path):
+    def build():
+        kernel = tf1.Variable(tf.random.truncated_normal([1500, 1400], stddev=0.02))
+        return tf1.placeholder(tf.float32, [1, 1500]) @ kernel
+
+    source, _ = check(fresh_checkpoint(build, tmp_path), tmp_path, outputs="y")
+    assert "quick_trunc_normal_(" in source
+
+
 def test_orthogonal(tmp_path):
     def build():
         kernel = tf1.get_variable(

@@ -15,6 +15,7 @@ from tf2torch.training.init_calls import ONES, ZEROS, Call, calls_for
 from tf2torch.training.initialisers import Initialiser
 
 UNSET: Call = ()
+LARGE_MODULE = 2_000_000  # values, past which drawing them takes noticeable time
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,11 @@ def initialisation(
     lines = _loop(usual, columns)
     for call, entries in exceptions.items():
         lines += _explicit(call, entries, stored)
+    if sum(entry.weight.size for entry in stored) > LARGE_MODULE:
+        lines = [
+            line.replace("nn.init.trunc_normal_", "quick_trunc_normal_")
+            for line in lines
+        ]
     return lines, _notes(tensors, usual)
 
 
