@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from tf2torch.emit.grouping.blocks import is_activation
-from tf2torch.emit.steps import MEMBER, OPERAND, Repeat, Step
+from tf2torch.emit.steps import FLOAT, MEMBER, OPERAND, Repeat, Step
 from tf2torch.emit.structure import Block, Structure
 from tf2torch.ir.graph import Return, Value
 from tf2torch.ops.control import Element, LoopEnd, LoopStart, Select, State
@@ -51,7 +51,10 @@ class Expressions:
         ) or isinstance(step.op, Element)
         named = part.replace(MEMBER, self.member(step)) if step.member else part
         bulk = _Bulk(
-            len(OPERAND.sub("xy", named)), calls, major, isinstance(step.op, State)
+            len(OPERAND.sub("xy", named)) + ROOM // 2 * named.count(FLOAT),
+            calls,
+            major,
+            isinstance(step.op, State),
         )
         operands = step.reads(part)
         candidates = [

@@ -40,22 +40,40 @@ def _sequence(like: tuple[Any, ...] | list[Any], items: list[str]) -> str:
 
 
 class SizeSources:
-    """For each size, the tensors so far from which it can be read."""
+    """For each size, the tensors so far from which it can be read.
+
+    Those that have passed a weight are kept apart from those, such as masks, that have
+    not. Reading within its own kind keeps a block from needing a further argument.
+    """
 
     def __init__(self, nodes: Sequence[Node]) -> None:
         self.position = {node: index for index, node in enumerate(nodes)}
-        self.offered: dict[Expr, list[tuple[Value, int]]] = {}  # each with its last use
+        self.deep: set[Node] = set()
+        for node in nodes:
+            if any(
+                x.node in self.deep or (x.weight and x.weight.sources)
+                for x in node.inputs
+            ):
+                self.deep.add(node)
+        self.offered: dict[tuple[Expr, bool], list[tuple[Value, int]]] = (
+            {}
+        )  # with last uses
 
     def offer(self, node: Node) -> None:
         for y in node.outputs:
             last_use = max((self.position.get(user, 0) for user in y.users), default=0)
             for dim in y.shape or () if y.kind == "tensor" else ():
                 if isinstance(dim, Expr):
-                    self.offered.setdefault(dim, []).append((y, last_use))
+                    self.offered.setdefault((dim, node in self.deep), []).append(
+                        (y, last_use)
+                    )
 
     def nearest(self, size: Expr, reader: Node) -> Value | None:
         """The latest that is still needed anyway, or else the one that was needed longest."""
-        offered = self.offered.get(size, [])
+        deep = reader in self.deep or not reader.inputs
+        offered = self.offered.get((size, deep)) or self.offered.get(
+            (size, not deep), []
+        )
         while len(offered) > 1 and offered[-1][1] < self.position[reader]:
             offered[-2:] = [max(offered[:-3:-1], key=lambda entry: entry[1])]
         return offered[-1][0] if offered else None

@@ -16,7 +16,7 @@ from tf2torch.ir.weights import Weight
 from tf2torch.ops.axes import broadcast, permuted
 from tf2torch.ops.elementwise import cast, pointwise
 from tf2torch.ops.registry import TfOp, lifts
-from tf2torch.ops.reshaping import lift_transpose, transpose, with_rank
+from tf2torch.ops.reshaping import lift_transpose, reshape, transpose, with_rank
 
 
 def weight_and_bias(node: Node) -> dict[str, Weight] | None:
@@ -72,6 +72,8 @@ def swap_last(x: Value) -> Value:
 
 def matmul(a: Value, b: Value) -> Value:
     """`a @ b`, as a dense layer where `b` is a stored matrix of floats."""
+    if b.weight is not None and 2 < b.rank <= a.rank and set(b.dims[:-2]) == {1}:
+        b = reshape(b, b.dims[-2:])
     if b.weight is not None and b.rank == 2 and b.dtype in FLOATS:
         return a.node.graph.add(Linear(), a, swap_last(b))
     return a.node.graph.add(MatMul(), a, b)

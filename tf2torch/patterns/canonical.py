@@ -11,8 +11,8 @@ from tf2torch.ops.control import Select, select
 from tf2torch.ops.elementwise import cast
 from tf2torch.ops.reductions import Softmax
 from tf2torch.ops.reshaping import Reshape, Transpose, reshape, transpose
-from tf2torch.ops.values import numbers_in
-from tf2torch.patterns.matcher import Match, call, maybe, rule, var
+from tf2torch.ops.values import numbers_in, uniform_value
+from tf2torch.patterns.matcher import Match, call, maybe, rule, scalar, var
 
 x = var("x")
 # The dtypes that hold every value of each dtype.
@@ -36,6 +36,14 @@ def softmax_of_any_rank(m: Match) -> Value | None:
         return None
     y = m.graph.add(replace(m.op("softmax", Softmax), axis=m["x"].rank - 1), m["x"])
     return reshape(y, m.root.dims)
+
+
+@rule(call("Softmax", x + scalar("shift")))
+def shifted_softmax(m: Match) -> Value | None:
+    """A shift changes no softmax. Some libraries add a tiny one to dodge a compiler bug."""
+    shift = uniform_value(m["shift"])
+    is_tiny = shift is not None and abs(shift) < 1e-6 and m["x"].shape == m.root.shape
+    return m.graph.add(m.root.node.op, m["x"]) if is_tiny else None
 
 
 @rule(x * 1 | x + 0 | x - 0 | x / 1)
@@ -110,6 +118,7 @@ RULES = [
     cond_on_mode,
     where_on_mode,
     softmax_of_any_rank,
+    shifted_softmax,
     neutral_operand,
     double_cast,
     idle_detach,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -72,9 +73,10 @@ def tensordot(m: Match) -> Value | None:
 def bias_of_heads(m: Match) -> Value | None:
     """A bias that is added once the features are split into heads."""
     y, bias, features = m["y"], m["bias"], m["layer"].dims[-1]
-    if y.shape != m.root.shape or y.dims[-bias.rank :] != bias.dims:
+    sizes = tuple(itertools.dropwhile(lambda size: size == 1, bias.dims))
+    if y.shape != m.root.shape or y.dims[-len(sizes) :] != sizes:
         return None
-    if not bias.rank or product(bias.dims) != features:
+    if not sizes or product(sizes) != features:
         return None
     m.graph.naming = m["layer"].node.name
     return reshape(
