@@ -115,6 +115,13 @@ def test_a_mask_may_have_holes(keras, sequences):
     assert "UNWRITTEN" not in converted.source
 
 
+def test_a_saved_training_graph_that_lost_its_mask_is_reported(tmp_path):
+    model = chain(keras2, keras2.layers.Masking(), keras2.layers.GRU(2, dropout=0.5))
+    x = X * np.float32([1, 1, 0, 1, 0, 0])[:, None]
+    converted = compare_keras(model, x, source=saved_in(tmp_path))
+    assert any("ignores the mask" in note for note in converted.conversion.notes)
+
+
 @pytest.mark.parametrize("option", ["dropout", "recurrent_dropout"])
 def test_dropout_is_drawn_as_in_keras(keras, option):
     layer = keras.layers.LSTM(5, return_sequences=True, **{option: 0.5})

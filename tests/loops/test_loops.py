@@ -71,7 +71,7 @@ def test_a_loop_that_ends_on_its_data_with_a_cond_inside():
     more = [[normal(4) * scale] for scale in (-1, 100, 0.001)]
     code = forward_of(compare(build, normal(4), more=more))
     assert "while step < 9 and " in code
-    assert ".sum() > 0:" in code
+    assert "if in0.sum() > 0" in code
 
 
 def test_variables_that_swap():
@@ -211,6 +211,24 @@ def test_a_loop_that_stops_early_leaves_zeros():
 
     x = np.float32([[1, 2, 3], [4, 5, 6], [-1, 0, 0], [7, 8, 9]])
     compare(build, x, more=[[-x]])
+
+
+def test_break_and_continue():
+    @tf.function
+    def build(x):
+        rows, count = tf.TensorArray("float32", 0, dynamic_size=True), 0
+        total = tf.zeros([3])
+        for index in tf.range(tf.shape(x)[0]):
+            if x[index, 0] > 5:
+                break
+            if x[index, 0] < 0:
+                continue
+            total += x[index]
+            rows, count = rows.write(count, total), count + 1
+        return rows.stack(), count
+
+    x = np.float32([[1, 2, 3], [-1, 0, 0], [4, 5, 6], [7, 8, 9], [1, 1, 1]])
+    compare(build, x, more=[[x[::-1] / 2]], gradients=False)
 
 
 def test_a_chain_of_conds():

@@ -56,7 +56,6 @@ class Writer:
             self.variables.bind(value, name)
         self.reserved: dict[str, int] = {}  # by open loops, until these lines
         self.successors: dict[Value, Value] = {}  # the variable that each goes into
-        self.annotated: set[str] = set()
         self._in_loop = False
 
     def block(self, block: Block) -> list[str]:

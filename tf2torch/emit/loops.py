@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING
 
 from tf2torch.emit.lines import as_test, assignments, indented
@@ -22,6 +23,7 @@ class LoopWriter:
         self.start, *self.elements, self.end = statement.steps
         self.elements.sort(key=lambda step: step.results[0].dtype == "bool")
         self.step, *self.carried = self.start.results
+        self._earlier = set(self.variables.names.values())
 
     def lines(self) -> list[str]:
         writer, start, end = self.writer, self.start, self.end
@@ -30,8 +32,8 @@ class LoopWriter:
         reserved = dict(writer.reserved)
         names = [self._variable(*pair) for pair in zip(self.carried, start.parts)]
         lists = [self._keep(items) for items in end.results[len(start.results) :]]
-        lines = assignments(names, initial)
-        lines += [f"{name}{self._annotation(name)} = []" for name in lists]
+        lines = assignments(names, initial) + [f"{name} = []" for name in lists]
+        lines = [self._annotated(line) for line in lines]
         counter = None
         if self.step in self.last_use or end.results[0] in self.last_use:
             counter = self._keep(self.step, "step", "i", "j")
@@ -82,10 +84,13 @@ class LoopWriter:
         returned = None if value.hint else self.writer.context.results.get(result)
         return self._keep(value, *filter(None, [returned]))
 
-    def _annotation(self, name: str) -> str:
-        is_new = name not in self.writer.annotated
-        self.writer.annotated.add(name)
-        return ": list[Tensor]" * is_new
+    def _annotated(self, line: str) -> str:
+        """With a type, where a checker would infer none, or that of a buffer."""
+        name, _, text = line.partition(" = ")
+        is_member = re.fullmatch(r"self\.\w+", text)
+        if name in self._earlier or not (text == "[]" or is_member):
+            return line
+        return f"{name}: {'Tensor' if is_member else 'list[Tensor]'} = {text}"
 
     def _for_header(self, counter: str | None) -> str:
         writer, head = self.writer, self.first + 1

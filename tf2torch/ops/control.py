@@ -80,11 +80,18 @@ def select(
     a, b = assuming(a, condition, True), assuming(b, condition, False)
     first, second = numbers_in(a), numbers_in(b)
     # Numbers read from a tensor inside a branch must not be read outside it.
-    free = not any(value.node.anchors for value in (a, b))
+    free = all(x.made_by(LoopStart) for value in (a, b) for x in value.node.anchors)
     if first and second and len(first) == 1 and a.shape == b.shape and free:
-        chosen = apply("if", condition, first[0], second[0])
+        chosen = _choice(condition, first[0], second[0])
         return from_numbers(graph, [chosen], a.static_shape or (), a.dtype)
     return graph.add(Select(condition, group), a, b)
+
+
+def _choice(condition: Expr, a: Number, b: Number) -> Number:
+    chosen: Number = apply("if", condition, a, b)
+    if isinstance(a, bool) and isinstance(b, bool) and a != b:
+        chosen = condition if a else apply("not", condition)
+    return chosen
 
 
 def assuming(value: Value, condition: Expr, holds: bool) -> Value:

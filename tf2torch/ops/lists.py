@@ -30,7 +30,7 @@ class NewList(Op):
         return self.type
 
     def code(self, node: Node, p: Printer) -> str:
-        return f"[UNWRITTEN] * {p(self.length)}"
+        return "[]" if self.length == 0 else f"[UNWRITTEN] * {p(self.length)}"
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,17 @@ def fuse_modes(graph: Graph) -> None:
     while pairs := _pairs(graph):
         for trained, evaluated in pairs:
             _fuse(trained, evaluated)
+    in_training = _needed(graph, True)
+    masked = {
+        loop.end in in_training
+        for loop in loops_in(graph)
+        if any(value.dtype == "bool" for value in _elements(loop))
+    }
+    if masked == {False}:
+        graph.notes[
+            "Warning: the file's training graph ignores the mask of its recurrent layers, "
+            "so train mode does too. Convert the .h5 or .keras file to keep the mask."
+        ] = None
 
 
 def _needed(graph: Graph, training: bool) -> set[Node]:
