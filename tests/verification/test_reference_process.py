@@ -37,6 +37,20 @@ def test_an_abort_is_reported_and_the_next_run_recovers(tmp_path):
     assert project(tmp_path / "sound", after(tf.no_op)).verify().status == "verified"
 
 
+def test_an_abort_while_differentiating_falls_back_on_estimates(tmp_path, monkeypatch):
+    call = process.ReferenceProcess.call
+
+    def crashing(self, method, *arguments):
+        if method == "gradients":
+            self._child.kill()
+        return call(self, method, *arguments)
+
+    monkeypatch.setattr(process.ReferenceProcess, "call", crashing)
+    verification = project(tmp_path, after(tf.no_op)).verify(train=True)
+    assert (verification.status, len(verification.of("gradient"))) == ("verified", 1)
+    assert "TensorFlow aborted" in verification.notes[-1]
+
+
 def test_a_loop_that_never_ends_is_stopped(monkeypatch):
     impatient = "from tf2torch.verification import process; process.TIME_LIMIT_SECONDS = 3\nserve()"
     monkeypatch.setattr(

@@ -189,7 +189,10 @@ def _watch_variance(path: str, layer: Any, seen: Observations) -> Any:
 
 def _as_port(port: Port, value: NDArray[Any]) -> torch.Tensor:
     tensor: torch.Tensor = as_tensor(value).to(getattr(torch, port.dtype))
-    return tensor.permute(port.permutation).contiguous() if port.permutation else tensor
+    if not port.permutation:
+        return tensor
+    # With one channel, contiguous() would keep strides that select channels-last kernels.
+    return tensor.permute(port.permutation).clone(memory_format=torch.contiguous_format)
 
 
 def _observed(

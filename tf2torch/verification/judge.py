@@ -67,7 +67,7 @@ class Judge:
             want |= gradients.values
         if gradients and gradients.obstacle:
             judgement.notes.append(
-                f"Gradients were compared with finite differences, as TensorFlow cannot differentiate the graph: {gradients.obstacle}."
+                f"Gradients were compared with finite differences, as there are no exact ones: {gradients.obstacle}."
             )
 
         def run(jitter: float = 0) -> Observations:

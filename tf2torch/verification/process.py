@@ -41,6 +41,10 @@ class ReferenceProcess:
 
     def __init__(self, fork: bool) -> None:
         self.owner = os.getpid()
+        self.start(fork)
+        atexit.register(self.stop)
+
+    def start(self, fork: bool) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         child_reads, we_write = os.pipe()
         we_read, child_writes = os.pipe()
@@ -64,7 +68,6 @@ class ReferenceProcess:
         os.close(child_reads)
         os.close(child_writes)
         self.running = True
-        atexit.register(self.stop)
 
     def call(self, method: str, *arguments: Any) -> Any:
         if not self.running:

@@ -53,9 +53,12 @@ class Reference:
             n for n, node in graph.nodes.items() if safety.RANDOM.fullmatch(node.op)
         ]
         self._drawn: dict[bool, set[str]] = {False: set(), True: set()}
+        self._open()
+
+    def _open(self) -> None:
         try:
-            process.call("open", graph.graph_def())
-            self._load(graph.variables())
+            self._process.call("open", self.graph.graph_def())
+            self._load(self.graph.variables())
         except TensorFlowError as error:
             raise Unverifiable(f"TensorFlow cannot load the graph: {error}") from None
 
@@ -102,7 +105,14 @@ class Reference:
         seeds = [(name, c) for name, c in zip(outputs, cotangents) if c is not None]
         self._load(self._written)
         feeds = self._feeds(trial.calls[0], trial.training)
-        found = self._process.call("gradients", feeds, seeds, list(sources))
+        try:
+            found = self._process.call("gradients", feeds, seeds, list(sources))
+        except (
+            Unverifiable
+        ) as abort:  # some gradient kernels crash on ordinary networks
+            self._process.start(fork=False)
+            self._open()
+            raise TensorFlowError(str(abort)) from None
         gradients: dict[str, NDArray[Any]] = {}
         for name, gradient in found.items():
             variable = variables.get(name)
