@@ -1,23 +1,20 @@
-"""TensorArrays and TensorLists as Python lists. No op changes a list in place."""
+"""Python lists of tensors. No op changes a list in place."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from tf2torch.errors import Unsupported
 from tf2torch.ir.graph import Graph, Node, Value
 from tf2torch.ir.op import Op, Printer, Type
 from tf2torch.ir.symbols import Dim, Expr, Shape, maximum, unknown
 from tf2torch.ops.control import LoopEnd
-from tf2torch.ops.creation import Range, fill
-from tf2torch.ops.gathering import gather
+from tf2torch.ops.creation import fill
 from tf2torch.ops.joining import Stack
 from tf2torch.ops.loops import Loop, is_positive
-from tf2torch.ops.registry import TfOp, lifts
 from tf2torch.ops.reshaping import unsqueeze
 from tf2torch.ops.slicing import sliced
-from tf2torch.ops.values import constant, numbers_in
+from tf2torch.ops.values import constant
 
 
 @dataclass(frozen=True)
@@ -261,120 +258,8 @@ def get_item(
     return items.node.graph.add(op, items, *blank)
 
 
-def _list(tf: TfOp) -> Value:
-    """A TensorArray is followed by its flow, which is the last input of its ops."""
-    items = tf.inputs[-1 if tf.op.startswith("TensorArray") else 0]
-    if items.kind != "list":
-        raise Unsupported("its list comes from an op that is not supported")
-    return items
-
-
-def _declared(tf: TfOp, position: int) -> tuple[int | None, ...] | None:
-    """The shape of an item, as an attribute or an input states it."""
-    if "element_shape" in tf.attrs:
-        stated: tuple[int | None, ...] | None = tf.attrs["element_shape"]
-        return stated
-    if tf.op.startswith("TensorArray") or not tf.inputs[position].shape:
-        return None
-    numbers = numbers_in(tf.inputs[position])
-    if numbers is None:
-        return None
-    return tuple(n if isinstance(n, int) and n >= 0 else None for n in numbers)
-
-
-@lifts(
-    "TensorArrayV3",
-    attrs="dtype element_shape dynamic_size clear_after_read "
-    "identical_element_shapes tensor_array_name",
-)
-def lift_tensor_array(tf: TfOp) -> list[Value]:
-    shape, (length,) = with_unknowns(_declared(tf, 0)), tf.sizes(0)
-    op = NewList(
-        length, Type(tf.attrs["dtype"], shape, "list"), tf.attrs["dynamic_size"]
-    )
-    return [tf.add(op)] * 2
-
-
-@lifts("TensorListReserve", "EmptyTensorList", attrs="element_dtype")
-def lift_reserve(tf: TfOp) -> Value:
-    (length,) = tf.sizes(1) if tf.op == "TensorListReserve" else (0,)
-    shape = with_unknowns(_declared(tf, 0))
-    return tf.add(NewList(length, Type(tf.attrs["element_dtype"], shape, "list")))
-
-
-@lifts("TensorListFromTensor")
-def lift_from_tensor(tf: TfOp) -> Value:
-    return tf.add(Unbind(), tf.inputs[0])
-
-
-def _counts_to(indices: Value, length: Dim) -> bool:
-    """Whether the indices are 0, 1, 2 and so on, up to `length`."""
-    if (array := indices.array) is not None:
-        return array.shape == (length,) and array.tolist() == list(range(array.size))
-    op = indices.made_by(Range)
-    return op is not None and (op.start, op.stop, op.step) == (0, length, 1)
-
-
-@lifts("TensorArrayScatterV3", limits="Fills a new array in order, as `unstack` does.")
-def lift_scatter(tf: TfOp) -> Value:
-    _, indices, x, _ = tf.inputs
-    new = _list(tf).made_by(NewList)
-    if new is None or not _counts_to(indices, x.dims[0]):
-        raise Unsupported("it does not fill a new array in order")
-    items = tf.add(Unbind(), x)
-    fits = new.length in (0, x.dims[0])
-    return items if fits else tf.add(Lengthen(new.length, new.grows), items)
-
-
-@lifts("TensorArrayWriteV3", "TensorListSetItem", attrs="resize_if_index_out_of_bounds")
-def lift_write(tf: TfOp) -> Value:
-    grows = tf.attrs.get("resize_if_index_out_of_bounds")
-    if grows is None:
-        new = tf.inputs[0].made_by(NewList)
-        grows = new is None or new.grows
-    return tf.add(SetItem(tf.sizes(1)[0], grows), _list(tf), tf.inputs[2])
-
-
-@lifts("TensorListPushBack")
-def lift_push(tf: TfOp) -> Value:
-    return tf.add(SetItem(None, True), _list(tf), tf.inputs[1])
-
-
-@lifts("TensorArrayReadV3", "TensorListGetItem")
-def lift_read(tf: TfOp) -> Value:
-    items, (index,) = _list(tf), tf.sizes(1)
-    if items.made_by(Lengthen) and items.node.inputs[0].made_by(Unbind):
-        # Reading past what `unstack` wrote is an error in TensorFlow too.
-        items = items.node.inputs[0]
-    return get_item(items, index, _declared(tf, 2))
-
-
-@lifts("TensorListStack", attrs="num_elements")
-def lift_stack(tf: TfOp) -> Value:
-    return stack_items(_list(tf), _declared(tf, 1))
-
-
-@lifts("TensorArrayGatherV3", "TensorListGather", attrs="element_shape")
-def lift_gather_items(tf: TfOp) -> Value:
-    items, indices = _list(tf), tf.inputs[1]
-    stacked = stack_items(items, _declared(tf, 2))
-    whole = _counts_to(indices, length_of(items))
-    return stacked if whole else gather(stacked, indices, 0)
-
-
-@lifts(
-    *("TensorArrayConcatV3", "TensorListConcatV2"),
-    attrs="element_shape_except0",
-    limits="Every item is written. The second output, the lengths, is not available.",
-)
-def lift_concat_items(tf: TfOp) -> Value:
-    items = _list(tf)
+def concat_items(items: Value) -> Value:
     item = _item_shape(items, None)
     shape = item and (unknown(), *item[1:])
     blank = [] if is_full(items) else [_blank(items, shape)]
-    return tf.add(ConcatItems(Type(items.dtype, shape)), items, *blank)
-
-
-@lifts("TensorArraySizeV3", "TensorListLength")
-def lift_length(tf: TfOp) -> Value:
-    return tf.scalar(length_of(_list(tf)), "int32")
+    return items.node.graph.add(ConcatItems(Type(items.dtype, shape)), items, *blank)
