@@ -96,6 +96,15 @@ def convert(source, folder=None, verify=False, **options):
     return Converted(conversion, model.eval(), *texts)
 
 
+def session_of(build):
+    """An initialised session on the graph that `build()` makes."""
+    with tf.Graph().as_default():
+        build()
+        session = tf1.Session()
+        session.run(tf1.global_variables_initializer())
+    return session
+
+
 def convert_session(session, **options):
     """Convert a session's graph: through a checkpoint if it has variables."""
     with tempfile.TemporaryDirectory() as folder:

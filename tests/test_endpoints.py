@@ -3,19 +3,19 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from harness import assert_close, compare, convert_session, normal, tf1, variable
+from harness import (
+    assert_close,
+    compare,
+    convert_session,
+    normal,
+    session_of,
+    tf1,
+    variable,
+)
 
 from tf2torch import Refusal
 
 X = normal(3, 4)
-
-
-def session_of(build):
-    with tf.Graph().as_default():
-        build()
-        session = tf1.Session()
-        session.run(tf1.global_variables_initializer())
-    return session
 
 
 def classifier(x=None):

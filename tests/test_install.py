@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slow
 
 def run(*command, **options):
     done = subprocess.run(
-        list(map(str, command)), capture_output=True, text=True, **options
+        list(map(str, command)), capture_output=True, text=True, check=False, **options
     )
     assert done.returncode == 0, done.stderr
     return done.stdout

@@ -58,7 +58,9 @@ def test_its_source_passes_black_and_ruff(net):
     for source in (net.source, net.script):
         assert black.format_str(source, mode=black.Mode()) == source
         ruff = [sys.executable, "-m", "ruff", "check", "--isolated", "-"]
-        done = subprocess.run(ruff, input=source, capture_output=True, text=True)
+        done = subprocess.run(
+            ruff, input=source, capture_output=True, text=True, check=False
+        )
         assert done.returncode == 0, done.stdout
 
 
@@ -69,5 +71,7 @@ def test_its_source_passes_mypy(tmp_path, request):
         )
     cache = request.config.cache.mkdir("mypy")
     mypy = [sys.executable, "-m", "mypy", "--cache-dir", cache, "."]
-    done = subprocess.run(mypy, cwd=tmp_path, capture_output=True, text=True)
+    done = subprocess.run(
+        mypy, cwd=tmp_path, capture_output=True, text=True, check=False
+    )
     assert done.returncode == 0, done.stdout

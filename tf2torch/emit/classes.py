@@ -161,7 +161,8 @@ class _Writer:
         ]
         if body.initialisation:
             methods.append(Method("reset_parameters", [], "None", body.initialisation))
-        if state := [path for path, member in walk(body) if member.is_state]:
+        held = ((path, m.tensor) for path, m in walk(body) if m.is_state and m.tensor)
+        if state := [path for path, weight in held if not weight.trainable]:
             resets = [f"self.{path} = torch.zeros_like(self.{path})" for path in state]
             methods.append(Method("reset_state", [], "None", resets))
         return Class(interface.name, methods)
@@ -187,7 +188,7 @@ def _with_kept_paddings(
     family: Family, constructor: Constructor
 ) -> tuple[list[Step], list[Parameter]]:
     """The printed steps, with each padding that varies read from an attribute."""
-    steps, kept = list(family.bodies[0].steps), []
+    steps, kept = list(family.bodies[0].steps), list[Parameter]()
     for position, step in enumerate(steps):
         if not PADDING.search(step.parts[0]):
             continue

@@ -84,7 +84,7 @@ class _Lowering:
             member.role = node.output.hint or member.role
             return [MEMBER], member
         if isinstance(op, Store):
-            return [f"{p(node.inputs[0])}.detach()"], self._tensor(
+            return [f"{p(node.inputs[0])}.detach().clone()"], self._tensor(
                 op.variable.base, is_state=True
             )
         if isinstance(op, Return | LoopStart | LoopEnd):

@@ -163,7 +163,7 @@ class Constructor:
         if is_constant:
             return first
         parameter = Parameter(name, column)
-        if not isinstance(first, Expr | list):
+        if not any(isinstance(value, Expr | list) for value in column.values()):
             counts = Counter(column.values())
             # The layer's own default stays, unless few instances have it.
             is_usual = 4 * counts[default] >= len(column)

@@ -194,7 +194,10 @@ def _keeps_batch(lifted: Lifted, batch: Expr) -> bool:
 
 def _drop_needless_stores(graph: Graph) -> None:
     """Drop counters and seeds that nothing reads, and updates that cannot be converted."""
-    read = {node.output.weight for node in in_order([graph.result]) if node.outputs}
+    stores = [(node, node.op) for node in graph.roots if isinstance(node.op, Store)]
+    state = [n for n, op in stores if op.variable.dtype in FLOATS and not op.optional]
+    needed = in_order([graph.result, *state])
+    read = {w.base for node in needed if node.outputs and (w := node.output.weight)}
     stubbed = set()
     for node in graph.nodes():
         if isinstance(node.op, Stub) or any(x.node in stubbed for x in node.inputs):

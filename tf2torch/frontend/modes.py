@@ -26,6 +26,7 @@ _SAME_RATE = (
     SWITCHES | MERGES | _SELECTS | {"Identity", "IdentityN", "Cast", "Enter", "Mul"}
 )
 _LONGEST_RATE = 16  # ops between a placeholder and the noise that it meets
+_MISLEADING_WORDS = frozenset({"no", "not", "mask", "idx", "indices"})
 _TRAINING_WORD = re.compile(r"(is|if)?train(ing|mode|flag)?|(train|learning)?phase")
 _INFERENCE_WORD = re.compile(r"(is|if)?(test(ing)?|infer(ence)?|eval(uation|uating)?)")
 
@@ -59,11 +60,10 @@ def _named_polarity(name: str) -> bool | None:
         word.lower()
         for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name.rpartition("/")[2])
     ]
-    if "not" in words or "no" in words:
-        return None
-    if any(map(_INFERENCE_WORD.fullmatch, words)):
-        return False
-    return True if any(map(_TRAINING_WORD.fullmatch, words)) else None
+    trains = any(map(_TRAINING_WORD.fullmatch, words))
+    infers = any(map(_INFERENCE_WORD.fullmatch, words))
+    is_unclear = trains == infers or not _MISLEADING_WORDS.isdisjoint(words)
+    return None if is_unclear else trains
 
 
 def polarity_votes(

@@ -100,7 +100,10 @@ def _draw(tf: TfOp, distribution: str) -> Value:
             RandomLike(f"{_FUNCTIONS[distribution]}_like", tf.dtypes[0]), model
         )
     bounds = tf.sizes(-2) + tf.sizes(-1) if distribution == "random_integers" else ()
-    return tf.add(Random(distribution, tf.sizes(0), tf.dtypes[0], bounds))
+    shape = tf.sizes(0)
+    if tf.freed_batch and len(shape) > 1 and shape[0] == tf.freed_batch[0]:
+        shape = (tf.freed_batch[1], *shape[1:])  # each sample draws its own
+    return tf.add(Random(distribution, shape, tf.dtypes[0], bounds))
 
 
 @lifts(*_DISTRIBUTIONS, attrs="seed seed2", limits=_STATEFUL)

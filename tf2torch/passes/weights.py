@@ -44,6 +44,10 @@ def keep_state(graph: Graph) -> None:
         graph.replace(value, _viewed(graph.add(State(weight.base)), weight))
     for node in live:
         assert isinstance(node.op, Store)
+        if node.op.variable.trainable:
+            graph.differences[
+                f"The graph assigns {node.op.variable.label} as it runs, so it is a buffer, which no optimiser trains."
+            ] = None
         if node.op.optional:
             state = graph.add(State(node.op.variable.base))
             graph.set_inputs(node, [select(graph, TRAINING, node.inputs[0], state)])

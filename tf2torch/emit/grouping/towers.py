@@ -49,7 +49,10 @@ def _are_one(column: Sequence[Step]) -> bool:
     if not all(can_move(step) and not step.conditional for step in column):
         return False
     return all(
-        token(step) == token(first) and _held(step) == _held(first) for step in column
+        step.parts == first.parts
+        and token(step) == token(first)
+        and _held(step) == _held(first)
+        for step in column
     )
 
 

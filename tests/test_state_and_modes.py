@@ -1,0 +1,122 @@
+"""Graphs whose faults would show only in training, or only on a later call."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+import torch
+from harness import (
+    assert_close,
+    compare,
+    convert_session,
+    normal,
+    session_of,
+    tf1,
+    variable,
+)
+from torch import nn
+
+
+def features(*shape):
+    return tf1.placeholder(tf.float32, shape, name="x")
+
+
+def test_each_sample_of_a_freed_batch_draws_its_own_noise():
+    def build():
+        hidden = features(1, 8) @ variable("w", 8, 8)
+        tf.add(hidden, tf.random.normal([1, 8]), name="y")
+
+    first, second = convert_session(session_of(build), outputs=["y"]).model(
+        torch.ones(2, 8)
+    )
+    assert not torch.equal(first, second)
+
+
+@pytest.mark.parametrize("name", ["train_test", "eval_is_training"])
+def test_a_flag_with_an_unclear_name_follows_what_it_switches(name):
+    def build():
+        x, flag = features(None, 8), tf1.placeholder(tf.bool, [], name=name)
+        tf.identity(tf.cond(flag, lambda: tf.nn.dropout(x, 0.5), lambda: x), name="y")
+
+    net = convert_session(session_of(build), outputs=["y"])
+    assert [type(layer) for layer in net.layers(nn.Dropout)] == [nn.Dropout]
+    assert_close(*net(normal(2, 8)), normal(2, 8))
+
+
+def test_a_counter_that_only_other_state_reads_is_kept():
+    def build():
+        x = features(2, 3)
+        count, mean = tf1.Variable(0, trainable=False), variable(
+            "mean", 2, 3, trainable=False
+        )
+        step = (x - mean) / tf.cast(count.assign_add(1), tf.float32)
+        before = mean + 0.5
+        with tf.control_dependencies([before]):
+            update = mean.assign_add(step)
+        with tf.control_dependencies([update]):
+            tf.multiply(x, before, name="y")
+
+    net = convert_session(session_of(build), outputs=["y"])
+    for seed in range(4):
+        x = normal(2, 3, seed=seed)
+        assert_close(*net(x), net.session.run("y:0", {"x:0": x}))
+
+
+def test_state_does_not_alias_the_callers_tensor():
+    def build():
+        x, previous = features(1, 3), tf1.Variable(
+            np.zeros((1, 3), "float32"), trainable=False
+        )
+        change = x - previous
+        with (
+            tf.control_dependencies([change]),
+            tf.control_dependencies([previous.assign(x)]),
+        ):
+            tf.identity(change, name="y")
+
+    model, frame = convert_session(session_of(build), outputs=["y"]).model, torch.zeros(
+        1, 3
+    )
+    assert [model(frame.fill_(level))[0, 0].item() for level in (1, 3, 7)] == [1, 2, 4]
+
+
+def test_a_weight_that_the_graph_assigns_is_reported():
+    def build():
+        weight = variable("w", 3, 3)
+        tf.matmul(features(None, 3), weight.assign(weight / tf.norm(weight)), name="y")
+
+    net = convert_session(session_of(build), outputs=["y"])
+    assert "no optimiser trains" in net.conversion.differences[0]
+    assert "zeros_like" not in net.source
+
+
+def test_towers_that_pad_differently_stay_apart():
+    def build(a, b):
+        weights = [variable(f"w{index}", 2, 3, 3) for index in range(2)]
+
+        def tower(x, pads):
+            x = tf.pad(tf.nn.conv1d(x, weights[0], 1, "VALID"), [[0, 0], pads, [0, 0]])
+            return tf.nn.conv1d(x, weights[1], 1, "VALID")
+
+        return tower(a, [3, 0]) - tower(b, [1, 2])
+
+    assert (
+        len(compare(build, normal(2, 6, 3), normal(2, 6, 3, seed=1)).layers(nn.Conv1d))
+        == 2
+    )
+
+
+def test_blocks_may_mix_a_fixed_rate_with_a_fed_one():
+    def build():
+        x, keep = features(None, 4), tf1.placeholder(tf.float32, [], name="keep")
+        flag = tf1.placeholder(tf.bool, [], name="training")
+        for index in range(6):
+            y = tf.nn.relu(x @ variable(f"a{index}/w", 4, 4))
+            if index:
+                y = tf1.nn.dropout(y, keep_prob=keep)
+            else:
+                y = tf.cond(flag, lambda y=y: tf.nn.dropout(y, 0.1), lambda y=y: y)
+            x += y @ variable(f"b{index}/w", 4, 4)
+        tf.identity(x, name="y")
+
+    net = convert_session(session_of(build), outputs=["y"], set={"keep": 0.75})
+    assert [layer.p for layer in net.layers(nn.Dropout)] == [0.1] + [0.25] * 5
