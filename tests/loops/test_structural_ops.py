@@ -56,6 +56,15 @@ def test_an_assigned_variable_is_a_buffer(assign, is_resource):
     assert [buffer.tolist() for buffer in converted.model.buffers()] == [[0, 0, 0]]
 
 
+def test_an_old_variable_is_read_after_the_update_that_an_op_waits_for():
+    def build(x):
+        state = variable("state", 3, trainable=False, use_resource=False)
+        with tf.control_dependencies([tf1.assign_add(state, x)]):
+            return x * state
+
+    compare_calls(build)
+
+
 @covers("Variable")
 def test_the_oldest_variable_op(tmp_path):
     session = session_of(lambda x: x * variable("w", 3, use_resource=False))

@@ -31,6 +31,7 @@ from tf2torch.frontend.walks import (
     VARIABLES,
     behind_calls,
     needed_nodes,
+    original,
     postorder,
 )
 from tf2torch.ir.dtypes import FLOATS, SUPPORTED
@@ -243,15 +244,22 @@ class Lifter:
                 )
             ]
         for position, tensor in enumerate(node.inputs):
-            # A TensorFlow 1 variable is read by whatever op takes it.
-            is_ref = self.nodes[tensor.node].op in ("Variable", "VariableV2")
             reads = position == 0 and node.op in ("ReadVariableOp", "ResourceGather")
-            if reads or (is_ref and node.controls and node.name not in self._forced):
+            if reads or self._reads_late(node, tensor):
                 conditions = self._conditions(guard)
                 inputs[position] = self.variables.read(inputs[position], conditions)
         if node.op == "ReadVariableOp":
             return inputs
         return self._apply(node, inputs)
+
+    def _reads_late(self, node: TfNode, tensor: Tensor) -> bool:
+        """Identities of a TensorFlow 1 variable share its memory, and so see its updates."""
+        if not node.controls or node.name in self._forced:
+            return False
+        if self.values[tensor] not in self.variables.current:
+            return False
+        source = self.nodes[original(self.nodes, tensor).node]
+        return source.op in ("Variable", "VariableV2")
 
     def _merge(self, node: TfNode, inputs: Sequence[Tensor]) -> Value:
         if len(inputs) == 1:

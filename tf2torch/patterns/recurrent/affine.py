@@ -103,12 +103,14 @@ def first_column(part: Value) -> int | None:
 def _add_product(found: Affine, node: Node, start: int, width: int) -> bool:
     x, *stored = node.inputs
     weights = [value.weight for value in stored if value.weight]
-    if len(weights) < len(stored) or x.rank != 2:
+    if len(weights) < len(stored) or len(x.shape or ()) != 2:
         return False
     rows, *biases = (Rows.of(weight, start, width) for weight in weights)
     found.biases += biases
     joined = x.made_by(Concat)
     parts = x.node.inputs if joined and joined.axis == 1 else [x]
+    if any(part.shape is None for part in parts):
+        return False
     column = 0
     for part in parts:
         size = part.dims[1] if parts[1:] else rows.weight.shape[1]
