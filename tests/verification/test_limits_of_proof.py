@@ -1,5 +1,7 @@
 """A correct module is never called wrong, and an unproven one never right."""
 
+import re
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -131,6 +133,15 @@ def test_a_stub_is_not_verified_until_it_is_filled_in(tmp_path):
     verification = net.verify()
     assert verification.status == "not verified"
     assert "stub" in verification.reason and "Dawsn" in verification.reason
+    stub = re.search(r"\bunsupported\w*", net.module.read_text())[0]
+    filled = f"""
+def {stub}(*arguments, **_):
+    import tensorflow as tf, torch
+    x = next(each for each in arguments if isinstance(each, torch.Tensor))
+    return torch.from_numpy(tf.math.special.dawsn(x.numpy()).numpy())
+"""
+    net.module.write_text(net.module.read_text() + filled)
+    assert net.verify().status == "verified"
 
 
 def test_an_assertion_that_no_made_up_input_meets_asks_for_data(tmp_path):
@@ -155,6 +166,21 @@ def test_the_tolerance_suits_the_dtype(tmp_path, dtype):
     factor = 1.00001 if dtype == tf.float64 else 3
     net.after_init(f"self.register_forward_hook(lambda m, x, y: y * {factor})")
     assert net.verify().status == "differs"
+
+
+@pytest.mark.parametrize("resource", [False, True])
+def test_a_variable_can_be_the_training_flag(tmp_path, resource):
+    def build():
+        flag = tf1.Variable(
+            False, name="is_training", trainable=False, use_resource=resource
+        )
+        x = dense(rows(), "w", 40)
+        tf.identity(
+            tf.cond(flag, lambda: tf.nn.dropout(x, 0.25), lambda: x), name="out"
+        )
+
+    verification = project(tmp_path, build).verify(train=True)
+    assert (verification.status, len(verification.of("dropout"))) == ("verified", 1)
 
 
 def test_outputs_come_from_the_files_own_calls(tmp_path, monkeypatch):

@@ -67,11 +67,11 @@ class ReferenceGraph:
                 raise Refusal(
                     f"The module was converted from another graph: this one has no node {name!r}. Give the source that it came from."
                 )
+        # A switch that is a resource variable is assigned, and not fed.
         self.placeholders = {
             tensor: _placeholder(index, flat, tensor, dtypes.get(tensor))
             for index, tensor in enumerate(fed)
-            if flat[tensor.node].op
-            != "VarHandleOp"  # a switch that is assigned instead
+            if flat[tensor.node].op != "VarHandleOp"
         }
         bypass_calls(flat, fed)
         self.outputs = {
