@@ -120,3 +120,30 @@ def test_blocks_may_mix_a_fixed_rate_with_a_fed_one():
 
     net = convert_session(session_of(build), outputs=["y"], set={"keep": 0.75})
     assert [layer.p for layer in net.layers(nn.Dropout)] == [0.1] + [0.25] * 5
+
+
+def test_state_that_no_input_changes_is_not_reset():
+    def build():
+        weight, u = variable("w", 3, 3), variable("u", 1, 3, trainable=False)
+        direction = tf.nn.l2_normalize(u @ weight)
+        with tf.control_dependencies([u.assign(direction)]):
+            tf.multiply(features(None, 3), direction, name="y")
+
+    net = convert_session(session_of(build), outputs=["y"])
+    assert "reset_state" not in net.source and len(list(net.model.buffers())) == 1
+
+
+def test_a_batch_whose_samples_mix_is_not_freed():
+    net = compare(lambda x: x - tf.reduce_mean(x, [0, 1]), normal(1, 4, 3), verify=True)
+    assert net.conversion.inputs[0].shape == [1, 4, 3]
+    assert net.conversion.verification.status == "verified"
+
+
+def test_sizes_that_must_broadcast_still_give_a_sample():
+    def build(x):
+        return x * tf.nn.avg_pool2d(x, 8, 8, "VALID")
+
+    net = compare(
+        build, normal(2, 8, 9, 3), shapes=[(None, None, None, 3)], verify=True
+    )
+    assert net.conversion.verification.status == "verified"

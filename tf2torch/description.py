@@ -168,8 +168,9 @@ class Description:
                 f"The `{flag.node}` placeholder is model.train() and model.eval()."
             )
         if any(isinstance(node.op, State) for node in self.nodes):
+            resets = any(member.remembers for member in self.translation.body.members)
             remarks.append(
-                "Each call updates the state; model.reset_state() zeroes it."
+                f"Each call updates the state{'; model.reset_state() zeroes it' * resets}."
             )
         if any(node.op.data_dependent for node in self.nodes):
             remarks.append(

@@ -161,8 +161,7 @@ class _Writer:
         ]
         if body.initialisation:
             methods.append(Method("reset_parameters", [], "None", body.initialisation))
-        held = ((path, m.tensor) for path, m in walk(body) if m.is_state and m.tensor)
-        if state := [path for path, weight in held if not weight.trainable]:
+        if state := [path for path, member in walk(body) if member.remembers]:
             resets = [f"self.{path} = torch.zeros_like(self.{path})" for path in state]
             methods.append(Method("reset_state", [], "None", resets))
         return Class(interface.name, methods)

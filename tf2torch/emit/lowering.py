@@ -46,10 +46,15 @@ class _Lowering:
         self.unconditional = _unconditional(nodes)
         self.sizes = SizeSources(nodes)
         self.loops: dict[Node, frozenset[Node]] = {}
+        self.fed: set[Node] = set()  # the nodes that depend on an input
         self.members: dict[Hashable, Member] = {}
         for node in nodes:
             if isinstance(node.op, Input):
                 self.sizes.offer(node)
+            if isinstance(node.op, Input) or any(
+                x.node in self.fed for x in node.inputs
+            ):
+                self.fed.add(node)
 
     def step(self, node: Node) -> Step:
         p = NodePrinter(node, self.sizes)
@@ -84,9 +89,9 @@ class _Lowering:
             member.role = node.output.hint or member.role
             return [MEMBER], member
         if isinstance(op, Store):
-            return [f"{p(node.inputs[0])}.detach().clone()"], self._tensor(
-                op.variable.base, is_state=True
-            )
+            state = self._tensor(op.variable.base, is_state=True)
+            state.remembers = node in self.fed and not op.variable.trainable
+            return [f"{p(node.inputs[0])}.detach().clone()"], state
         if isinstance(op, Return | LoopStart | LoopEnd):
             return [p(x) for x in node.inputs], None
         if isinstance(op, Select):

@@ -42,6 +42,7 @@ class Member:
     tensor: Weight | None = None
     block: Body | None = None
     is_state: bool = False
+    remembers: bool = False  # whether it is state that the inputs change
     name: str = ""
 
     @property

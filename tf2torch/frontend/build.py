@@ -21,6 +21,7 @@ from tf2torch.ir.op import Type
 from tf2torch.ir.symbols import Dim, Expr, Symbol, substitute
 from tf2torch.ops.control import Store, Stub
 from tf2torch.ops.loops import prune_loops
+from tf2torch.ops.reach import reached_in
 from tf2torch.ops.reductions import Reduce
 from tf2torch.options import Options
 from tf2torch.sources.model import TfModel
@@ -182,12 +183,14 @@ def _keeps_batch(lifted: Lifted, batch: Expr) -> bool:
 
     if lifted.problems or any(mentions([a - b]) for a, b in graph.requirements):
         return False
+    in_eval = reached_in(graph, training=False)
     for node in graph.nodes():
         takes = any(mentions(x.shape or ()) for x in node.inputs)
         loses = any(
             y.kind == "tensor" and not mentions(y.shape or ()) for y in node.outputs
         )
-        if takes and loses and not isinstance(node.op, Reduce):
+        # Batch statistics mix the samples, which only training may do.
+        if takes and loses and (node in in_eval or not isinstance(node.op, Reduce)):
             return False
     return all(y.shape and y.shape[0] == batch for y in graph.outputs)
 

@@ -107,6 +107,9 @@ class Graph:
         self.inputs: list[Value] = []
         self.origins: dict[Symbol, Value] = {}
         self.requirements: dict[tuple[Dim, Dim], None] = {}
+        self.broadcasts: set[tuple[Dim, Dim]] = (
+            set()
+        )  # those that a size of 1 also meets
         self.notes: dict[str, None] = {}  # what was chosen or assumed, for the summary
         self.differences: dict[str, None] = {}
         # What the frontend and the matcher are working on, for the nodes that they add.

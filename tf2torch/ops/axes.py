@@ -48,6 +48,7 @@ def broadcast(node: Node, *shapes: Shape | None) -> Shape | None:
                 result[axis] = dim if result[axis] == 1 else result[axis]
                 continue
             size = node.require(result[axis], dim)
+            node.graph.broadcasts.add((result[axis], dim))
             # Either of two free sizes may be 1 at run time.
             result[axis] = apply("max", size, dim) if isinstance(size, Expr) else size
     return tuple(result)

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Mapping
 
 from tf2torch.ir.graph import Graph, defined_symbols
-from tf2torch.ir.symbols import Expr, Symbol, substitute
+from tf2torch.ir.symbols import Dim, Expr, Symbol, substitute
 
 LARGEST_TRIED = 1100
 SMALLEST_SAMPLE = 8  # smaller images leave too little for a comparison to see
@@ -35,12 +35,27 @@ class SizeConstraints:
         self.positive = [dim for dim in dict.fromkeys(dims) if decidable(dim)][
             -MOST_CHECKS:
         ]
+        self.either_one: list[tuple[Dim, Dim]] = []
         self.samples = self._samples()
+        if not self.samples:
+            # Sizes that broadcast are nearly always meant to be equal, so that is tried first.
+            self.either_one = [
+                (a, b)
+                for a, b in graph.requirements
+                if (a, b) in graph.broadcasts and decidable(a - b)
+            ][:MOST_CHECKS]
+            loose = {a - b for a, b in self.either_one}
+            self.zero = [gap for gap in self.zero if gap not in loose]
+            self.samples = self._samples() if loose else []
         self._accepted: dict[Symbol, list[int]] = {}
 
     def accepts(self, sizes: Sizes) -> bool:
         try:
             fits = all(substitute(gap, sizes) == 0 for gap in self.zero)
+            pairs = (
+                {substitute(dim, sizes) for dim in pair} for pair in self.either_one
+            )
+            fits = fits and all(len(pair - {1}) < 2 for pair in pairs)
             return fits and all(substitute(dim, sizes) > 0 for dim in self.positive)
         except ZeroDivisionError:
             return False

@@ -13,7 +13,7 @@ from tf2torch.ops.control import Store
 from tf2torch.ops.normalization import BatchNorm, Normalize, Statistics, is_absent
 from tf2torch.ops.reductions import Reduce
 from tf2torch.ops.reshaping import transpose
-from tf2torch.ops.values import Input
+from tf2torch.ops.values import Input, Stored
 from tf2torch.patterns.matcher import Match, call, rule, var
 from tf2torch.patterns.moments import is_constant_along
 from tf2torch.patterns.moving_averages import Average, moving_averages, plain
@@ -188,6 +188,26 @@ def settle_batch_norms(graph: Graph, modes: str) -> None:
         )
         for group in groups:
             _settle_layer(graph, group, modes)
+    _note_other_readers(graph)
+
+
+def _note_other_readers(graph: Graph) -> None:
+    ops = [node.op for node in graph.nodes()]
+    updated = (
+        op.moving or ()
+        for op in ops
+        if isinstance(op, BatchNorm) and op.mode == "switch"
+    )
+    owned = {
+        source for moving in updated for weight in moving for source in weight.sources
+    }
+    read = (
+        source for op in ops if isinstance(op, Stored) for source in op.weight.sources
+    )
+    for source in filter(owned.__contains__, read):
+        graph.differences[
+            f"{source.label} is also read outside its batch norm, and training does not update that copy."
+        ] = None
 
 
 def _settle_layer(graph: Graph, calls: dict[Node, BatchNorm], modes: str) -> None:

@@ -13,6 +13,7 @@ from tf2torch.ir.symbols import TRAINING, TRAINING_SYMBOL, Expr, Setting
 from tf2torch.ops.control import LoopStart, Select
 from tf2torch.ops.dropout import Dropout
 from tf2torch.ops.elementwise import filled_with
+from tf2torch.ops.reach import reached_in
 from tf2torch.patterns.matcher import (
     Formula,
     Match,
@@ -23,7 +24,6 @@ from tf2torch.patterns.matcher import (
     var,
 )
 from tf2torch.patterns.probes import Probe, is_single, probes
-from tf2torch.patterns.reach import reached_in
 
 x, noise = var("x"), call("random_uniform").named("noise")
 rate, keep, factor, divisor = (

@@ -9,8 +9,8 @@ from tf2torch.ir.check import check_graph
 from tf2torch.ir.graph import Graph, Node, Value
 from tf2torch.ir.symbols import TRAINING
 from tf2torch.ops.control import assuming, select
+from tf2torch.ops.reach import reached_in, selects_mode
 from tf2torch.patterns.pairing import Pairing, before_dropout, constant_key, renamed
-from tf2torch.patterns.reach import reached_in, selects_mode
 
 
 def drop_settled_selects(graph: Graph) -> None:

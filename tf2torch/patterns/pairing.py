@@ -17,8 +17,8 @@ from tf2torch.ir.symbols import Expr, Number, Symbol, substitute
 from tf2torch.ops.control import LoopEnd, LoopStart
 from tf2torch.ops.dropout import Dropout
 from tf2torch.ops.elementwise import filled_with
+from tf2torch.ops.reach import selects_mode
 from tf2torch.ops.values import FromNumbers
-from tf2torch.patterns.reach import selects_mode
 
 _MOST_CANDIDATES = 8  # tried for one node, which keeps the search linear
 
