@@ -147,3 +147,14 @@ def test_sizes_that_must_broadcast_still_give_a_sample():
         build, normal(2, 8, 9, 3), shapes=[(None, None, None, 3)], verify=True
     )
     assert net.conversion.verification.status == "verified"
+
+
+def test_no_gradient_passes_through_an_assignment():
+    def build():
+        x, mean = features(2, 3), variable("mean", 2, 3, trainable=False)
+        with tf.control_dependencies([mean.assign(x / 2)]):
+            tf.subtract(x * 3, mean.read_value(), name="y")
+
+    x = torch.ones(2, 3, requires_grad=True)
+    convert_session(session_of(build), outputs=["y"]).model(x).sum().backward()
+    assert x.grad.unique().tolist() == [3]

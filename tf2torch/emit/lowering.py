@@ -85,11 +85,10 @@ class _Lowering:
                 _written_out(node.output) or op.weight, is_state=False
             )
         if isinstance(op, State):
-            member = self._tensor(op.variable, is_state=True)
-            member.role = node.output.hint or member.role
-            return [MEMBER], member
+            return [MEMBER], self._tensor(op.variable, is_state=True)
         if isinstance(op, Store):
             state = self._tensor(op.variable.base, is_state=True)
+            state.role = _role_of_state(node.inputs[0])
             state.remembers = node in self.fed and not op.variable.trainable
             return [f"{p(node.inputs[0])}.detach().clone()"], state
         if isinstance(op, Return | LoopStart | LoopEnd):
@@ -130,6 +129,13 @@ class _Lowering:
         tensors = (*layer.parameters.items(), *layer.buffers.items())
         key = (layer.kind, layer.identity, tuple(layer.arguments.items()), tensors)
         return self.members.setdefault(key, member)
+
+
+def _role_of_state(stored: Value) -> str:
+    """`h` or `c`, where it is a recurrent layer's."""
+    while not stored.hint and stored.node.op.kind in ("Reshape", "Slice", "detach"):
+        stored = stored.node.inputs[0]
+    return stored.hint if stored.hint in ("h", "c") else "state"
 
 
 def _written_out(value: Value) -> Weight | None:

@@ -21,7 +21,12 @@ from tf2torch.frontend.nodes import (
 from tf2torch.frontend.signatures import check_signature
 from tf2torch.frontend.size_arithmetic import on_numbers
 from tf2torch.frontend.stubs import MALFORMED, ConstantLimit, check_attrs, stub_for
-from tf2torch.frontend.variables import Conditions, Variables, forced_assignments
+from tf2torch.frontend.variables import (
+    Conditions,
+    Variables,
+    as_read,
+    forced_assignments,
+)
 from tf2torch.frontend.walks import (
     ASSIGNMENTS,
     BACK_EDGES,
@@ -238,16 +243,15 @@ class Lifter:
             ] = None
             return inputs
         if node.op in ASSIGNMENTS:
-            return [
-                self.variables.assign(
-                    node, inputs, self._conditions(guard), node.name in self._forced
-                )
-            ]
+            conditions, forced = self._conditions(guard), node.name in self._forced
+            return [self.variables.assign(node, inputs, conditions, forced)]
         for position, tensor in enumerate(node.inputs):
             reads = position == 0 and node.op in ("ReadVariableOp", "ResourceGather")
             if reads or self._reads_late(node, tensor):
                 conditions = self._conditions(guard)
-                inputs[position] = self.variables.read(inputs[position], conditions)
+                inputs[position] = as_read(
+                    self.variables.read(inputs[position], conditions)
+                )
         if node.op == "ReadVariableOp":
             return inputs
         return self._apply(node, inputs)

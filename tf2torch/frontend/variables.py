@@ -16,6 +16,7 @@ from tf2torch.frontend.walks import (
     needed_nodes,
     original,
 )
+from tf2torch.ir.dtypes import FLOATS
 from tf2torch.ir.graph import Graph, Value
 from tf2torch.ir.symbols import Expr, Number
 from tf2torch.ir.weights import Weight
@@ -91,6 +92,15 @@ def optional_updates(nodes: Nodes, model: TfModel, endpoints: Endpoints) -> list
     return updates
 
 
+def as_read(value: Value) -> Value:
+    """What was assigned to a variable gets no gradient from those who read it back."""
+    return (
+        pointwise("detach", value)
+        if value.dtype in FLOATS and not value.weight
+        else value
+    )
+
+
 class Variables:
     """Follows each variable's value through the reads and assignments, in their order."""
 
@@ -138,10 +148,11 @@ class Variables:
                 self.graph, condition, *((after, before) if holds else (before, after))
             )
         self.current[handle] = after
-        self._handles.setdefault(value, handle)
+        result = as_read(value)
+        self._handles.setdefault(result, handle)
         if forced:
             self._forced.add(handle)
-        return value
+        return result
 
     def spoil(self, target: Value, stub: Value) -> None:
         """Leave a stub in a variable, so that a write that fails to convert is not lost."""
