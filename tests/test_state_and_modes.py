@@ -158,3 +158,25 @@ def test_no_gradient_passes_through_an_assignment():
     x = torch.ones(2, 3, requires_grad=True)
     convert_session(session_of(build), outputs=["y"]).model(x).sum().backward()
     assert x.grad.unique().tolist() == [3]
+
+
+def test_an_initialiser_that_takes_data_is_no_update():
+    def build():
+        x, centre = features(None, 3), variable("centre", 3, trainable=False)
+        centre.assign(tf.reduce_mean(x, 0), read_value=False)
+        tf.subtract(x, centre, name="y")
+
+    net = convert_session(session_of(build), outputs=["y"])
+    net.model.train()
+    assert_close(net(normal(2, 3))[0], net(normal(2, 3))[0])
+
+
+def test_an_update_that_cannot_be_converted_is_reported():
+    def build():
+        x, codes = features(None, 3), variable("codes", 4, 3, trainable=False)
+        scores = tf.matmul(x, codes, transpose_b=True, name="y")
+        update = codes.scatter_sub(tf.IndexedSlices(x, tf.argmax(scores, 1)))
+        tf1.add_to_collection(tf1.GraphKeys.UPDATE_OPS, update.op)
+
+    net = convert_session(session_of(build), outputs=["y"])
+    assert net.conversion.differences == ["Training does not update codes."]

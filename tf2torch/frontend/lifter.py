@@ -203,8 +203,9 @@ class Lifter:
                 else f"it is malformed ({problem!r})"
             )
             outputs = self._stub(node, inputs, reason)
-            if node.name in self._forced and inputs:
-                self.variables.spoil(inputs[0], outputs[0])
+            forced = node.name in self._forced
+            if inputs and (forced or node.name in self.subject.updates):
+                self.variables.spoil(inputs[0], outputs[0], forced)
         self.graph.is_conditional = False
         fetchable = (
             not guard

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from tf2torch.errors import Unsupported
 from tf2torch.frontend.default_outputs import is_gradient
 from tf2torch.frontend.endpoints import Endpoints
-from tf2torch.frontend.nodes import Nodes, TfNode
+from tf2torch.frontend.nodes import Nodes, Tensor, TfNode
 from tf2torch.frontend.walks import (
     ASSIGNMENTS,
     FEEDERS,
@@ -26,6 +26,8 @@ from tf2torch.ops.values import stored
 from tf2torch.sources.model import TfModel, Variable
 
 Conditions = Sequence[tuple[Number, bool]]
+_DEEPEST_AVERAGE = 5
+_AVERAGING = ("Add", "Sub", "Mul", "Merge", "Select", "FusedBatchNorm")
 _WRITES_VARIABLE = ("Scatter", "ResourceScatter", "Apply", "ResourceApply", "CountUpTo")
 
 
@@ -64,6 +66,10 @@ def optional_updates(nodes: Nodes, model: TfModel, endpoints: Endpoints) -> list
     fed: set[str] = set()
     foreign: set[str] = set()
     updated: set[str] = set()
+    trained = {name for node in nodes.values() for name in node.controls}
+    trained.update(
+        Tensor.parse(name).node for name in model.collections.get("update_ops", ())
+    )
     updates = []
     for node in forward_order(nodes):
         sources = [t.node for t in node.inputs if t not in cut]
@@ -77,19 +83,41 @@ def optional_updates(nodes: Nodes, model: TfModel, endpoints: Endpoints) -> list
             not inputs.isdisjoint(node.inputs) or not fed.isdisjoint(sources) or rereads
         ):
             fed.add(node.name)
-            if node.op in ASSIGNMENTS:
+            if _writes_variable(node) and "Apply" not in node.op:
                 target = original(nodes, node.inputs[0]).node
                 variable = model.variables.get(target)
-                # Keras 2.0 to 2.2 marks even its moving averages as trainable.
-                averages = ASSIGNMENTS[node.op] == "sub"
+                averages = ASSIGNMENTS.get(node.op) == "sub" or _reads(
+                    nodes, node.inputs[-1], target
+                )
+                # Any other plain assignment that training never runs is an initialiser.
+                recurs = (
+                    averages
+                    or node.name in trained
+                    or ASSIGNMENTS.get(node.op) == "add"
+                )
+                # Some authors, and Keras 2.0 to 2.2, leave moving averages marked as trainable.
                 if (
                     variable
                     and variable.stored
+                    and recurs
                     and (averages or not variable.trainable)
                 ):
                     updates.append(node.name)
                     updated.add(target)
     return updates
+
+
+def _reads(nodes: Nodes, tensor: Tensor, variable: str) -> bool:
+    """Whether a tensor is made from a variable by a few steps of arithmetic."""
+    found = [tensor]
+    for _ in range(_DEEPEST_AVERAGE):
+        sources = [nodes[original(nodes, t, ("ReadVariableOp",)).node] for t in found]
+        if any(node.name == variable for node in sources):
+            return True
+        found = [
+            t for node in sources if node.op.startswith(_AVERAGING) for t in node.inputs
+        ]
+    return False
 
 
 def as_read(value: Value) -> Value:
@@ -154,12 +182,13 @@ class Variables:
             self._forced.add(handle)
         return result
 
-    def spoil(self, target: Value, stub: Value) -> None:
+    def spoil(self, target: Value, stub: Value, forced: bool) -> None:
         """Leave a stub in a variable, so that a write that fails to convert is not lost."""
         if (handle := self._handles.get(target)) is not None:
             stub.dtype, stub.shape = handle.dtype, handle.shape
             self.current[handle] = stub
-            self._forced.add(handle)
+            if forced:
+                self._forced.add(handle)
 
     def store_all(self) -> None:
         for handle, value in self.current.items():
