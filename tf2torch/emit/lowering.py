@@ -13,6 +13,7 @@ from tf2torch.ir.op import Layer
 from tf2torch.ir.symbols import TRAINING_SYMBOL, Setting
 from tf2torch.ir.weights import Weight
 from tf2torch.ops.control import LoopEnd, LoopStart, Select, State, Store
+from tf2torch.ops.reach import unconditional
 from tf2torch.ops.values import Input, Stored, uniform_value
 
 # In a variable's name, such as W_conv1, what is not part of its layer's.
@@ -43,7 +44,7 @@ def lower(graph: Graph) -> Body:
 
 class _Lowering:
     def __init__(self, nodes: list[Node]) -> None:
-        self.unconditional = _unconditional(nodes)
+        self.unconditional = unconditional(nodes)
         self.sizes = SizeSources(nodes)
         self.loops: dict[Node, frozenset[Node]] = {}
         self.fed: set[Node] = set()  # the nodes that depend on an input
@@ -147,14 +148,3 @@ def _written_out(value: Value) -> Weight | None:
         return Weight.full(weight.shape, number, weight.dtype)
     is_small = weight.trainable is False and array.size <= LONGEST_LITERAL
     return Weight.literal(array, weight.label) if is_small else None
-
-
-def _unconditional(nodes: list[Node]) -> set[Node]:
-    """The nodes that every call runs exactly once."""
-    found = {node for node in nodes if node.op.is_root}
-    for node in reversed(nodes):
-        if node in found and isinstance(node.op, LoopEnd):
-            found.update(x.node for x in node.inputs[0].node.inputs)
-        elif node in found and not isinstance(node.op, Select):
-            found.update(x.node for x in node.inputs)
-    return found

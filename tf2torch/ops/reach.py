@@ -1,10 +1,10 @@
-"""Which nodes run in each mode."""
+"""Which nodes run in each mode, and which on every call."""
 
 from __future__ import annotations
 
 from tf2torch.ir.graph import Graph, Node
 from tf2torch.ir.symbols import TRAINING
-from tf2torch.ops.control import Select, Store
+from tf2torch.ops.control import LoopEnd, Select, Store
 
 
 def selects_mode(node: Node) -> bool:
@@ -25,3 +25,14 @@ def reached_in(graph: Graph, training: bool) -> set[Node]:
         reached |= new
         pending += new
     return reached
+
+
+def unconditional(nodes: list[Node]) -> set[Node]:
+    """The nodes that every call runs exactly once."""
+    found = {node for node in nodes if node.op.is_root}
+    for node in reversed(nodes):
+        if node in found and isinstance(node.op, LoopEnd):
+            found.update(x.node for x in node.inputs[0].node.inputs)
+        elif node in found and not isinstance(node.op, Select):
+            found.update(x.node for x in node.inputs)
+    return found

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 from tf2torch.ir.graph import Graph, defined_symbols
 from tf2torch.ir.symbols import Dim, Expr, Symbol, substitute
+from tf2torch.ops.reach import unconditional
 
 LARGEST_TRIED = 1100
 SMALLEST_SAMPLE = 8  # smaller images leave too little for a comparison to see
@@ -22,9 +23,9 @@ class SizeConstraints:
         )
         self.batches = [s for s in self.symbols if s.name.startswith("N")]
         self.others = [s for s in self.symbols if s not in self.batches]
-        dims = (
-            dim for node in graph.nodes() for y in node.outputs for dim in y.shape or ()
-        )
+        nodes = graph.nodes()
+        certain = filter(unconditional(nodes).__contains__, nodes)
+        dims = (dim for node in certain for y in node.outputs for dim in y.shape or ())
         free = set(self.symbols)
 
         def decidable(number: object) -> bool:
