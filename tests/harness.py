@@ -13,6 +13,9 @@ import torch
 import tf2torch
 
 tf1 = tf.compat.v1
+# Grappler rewrites some graphs wrongly, such as Maximum(2 * x, x).
+AS_WRITTEN = tf1.ConfigProto()
+AS_WRITTEN.graph_options.rewrite_options.disable_meta_optimizer = True
 
 
 def normal(*shape, seed=0):
@@ -100,7 +103,7 @@ def session_of(build):
     """An initialised session on the graph that `build()` makes."""
     with tf.Graph().as_default():
         build()
-        session = tf1.Session()
+        session = tf1.Session(config=AS_WRITTEN)
         session.run(tf1.global_variables_initializer())
     return session
 
@@ -134,7 +137,7 @@ def compare(
         ]
         built = tf.nest.flatten(build(*inputs))
         outputs = [tf.identity(y, name=f"out{index}") for index, y in enumerate(built)]
-        session = tf1.Session()
+        session = tf1.Session(config=AS_WRITTEN)
         session.run(tf1.global_variables_initializer())
     names = {"inputs": [x.name for x in inputs], "outputs": [y.name for y in outputs]}
     converted = convert_session(session, **names, **options)
