@@ -74,3 +74,11 @@ def test_help_loads_no_heavy_library():
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "--for-inference" in done.stdout
     assert loaded.isdisjoint({"tensorflow", "torch", "numpy", "black", "jinja2"})
+
+
+def test_every_package_is_listed_for_the_wheel():
+    settings = (ROOT / "pyproject.toml").read_text()
+    for top, prefix in (("tf2torch", ""), ("templates", "tf2torch.")):
+        for path in (ROOT / top).rglob("*.py"):
+            package = prefix + ".".join(path.parent.relative_to(ROOT).parts)
+            assert f'"{package}",' in settings
