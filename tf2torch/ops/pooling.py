@@ -94,7 +94,8 @@ def _stock_padding(size: Dim, kernel: int, stride: int, ceil_mode: bool) -> int 
 @lifts(
     *("MaxPool", "MaxPoolV2", "MaxPool3D", "AvgPool", "AvgPool3D"),
     attrs="ksize strides padding explicit_paddings data_format",
-    limits=f"The window and the strides are constant. {windows.SAME_IN_3D}",
+    limits=f"The window and the strides are constant. {windows.SAME_IN_3D} It then also "
+    "gives every tied maximum the whole gradient, which here only the first gets.",
 )
 def lift_pool(tf: TfOp) -> Value:
     if tf.op == "MaxPoolV2":
