@@ -4,11 +4,13 @@ For each line that it reads, it runs for a moment and prints the seconds that on
 It imports nothing of tf2torch, so that it runs in the peers' environment too.
 """
 
+import copy
 import json
 import runpy
 import sys
 import time
 from collections.abc import Callable
+from graphlib import TopologicalSorter
 from pathlib import Path
 from typing import Any
 
@@ -52,15 +54,53 @@ def with_onnx2torch() -> Callable[[], Any]:
     import torch
 
     graph = tf.GraphDef.FromString((folder / "frozen.pb").read_bytes())
-    names = {"input_names": plan["inputs"], "output_names": plan["outputs"]}
+    # It fails on TensorFlow 1's softmax, so it is spared what follows the last layer.
+    names = {"input_names": plan["inputs"], "output_names": [plan["last_layer"]]}
     shapes = {name: list(array.shape) for name, array in zip(plan["inputs"], arrays)}
     onnx_model, _ = tf2onnx.convert.from_graph_def(
         graph, **names, opset=13, shape_override=shapes
     )
+    crop_apart(onnx_model.graph)
     model, inputs = onnx2torch.convert(onnx_model).eval(), list(
         map(torch.from_numpy, arrays)
     )
     return torch.no_grad()(lambda: model(*inputs))
+
+
+def crop_apart(graph: Any) -> None:
+    """onnx2torch refuses uneven pads on a transposed convolution, so slice off the excess."""
+    from onnx import helper, numpy_helper
+
+    for position, node in reversed(list(enumerate(graph.node))):
+        pads = next((a.ints for a in node.attribute if a.name == "pads"), [0] * 4)
+        if node.op_type != "ConvTranspose" or pads[:2] == pads[2:]:
+            continue
+        ends = [(before - after) or 2**31 for before, after in zip(pads[:2], pads[2:])]
+        pads[2:] = pads[:2]
+        result = node.output[0]
+        node.output[0] = f"{result}/whole"
+        bounds = {
+            f"{result}/{i}": values for i, values in enumerate([[0, 0], ends, [2, 3]])
+        }
+        graph.initializer.extend(
+            numpy_helper.from_array(np.array(v), k) for k, v in bounds.items()
+        )
+        graph.node.insert(
+            position + 1, helper.make_node("Slice", [node.output[0], *bounds], [result])
+        )
+    makers = {
+        name: index for index, node in enumerate(graph.node) for name in node.output
+    }
+    needs = {
+        i: [makers[n] for n in node.input if n in makers]
+        for i, node in enumerate(graph.node)
+    }
+    ordered = [
+        copy.copy(graph.node[index])
+        for index in TopologicalSorter(needs).static_order()
+    ]
+    del graph.node[:], graph.value_info[:]
+    graph.node.extend(ordered)
 
 
 def with_module() -> Callable[[], Any]:

@@ -61,6 +61,7 @@ def prepare(source: str, folder: Path, batch: int, size: int) -> None:
         "inputs": [port.graph_tensor for port in conversion.inputs],
         "permutations": [port.permutation for port in conversion.inputs],
         "outputs": outputs,
+        "last_layer": conversion.layers[-1].tensor,
         "flags": {
             str(flag): not trains for flag, trains in subject.endpoints.flags.items()
         },

@@ -14,6 +14,9 @@ IMPORTS = {
     "import tensorflow, torch": [sys.executable, "-c", "import tensorflow, torch"]
 }
 
+# glibc then reuses large blocks, as TensorFlow's own allocator does.
+KEEP_MEMORY = ["env", "MALLOC_MMAP_MAX_=0", "MALLOC_TRIM_THRESHOLD_=4000000000"]
+
 
 class Bench:
     def __init__(self, options: argparse.Namespace) -> None:
@@ -144,6 +147,8 @@ class Bench:
         commands["--for-inference"] = fast
         if name == "segmentation":
             commands["--for-inference, compiled"] = [*fast, "compiled"]
+            commands["--for-inference, memory kept"] = [*KEEP_MEMORY, *fast]
+            commands["--for-inference, both"] = [*KEEP_MEMORY, *fast, "compiled"]
             commands["onnx2torch"] = [self.options.peers, *contender, "onnx2torch"]
         else:
             commands.pop("reference port", None)

@@ -12,6 +12,7 @@ from tf2torch.frontend.build import Lifted, choose_subject, lift
 from tf2torch.frontend.refusals import refusal
 from tf2torch.ir.check import check_graph
 from tf2torch.ir.op import Order
+from tf2torch.ops.loops import open_loops
 from tf2torch.options import Options
 from tf2torch.passes.in_place import work_in_place
 from tf2torch.passes.inference import drop_training, setup_lines
@@ -47,8 +48,9 @@ def translate(model: TfModel, options: Options) -> Translation:
     subject = plan.subject if plan else choose_subject(model, options)
     lifted = lift(subject)
     graph = lifted.graph
-    if lifted.problems and not options.allow_unsupported:
-        raise refusal(graph, lifted.problems)
+    can_stub = not (lifted.problems and open_loops(graph))
+    if lifted.problems and not (options.allow_unsupported and can_stub):
+        raise refusal(graph, lifted.problems, can_stub)
 
     modes = fold_patterns(graph, subject.endpoints.has_switch)
     passes = [keep_state, fold_constants]

@@ -183,7 +183,7 @@ CONVERSION = {
     ],
     "training_flags": {"training:0": True},
     "modes": "both",
-    "sample_sizes": [{"N": 2, "H": 8, "W": 12}, {"N": 3, "H": 16, "W": 20}],
+    "sample_sizes": [{"N": 2, "H": 8, "W": 12}, {"N": 3, "H": 36, "W": 40}],
     "updates": [
         "stem/batch_normalization/AssignSubVariableOp",
         "stem/batch_normalization/AssignSubVariableOp_1",

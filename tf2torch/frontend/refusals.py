@@ -38,7 +38,9 @@ def problems_of(graph: Graph, reasons: Mapping[Node, str]) -> list[Problem]:
     ]
 
 
-def refusal(graph: Graph, problems: Iterable[Problem]) -> Refusal:
+def refusal(
+    graph: Graph, problems: Iterable[Problem], can_stub: bool = True
+) -> Refusal:
     lines = ["These nodes cannot be converted:"]
     for problem in problems:
         names = ", ".join(map(repr, problem.nodes[:MOST_NAMED]))
@@ -57,7 +59,11 @@ def refusal(graph: Graph, problems: Iterable[Problem]) -> Refusal:
         lines.append(f"  begin after them with --inputs {shlex.join(after)}")
     if before:
         lines.append(f"  end before them with --outputs {shlex.join(before)}")
-    lines.append("  convert the rest with --allow-unsupported, and fill in the stubs")
+    lines.append(
+        "  convert the rest with --allow-unsupported, and fill in the stubs"
+        if can_stub
+        else "  choose --inputs and --outputs that avoid the loop, which no stub can stand for"
+    )
     # Op names and tensor names come from the file, and must not start lines of their own.
     return Refusal("\n".join(line.replace("\n", "\\n") for line in lines))
 

@@ -188,7 +188,7 @@ def prune_loops(graph: Graph) -> None:
             start = node.inputs[0].node
             pending += node.inputs[:2] + node.anchors
             pending += [node.inputs[index + 1], *start.outputs[index : index + 1]]
-        elif isinstance(node.op, LoopStart):
+        elif node in loops:
             pending += node.anchors
             if index:
                 pending += [node.inputs[index - 1], loops[node].end.outputs[index]]
@@ -199,3 +199,9 @@ def prune_loops(graph: Graph) -> None:
     for loop in reversed(loops.values()):
         if loop.end in graph.members and not live.issuperset(loop.end.outputs[1:]):
             loop.keep(live)
+
+
+def open_loops(graph: Graph) -> list[Node]:
+    """The loops whose ends could not be lifted."""
+    closed = {loop.start for loop in loops_in(graph)}
+    return [n for n in graph.nodes() if isinstance(n.op, LoopStart) and n not in closed]
