@@ -110,10 +110,13 @@ class Bench:
             for nodes in (10_000, 100_000)
         ]
         commands = {
-            name: self.convert(name, "--no-verify") for name in (*names, "heavy")
+            name: self.convert(name, "--no-verify")
+            for name in ("chain-10", *names, "heavy")
         }
-        costs = compare_commands("Growth", {**IMPORTS, **commands}, self.options.rounds)
-        imports = costs["import tensorflow, torch"]
+        costs = compare_commands("Growth", commands, self.options.rounds)
+        imports = costs[
+            "chain-10"
+        ]  # the command imports faster than a bare Python does
         for small, large in (names[:2], names[2:]):
             ratio = (costs[large].seconds - imports.seconds) / (
                 costs[small].seconds - imports.seconds
