@@ -52,7 +52,9 @@ def _join(forward: Node, backward: Node, op: Recurrent) -> None:
     inputs = [forward.inputs[0], *op.lengths(forward), *states, *weights]
     outputs, *finals = graph.add_node(replace(op, directions=2), *inputs).outputs
     size = forward.output.dims[2]
-    halves = [sliced(outputs, [WHOLE, WHOLE, s]) for s in (Span(None, size), Span(size))]
+    halves = [
+        sliced(outputs, [WHOLE, WHOLE, s]) for s in (Span(None, size), Span(size))
+    ]
     halves[1] = graph.add(reversal.op, halves[1], *reversal.inputs[1:])
     replacements: list[tuple[Value, Value]] = []
     for direction, node in enumerate((forward, backward)):
