@@ -43,15 +43,15 @@ def arrange(body: Body, side: set[Value]) -> None:
     late = _sinkable(body, producers) - early
     steps: list[Step] = []
     for step in sorted(body.steps, key=lambda step: step not in early):
-        pending = [] if step in late else [(step, iter(step.operands))]
-        while pending:
-            needed = map(producers.get, pending[-1][1])
+        stack = [] if step in late else [(step, iter(step.operands))]
+        while stack:
+            needed = map(producers.get, stack[-1][1])
             following = next((s for s in needed if s in late), None)
             if following is None:
-                steps.append(pending.pop()[0])
+                steps.append(stack.pop()[0])
             else:
                 late.remove(following)
-                pending.append((following, iter(following.operands)))
+                stack.append((following, iter(following.operands)))
     body.steps = steps
 
 
