@@ -115,3 +115,25 @@ def test_a_fixed_batch_is_freed_where_it_only_passes_through():
 )
 def test_a_fixed_batch_that_matters_stays(build):
     assert compare(build, X).conversion.inputs[0].shape == [3, 4]
+
+
+def test_an_iterator_takes_the_name_of_the_placeholder_around_it():
+    def build():
+        data = tf1.data.make_one_shot_iterator(tf1.data.Dataset.from_tensors(X))
+        classifier(tf1.placeholder_with_default(data.get_next(), [None, 4], "rows"))
+
+    net = convert_session(session_of(build))
+    assert [port.name for port in net.conversion.inputs] == ["rows"]
+    assert not any("keeps its default" in note for note in net.conversion.notes)
+    assert_close(*net(X), net.session.run("add:0"))
+
+
+def test_a_network_that_crops_thousands_of_steps_is_verified_on_enough():
+    def build(x):
+        x = tf.nn.conv1d(x, variable("w", 3, 2, 4), 1, "SAME")[:, 5000:-5000]
+        return tf.nn.conv1d(x, variable("v", 2, 4, 3), 1, "VALID")
+
+    shapes = [(None, None, 2)]
+    net = compare(build, normal(1, 10003, 2), shapes=shapes, verify=True)
+    assert net.conversion.verification.status == "verified"
+    assert "L must be at least 10002." in net.source

@@ -6,9 +6,11 @@ import dataclasses
 import re
 from collections.abc import Sequence
 
+from tf2torch.emit.grouping.authored import is_stock
 from tf2torch.emit.names import Namespace, global_names, snake_case
 from tf2torch.emit.weight_script import default_of
 from tf2torch.frontend.endpoints import Endpoint
+from tf2torch.frontend.nodes import Nodes, Tensor
 from tf2torch.ir.graph import Value
 from tf2torch.ir.op import Order
 from tf2torch.ir.symbols import Dim, Expr, Symbol, substitute
@@ -73,9 +75,8 @@ class Description:
         is_input = fallback == "x"
         namespace = Namespace(global_names() | set(() if is_input else _TUPLE_METHODS))
         ports = []
-        for endpoint, value, order, stem in zip(
-            endpoints, values, orders, _stems(endpoints, fallback)
-        ):
+        stems = _stems(endpoints, self.translation.lifted.subject.nodes, fallback)
+        for endpoint, value, order, stem in zip(endpoints, values, orders, stems):
             shape = self.shape(value)
             ports.append(
                 Port(
@@ -185,18 +186,33 @@ _GENERIC_PORT = re.compile(
 )
 
 
-def _stems(endpoints: Sequence[Endpoint], fallback: str) -> list[str]:
+def _is_generic(word: str, is_alone: bool) -> bool:
+    # A Sequential model names its input after its first layer.
+    layer = re.fullmatch(r"(..+)_input", word)
+    return bool(
+        _GENERIC_PORT.fullmatch(word) or (is_alone and layer and is_stock(layer[1]))
+    )
+
+
+def _placeholders_fed_by(nodes: Nodes) -> dict[Tensor, str]:
+    """Graphs often wrap an iterator's output in a placeholder, to give it a name."""
+    wrappers = (n for n in nodes.values() if n.op == "PlaceholderWithDefault")
+    return {node.inputs[0]: node.name for node in wrappers if node.inputs}
+
+
+def _stems(endpoints: Sequence[Endpoint], nodes: Nodes, fallback: str) -> list[str]:
     """The shortest names that say something and differ."""
-    paths = []
+    paths, wrappers = [], _placeholders_fed_by(nodes)
     for endpoint in endpoints:
         name = (
-            endpoint.tensor.node
+            wrappers.get(endpoint.tensor, endpoint.tensor.node)
             if endpoint.key == str(endpoint.tensor)
             else endpoint.key
         )
         words = [snake_case(part, fallback) for part in re.split(r"[/$]", name)]
         paths.append(
-            [word for word in words if not _GENERIC_PORT.fullmatch(word)] or [fallback]
+            [word for word in words if not _is_generic(word, len(endpoints) == 1)]
+            or [fallback]
         )
     stems = []
     for path in paths:

@@ -7,6 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 from tf2torch.templates.weights.reading import (
+    checkpoint_prefix,
     find_checkpoint,
     read_checkpoint,
     saved_model_variables,
@@ -33,11 +34,11 @@ def write_checkpoint(
     prefix, out = find_checkpoint(source), Path(out)
     if out.exists():
         raise ValueError(f"{out} exists. Give a new prefix, such as tuned/model.ckpt.")
-    graphs = [Path(f"{prefix}.meta"), Path(source)]
+    graphs = [Path(f"{checkpoint_prefix(prefix)}.meta"), Path(source)]
     with staging_folder(out.parent) as folder:
         save_checkpoint(prefix, values, folder / out.name)
         if graph := next(
-            (f for f in graphs if f.suffix == ".meta" and f.is_file()), None
+            (f for f in graphs if f.name.endswith(".meta") and f.is_file()), None
         ):
             shutil.copyfile(graph, folder / f"{out.name}.meta")
 

@@ -55,6 +55,28 @@ def test_a_checkpoint_is_found_by_any_of_its_names(tmp_path, folder):
         assert set(read_checkpoint(path)) == {"fc/w", "fc/b"}
 
 
+def test_a_checkpoint_saved_with_no_name(tmp_path):
+    folder = tmp_path / "run"
+    want = save_checkpoint(folder / "m")
+    for file in folder.glob("m.*"):
+        file.rename(folder / file.name[1:])
+    (folder / "checkpoint").write_text('model_checkpoint_path: "/home/other/run/"')
+    for path in [folder, *folder.iterdir()]:
+        assert_computes(load(path), want)
+    assert {file.name for file in load(folder).files} >= {".index", ".meta"}
+    write_checkpoint(folder, {}, tmp_path / "copy")
+    assert_computes(load(tmp_path / "copy.meta"), want)
+    save_checkpoint(folder / "other", seeded(5))
+    assert_computes(load(folder / ".meta"), want)
+
+
+def test_a_folder_named_like_the_checkpoint_does_not_replace_it(tmp_path):
+    want = save_checkpoint(tmp_path / "saved" / "m")
+    save_checkpoint(tmp_path / "other" / "m", seeded(5))
+    (tmp_path / "other").rename(tmp_path / "saved" / "m")
+    assert_computes(load(tmp_path / "saved" / "m.meta"), want)
+
+
 def test_a_bracket_that_tensorflow_cannot_open_is_named(tmp_path):
     save_checkpoint(tmp_path / "saved" / "m")
     with pytest.raises(Refusal, match="as a pattern"):

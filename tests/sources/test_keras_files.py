@@ -261,6 +261,16 @@ def test_a_custom_layer_converts_from_memory(tmp_path, package, suffix):
     ].shape == (4,)
 
 
+def test_a_custom_class_of_a_functional_model_is_named(tmp_path):
+    class Motif(tf_keras.layers.Dense):
+        pass
+
+    x = tf_keras.Input((4,))
+    tf_keras.Model(x, Motif(3)(x)).save(str(tmp_path / "m.h5"))
+    with pytest.raises(Refusal, match=r"(?s)custom object 'Motif'.*tf2torch.convert"):
+        load(tmp_path / "m.h5")
+
+
 @both_generations
 def test_a_weights_only_file_says_how_to_pass_the_model(tmp_path, package):
     small(package).save_weights(str(tmp_path / "m.weights.h5"))

@@ -46,7 +46,7 @@ from tf2torch.ir.symbols import TRAINING, Dim, Number, apply
 from tf2torch.ops.control import select
 from tf2torch.ops.loops import prune_loops
 from tf2torch.ops.registry import TfOp, registry
-from tf2torch.ops.values import Item, numbers_in
+from tf2torch.ops.values import Input, Item, numbers_in
 from tf2torch.sources.model import TfModel
 
 
@@ -239,9 +239,10 @@ class Lifter:
         if node.op in SWITCHES:
             return [inputs[0], inputs[0]]
         if node.op == "PlaceholderWithDefault":
-            self.graph.notes[
-                f"{node.name} keeps its default; --inputs makes it an argument."
-            ] = None
+            if not inputs[0].made_by(Input):
+                self.graph.notes[
+                    f"{node.name} keeps its default; --inputs makes it an argument."
+                ] = None
             return inputs
         if node.op in ASSIGNMENTS:
             conditions, forced = self._conditions(guard), node.name in self._forced

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import itertools
 from collections.abc import Mapping
 
@@ -9,7 +10,8 @@ from tf2torch.ir.graph import Graph, defined_symbols
 from tf2torch.ir.symbols import Dim, Expr, Symbol, substitute
 from tf2torch.ops.reach import unconditional
 
-LARGEST_TRIED = 1100
+LARGEST_TRIED = 1100  # one by one, from the least that leaves every tensor a size
+LARGEST_LEAST = 1 << 22
 SMALLEST_SAMPLE = 8  # smaller images leave too little for a comparison to see
 SMALLEST_SECOND_SAMPLE = 33  # still more than one pixel after five halvings
 MOST_CHECKS = 400
@@ -37,7 +39,11 @@ class SizeConstraints:
             -MOST_CHECKS:
         ]
         self.either_one: list[tuple[Dim, Dim]] = []
+        self.too_small = dict.fromkeys(self.others, 0)
         self.samples = self._samples()
+        if not self.samples:
+            self.too_small = {s: self._largest_too_small(s) for s in self.others}
+            self.samples = self._samples() if any(self.too_small.values()) else []
         if not self.samples:
             # Sizes that broadcast are nearly always meant to be equal, so that is tried first.
             self.either_one = [
@@ -61,6 +67,20 @@ class SizeConstraints:
         except ZeroDivisionError:
             return False
 
+    def _largest_too_small(self, symbol: Symbol) -> int:
+        """Networks for sound and genomes can crop thousands of steps from their input."""
+        ample = dict.fromkeys(self.symbols, LARGEST_LEAST)
+
+        def leaves_something(size: int) -> bool:
+            try:
+                sizes = ample | {symbol: size}
+                return all(substitute(dim, sizes) > 0 for dim in self.positive)
+            except ZeroDivisionError:
+                return False
+
+        count = bisect.bisect(range(1, LARGEST_LEAST), False, key=leaves_something)
+        return count if count < LARGEST_LEAST - 1 else 0
+
     def _samples(self) -> list[dict[Symbol, int]]:
         """Two accepted sets of sizes, as unlike each other and as uneven as can be."""
         found: list[dict[Symbol, int]] = []
@@ -70,22 +90,27 @@ class SizeConstraints:
                 [*range(least, LARGEST_TRIED), *range(1, least)] if self.others else [0]
             )
             even = (
-                dict.fromkeys(self.batches, batch) | dict.fromkeys(self.others, size)
+                dict.fromkeys(self.batches, batch)
+                | {symbol: small + size for symbol, small in self.too_small.items()}
                 for batch, size in itertools.product(batches, sizes)
             )
             sample = next(filter(self.accepts, even), None)
             if sample is None:
                 break
             for previous, symbol in itertools.pairwise(self.others):
-                start = sample[previous] + 1
+                start = self._spare(sample, previous) + 1
                 larger = (
-                    sample | {symbol: size} for size in range(start, 2 * start + 8)
+                    sample | {symbol: self.too_small[symbol] + size}
+                    for size in range(start, 2 * start + 8)
                 )
                 sample = next(filter(self.accepts, larger), sample)
-            least = max((sample[symbol] for symbol in self.others), default=0) + 2
+            least = max((self._spare(sample, s) for s in self.others), default=0) + 2
             least = max(least, SMALLEST_SECOND_SAMPLE if len(self.others) <= 2 else 0)
             found += [sample] if sample not in found else []
         return found
+
+    def _spare(self, sizes: Sizes, symbol: Symbol) -> int:
+        return sizes[symbol] - self.too_small.get(symbol, 0)
 
     def sentences(self) -> list[str]:
         if not self.samples:
@@ -100,12 +125,13 @@ class SizeConstraints:
         ]
 
     def _limit(self, symbol: Symbol) -> int:
-        return 2 * self.samples[0][symbol] + 34
+        return self.samples[0][symbol] + self._spare(self.samples[0], symbol) + 34
 
     def accepted(self, symbol: Symbol) -> list[int]:
         """The smallest values of one size that fit, with the others as in the first sample."""
         if symbol not in self._accepted:
-            sizes, sample = range(1, self._limit(symbol)), self.samples[0]
+            sizes = range(self.too_small.get(symbol, 0) + 1, self._limit(symbol))
+            sample = self.samples[0]
             self._accepted[symbol] = [
                 n for n in sizes if self.accepts(sample | {symbol: n})
             ]

@@ -93,7 +93,7 @@ def _attach_checkpoint(model: TfModel, located: Path | None, options: Options) -
     given = Path(options.checkpoint) if options.checkpoint else located
     beside = (
         model.path
-        if model.path is None or model.path.suffix == ".meta"
+        if model.path is None or model.path.name.endswith(".meta")
         else model.path.parent
     )
     if options.no_weights or not (where := given or beside):

@@ -17,6 +17,7 @@ Build the model in Python and pass it in:
   tf2torch.convert(model, "net.py")"""
 _CODE_CLASSES = ("Lambda", "__lambda__", "TorchModuleWrapper", "TFSMLayer")
 _OWN_PACKAGES = ("keras", "tf_keras", "tensorflow", "builtins")
+_UNEXPORTED = re.compile(r"Model|Functional|Sequential|\w+Op(Lambda|Layer)")
 _ACTS_OUTSIDE = re.compile(
     r"\b(io|raw_ops|data|summary)\.|file|print|py_func|numpy_func"
 )
@@ -76,6 +77,17 @@ def _calls_more_than_an_op(kind: Any, config: Any) -> bool:
     return bool(_ACTS_OUTSIDE.search(name)) or not (
         dispatches or name.startswith("keras.backend.")
     )
+
+
+def unknown_classes(config: Any, package: Any) -> list[str]:
+    """The classes of layers that this generation of Keras does not have."""
+    layers = (entry for entry in entries(config) if "inbound_nodes" in entry)
+    kinds = dict.fromkeys(str(layer.get("class_name")) for layer in layers)
+    return [
+        kind
+        for kind in kinds
+        if not hasattr(package.layers, kind) and not _UNEXPORTED.fullmatch(kind)
+    ]
 
 
 def restore_old_defaults(config: Any) -> None:

@@ -24,6 +24,7 @@ from tf2torch.sources.keras_config import (
     refuse_code,
     refuse_too_large,
     restore_old_defaults,
+    unknown_classes,
 )
 from tf2torch.sources.keras_contents import Contents, check_weights_file, read_contents
 from tf2torch.sources.keras_optimizer import arrange_slots
@@ -135,7 +136,7 @@ def _build(path: Path, contents: Contents, options: Options) -> Any:
             return _load(package, path, contents, safe_mode=not options.allow_code)
     except Exception as error:  # Keras raises many kinds, and with --allow-code any
         raise Refusal(
-            _why_it_failed(error, contents.version, options.allow_code)
+            _why_it_failed(error, package, contents, options.allow_code)
         ) from error
 
 
@@ -174,18 +175,24 @@ def _weights_capped(package: Any, stored_bytes: int) -> Iterator[None]:
         yield
 
 
-def _why_it_failed(error: BaseException, version: str, allow_code: bool) -> str:
+def _why_it_failed(
+    error: BaseException, package: Any, contents: Contents, allow_code: bool
+) -> str:
     if _TOO_MANY_WEIGHTS in str(error):  # Keras wraps what a layer raises
         return _TOO_MANY_WEIGHTS
-    custom = re.search(
-        r"(?:Unknown [\w ]+: |Could not locate \w+ )'?([\w>.]+)", str(error)
-    )
+    custom = re.findall(
+        r"(?:Unknown [\w ]+: '?|Unknown \w+ function '|Could not locate \w+ '?)([\w<>.]+)",
+        str(error),
+    )[:1]
+    if "is not callable" in str(error):  # what an unknown class can come to in Keras 2
+        custom = unknown_classes(contents.config, package)
     if custom:
-        return f"The Keras file needs the custom object {custom[1]!r}, whose code it does not hold. {BUILD_IT_YOURSELF}"
+        names = f"object{'s' * (len(custom) > 1)} {', '.join(map(repr, custom)):.300}"
+        return f"The Keras file needs the custom {names}, whose code it does not hold. {BUILD_IT_YOURSELF}"
     lines = plain_message(error).splitlines()
     cause = (
         " Code in a Keras file loads only in the version of Python that saved it."
         if allow_code
         else ""
     )
-    return f"Keras cannot rebuild this file of Keras {version}: {lines[-1 if len(lines[0]) > 500 else 0]:.500}{cause}\n{BUILD_IT_YOURSELF}"
+    return f"Keras cannot rebuild this file of Keras {contents.version}: {lines[-1 if len(lines[0]) > 500 else 0]:.500}{cause}\n{BUILD_IT_YOURSELF}"

@@ -58,9 +58,10 @@ def _from_path(path: Path, options: Options) -> TfModel:
     read = from_graph_def if message.DESCRIPTOR.name == "GraphDef" else from_meta_graph
     model = read(message, located.file, located.checkpoint, options)
     named = Path(options.checkpoint or path).name
-    if model.weights_path and not named.startswith(model.weights_path.name):
+    found = model.weights_path.name.removesuffix(".index") if model.weights_path else ""
+    if not named.startswith(found):
         model.notes.append(
-            f"The weights are those of {model.weights_path.name}; --checkpoint chooses others."
+            f"The weights are those of {found}; --checkpoint chooses others."
         )
     return model
 

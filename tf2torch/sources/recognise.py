@@ -176,14 +176,14 @@ def _saved_model_in(folder: Path) -> Path | None:
 
 
 def _locate_checkpoint(path: Path) -> Located:
-    from tf2torch.templates.weights.reading import find_checkpoint
+    from tf2torch.templates.weights.reading import checkpoint_prefix, find_checkpoint
 
     try:
         prefix = find_checkpoint(path)
     except ValueError as error:
         raise Refusal(str(error)) from None
     folder = prefix.parent
-    if (own := folder / f"{prefix.name}.meta").is_file():
+    if (own := Path(f"{checkpoint_prefix(prefix)}.meta")).is_file():
         return Located("proto", own, prefix)
     if prefix.name == "variables" and (
         model := _saved_model_in(folder.absolute().parent)

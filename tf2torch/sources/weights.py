@@ -22,7 +22,8 @@ def attach_weights(
     def refusal(error: ValueError) -> Refusal:
         for file in files:
             # A data shard is raw numbers, which can start like anything.
-            if file.suffix != ".meta" and (".data-" not in file.name or _is_text(file)):
+            is_raw = ".data-" in file.name and not _is_text(file)
+            if not is_raw and not file.name.endswith(".meta"):
                 refuse_foreign(file)
         return Refusal(str(error))
 
@@ -45,7 +46,9 @@ def _files_of(path: Path) -> list[Path]:
 
     siblings = sorted(path.parent.iterdir()) if path.parent.is_dir() else []
     return [
-        f for f in siblings if path.name in (f.name, checkpoint_stem(f)) and f.is_file()
+        f
+        for f in siblings
+        if path.name in (f.name, checkpoint_stem(f) or ".index") and f.is_file()
     ]
 
 
