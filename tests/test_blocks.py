@@ -144,3 +144,77 @@ def test_causal_padding_that_varies_is_an_argument():
 
     net = compare(build, normal(2, 21, 3), shapes=[(None, None, 3)])
     assert net.source.count("F.pad(") == 1 and "dilation=16" in net.source
+
+
+@pytest.mark.parametrize(
+    "scopes, names",
+    [
+        ("enc_1 mid_1 dec_1", "enc mid dec"),
+        ("conv_1_1 conv_1_2 conv_2_2", "conv_1_1 conv_1_2 conv_2_2"),
+        ("UpConv_0/up_conv1 UpConv_1/up_conv2 out", "up_conv1 up_conv2 out"),
+        (
+            "UpConv_0/up_conv1 UpConv_1/up_conv1 out",
+            "up_conv_0_up_conv1 up_conv_1_up_conv1 out",
+        ),
+        ("PReLU1 ReLUGate Cast_1", "prelu1 relu_gate fc"),
+    ],
+)
+def test_names_keep_what_tells_layers_apart(scopes, names):
+    def build(x):
+        for scope in scopes.split():
+            x = tf.tanh(dense(x, scope, 5))
+        return x
+
+    assert layer_paths(compare(build, normal(2, 5))) == names.split()
+
+
+def test_a_first_block_with_no_number_joins_its_series():
+    def build(x):
+        for scope in ("mixer", "mixer_1", "mixer_2", "mixer_3"):
+            x = x + dense(tf.tanh(dense(x, f"{scope}/up", 9)), f"{scope}/down", 5)
+        return dense(x, "logits", 2)
+
+    assert len(compare(build, normal(2, 5)).model.mixer) == 4
+
+
+def convolved(x, name, channels, size=3, **options):
+    weight = variable(f"{name}/kernel", size, size, x.shape[-1], channels)
+    return tf.nn.conv2d(x, weight, 1, "SAME", **options)
+
+
+def test_padding_follows_from_the_dilation_and_the_kernel():
+    def build(x):
+        for index, (size, gap) in enumerate([(3, 1), (3, 2), (5, 2), (5, 3)]):
+            y = convolved(x, f"b{index}/a", 4, size, dilations=gap)
+            x = x + convolved(tf.tanh(y), f"b{index}/b", 3, 1)
+        return x
+
+    assert "padding=dilation * (kernel_size // 2)" in compare(build, IMAGE).source
+
+
+def test_the_heads_of_a_detector_are_one_class():
+    def build(x):
+        boxes = []
+        for level in range(6):
+            x = convolved(x, f"conv2d_{level}", 5)[:, :, 1:]
+            y = tf.nn.relu(convolved(x, f"loc_{level}/hidden", 6))
+            y = tf.nn.relu(convolved(y, f"loc_{level}/hidden2", 7))
+            y = convolved(y, f"loc_{level}/out", 8)
+            boxes.append(tf.reshape(y, [tf.shape(y)[0], -1, 4]))
+        return tf.concat(boxes, 1)
+
+    net = compare(build, IMAGE, shapes=[(None, 6, 10, 3)])
+    assert net.source.count("permute(0, 2, 3, 1)") == 1
+
+
+def test_patches_are_transposed_once_before_dense_layers():
+    def build(x):
+        x = tf.reshape(convolved(x, "patches", 5), [-1, 60, 5])
+        x += variable("positions", 70, 5)[:60][None]
+        for index in range(3):
+            x = x + dense(tf.tanh(dense(x, f"b{index}/up", 9)), f"b{index}/down", 5)
+        return tf.squeeze(tf.reduce_mean(x, 1, keepdims=True), 1)
+
+    source = compare(build, IMAGE).source
+    assert source.count("transpose(") == 1
+    assert "squeeze" not in source and "keepdim" not in source

@@ -182,7 +182,7 @@ class Description:
 
 _GENERIC_PORT = re.compile(
     r"(placeholder|iterator_get_next|.*dequeue.*|identity|bias_add|add|mat_mul|reshape|concat"
-    r"|squeeze|stateful_partitioned_call|relu|mul|transpose|args|keras_tensor|input_layer|input(?=_))(_\d+)?"
+    r"|squeeze|stateful_partitioned_call|relu|mul|transpose|args|model|keras_tensor|input_layer|input(?=_))(_\d+)?"
 )
 
 

@@ -1,4 +1,4 @@
-"""PyTorch port of model.ckpt.meta (TensorFlow 2.22.0).
+"""PyTorch port of model.ckpt.meta (TensorFlow 2.22.1).
 
     model = Net()
     model.load_state_dict(torch.load("net.pt"))

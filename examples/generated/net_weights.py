@@ -252,20 +252,25 @@ def is_checkpoint_table(file: Path) -> bool:
 
 
 def find_checkpoint(path: str | Path) -> Path:
-    """The prefix of the checkpoint that a prefix, a file or a folder stands for."""
+    """The prefix of the checkpoint that a prefix, a file or a folder stands for.
+
+    A checkpoint saved as "folder/" has no name, so its ".index" file stands for it.
+    """
     path = Path(path)
-    if not path.is_dir() and not path.parent.is_dir():
+    is_folder = path.is_dir() and not (path.parent / f"{path.name}.index").is_file()
+    is_folder |= not path.name
+    if not is_folder and not path.parent.is_dir():
         raise ValueError(f"{path} does not exist.")
-    folder = path if path.is_dir() else path.parent
+    folder = path if is_folder else path.parent
     tables = [
         f for f in folder.iterdir() if f.suffix == ".index" or is_checkpoint_table(f)
     ]
-    stems = {checkpoint_stem(file) for file in tables}
-    if not path.is_dir() and checkpoint_stem(path) in stems:
-        return folder / checkpoint_stem(path)
+    stems = {checkpoint_stem(file) or ".index" for file in tables}
+    if not is_folder and (stem := checkpoint_stem(path) or ".index") in stems:
+        return folder / stem
     # A graph may be named differently from its weights. Anything else must match.
-    is_graph = path.is_file() and path.suffix == ".meta"
-    if not stems or not (path.is_dir() or is_graph or path.name == "checkpoint"):
+    is_graph = path.is_file() and path.name.endswith(".meta")
+    if not stems or not (is_folder or is_graph or path.name == "checkpoint"):
         others = f" {folder} holds: {', '.join(sorted(stems))}." if stems else ""
         raise ValueError(
             f"There is no checkpoint (.index and .data) at {path}.{others}"
@@ -276,8 +281,8 @@ def find_checkpoint(path: str | Path) -> Path:
     named = re.search(
         r'^model_checkpoint_path: *"(?:.*[/\\])?(.*)"', text, re.MULTILINE
     )
-    if named and named[1] in stems:
-        return folder / named[1]
+    if named and (stem := named[1] or ".index") in stems:
+        return folder / stem
     if len({re.sub(r"\d+", "", stem) for stem in stems}) > 1:
         raise ValueError(
             f"Name one checkpoint of {folder}: {', '.join(sorted(stems))}."
@@ -285,9 +290,15 @@ def find_checkpoint(path: str | Path) -> Path:
     return folder / max(stems, key=lambda s: [int(n) for n in re.findall(r"\d+", s)])
 
 
+def checkpoint_prefix(path: str | Path) -> str:
+    """The prefix as TensorFlow takes it."""
+    found = find_checkpoint(path)
+    return f"{found.parent}/" if found.name == ".index" else str(found)
+
+
 def read_checkpoint(path: str | Path) -> Mapping[str, Any]:
     """The variables of a checkpoint, given by its prefix, any of its files or its folder."""
-    prefix = str(find_checkpoint(path))
+    prefix = checkpoint_prefix(path)
     if "[" in prefix:
         raise ValueError(f"TensorFlow reads the [ in {prefix} as a pattern. Rename it.")
     if not Path(prefix + ".index").exists() and not Path(prefix).exists():
@@ -463,11 +474,11 @@ def write_checkpoint(
     prefix, out = find_checkpoint(source), Path(out)
     if out.exists():
         raise ValueError(f"{out} exists. Give a new prefix, such as tuned/model.ckpt.")
-    graphs = [Path(f"{prefix}.meta"), Path(source)]
+    graphs = [Path(f"{checkpoint_prefix(prefix)}.meta"), Path(source)]
     with staging_folder(out.parent) as folder:
         save_checkpoint(prefix, values, folder / out.name)
         if graph := next(
-            (f for f in graphs if f.suffix == ".meta" and f.is_file()), None
+            (f for f in graphs if f.name.endswith(".meta") and f.is_file()), None
         ):
             shutil.copyfile(graph, folder / f"{out.name}.meta")
 

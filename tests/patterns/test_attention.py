@@ -134,10 +134,10 @@ def test_dropout_on_the_weights_follows_the_mode():
         )
 
     net = Switched(build, 3, 5, 6)
-    assert FUSED in net.source and net.model.dropout.p == 0.25
+    assert FUSED in net.source and net.model.attn_dropout.p == 0.25
     net.compare(False)
     assert not np.allclose(net.run(True), net.run(False))
-    net.model.dropout.p = 0.0
+    net.model.attn_dropout.p = 0.0
     assert_close(net.run(True), net.run(False))
 
 

@@ -150,6 +150,17 @@ def test_from_the_keras_config(package, tmp_path):
     assert "orthogonal_" in source
 
 
+def test_a_cells_forget_bias_leaves_other_dense_layers_alone(tmp_path):
+    tf_keras.utils.set_random_seed(0)
+    layers = tf_keras.layers
+    cell = layers.LSTM(24, recurrent_activation="hard_sigmoid")
+    model = tf_keras.Sequential(
+        [layers.Input((4, 48)), layers.Bidirectional(cell), layers.Dense(3)]
+    )
+    source, _ = check(model, tmp_path)
+    assert ".view(4, -1)" in source
+
+
 @pytest.mark.parametrize("package", [keras, tf_keras])
 def test_attention_kernels_have_keras_fans(package, tmp_path):
     package.utils.set_random_seed(0)

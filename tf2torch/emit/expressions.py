@@ -5,13 +5,15 @@ from __future__ import annotations
 import ast
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from tf2torch.emit.grouping.blocks import is_activation
+from tf2torch.emit.lines import INDENT
 from tf2torch.emit.steps import FLOAT, MEMBER, OPERAND, Repeat, Step
 from tf2torch.emit.structure import Block, Structure
 from tf2torch.ir.graph import Return, Value
+from tf2torch.ir.op import Type
 from tf2torch.ops.control import Element, LoopEnd, LoopStart, Select, State
 from tf2torch.ops.values import Stored
 
@@ -29,8 +31,16 @@ class _Bulk:
 
 
 class Expressions:
-    def __init__(self, structure: Structure, member: Callable[[Step], str]) -> None:
+    def __init__(
+        self,
+        structure: Structure,
+        member: Callable[[Step], str],
+        names: Mapping[Value, str],
+        dtype: str,
+    ) -> None:
+        """`names` and `dtype` are how values and float32 are likely to be spelled."""
         self.structure, self.member = structure, member
+        self._names, self._dtype = names, dtype
         self.inlined: set[Value] = set()
         steps = structure.steps
         self.counts = Counter(
@@ -50,21 +60,28 @@ class Expressions:
             step.member and (step.member.is_major or step.member.block)
         ) or isinstance(step.op, Element)
         named = part.replace(MEMBER, self.member(step)) if step.member else part
-        bulk = _Bulk(
-            len(OPERAND.sub("xy", named)) + ROOM // 2 * named.count(FLOAT),
-            calls,
-            major,
-            isinstance(step.op, State),
-        )
         operands = step.reads(part)
+        width = len(OPERAND.sub("", named)) + sum(map(self._width, operands))
+        width += len(self._dtype) * named.count(FLOAT)
+        bulk = _Bulk(width, calls, major, isinstance(step.op, State))
+        line = WIDEST - len(INDENT) * _indents(block)
+        if len(step.parts) == 1:
+            line -= max(sum(map(self._width, step.results)) - 4, 0)
         candidates = [
             v for v in operands if v in self.inlined or self._is_movable(v, block)
         ]
         if isinstance(step.op, Repeat) and part != step.parts[0]:
             candidates = [value for value in candidates if value in self.inlined]
+        if isinstance(step.op, Return) and len(step.parts) > 1:
+            candidates = [
+                v for v in candidates if v in self.inlined or v.hint != "new_h"
+            ]
         # A list reads well with one whole call to a line.
         is_list = part.count(",") >= len(operands) - 1 > 1 and "[" in part
-        is_result = isinstance(step.op, Return) and len(step.parts) == 1
+        stays_whole = isinstance(step.op, Return) and len(step.parts) == 1
+        # A long test reads better than `while True` and `break`.
+        stays_whole |= any(y.type == Type("bool", (), "number") for y in step.results)
+        stays_whole |= isinstance(step.op, LoopEnd) and part == step.parts[1]
         for value in candidates:
             inner = self._bulks[value]
             if (
@@ -72,21 +89,24 @@ class Expressions:
             ):  # stores and the return follow other stores
                 continue
             # Leave room for the norm and the activation that usually follow a major layer.
-            widest = WIDEST - ROOM if major and inner.calls else WIDEST
+            widest = WIDEST - ROOM if major and inner.calls else line
+            growth = inner.width - self._width(value)
             fits = (
-                bulk.width + inner.width - 2 <= widest
-                and bulk.calls + inner.calls <= MOST_CALLS
+                bulk.width + growth <= widest and bulk.calls + inner.calls <= MOST_CALLS
             )
             if value in self.inlined or (
-                (fits or (is_list and inner.width <= WIDEST) or is_result)
+                (fits or (is_list and inner.width <= WIDEST) or stays_whole)
                 and not (major and inner.has_major)
             ):
                 self.inlined.add(value)
-                bulk.width += inner.width - 2
+                bulk.width += growth
                 bulk.calls += inner.calls
                 bulk.has_major |= inner.has_major
                 bulk.reads_state |= inner.reads_state
         return bulk
+
+    def _width(self, value: Value) -> int:
+        return max(len(self._names.get(value, "")), 2)
 
     def _is_movable(self, value: Value, block: Block) -> bool:
         step = self.structure.producers.get(value)
@@ -107,6 +127,7 @@ class Expressions:
         return (
             self.counts[value] == 1
             and value in self._bulks
+            and len(self.structure.producers[value].results) == 1
             and self._bulks[value].calls > 0
         )
 
@@ -130,6 +151,14 @@ class Expressions:
         return OPERAND.sub(
             operand, part.replace(MEMBER, self.member(step)) if step.member else part
         )
+
+
+def _indents(block: Block) -> int:
+    count = 0
+    while block.parent is not None:
+        count += block.owner is not block.parent.owner
+        block = block.parent
+    return count
 
 
 def tidy(expression: str) -> str:

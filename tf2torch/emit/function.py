@@ -19,6 +19,7 @@ from tf2torch.ir.graph import Return, Value
 from tf2torch.ops.control import Select, Store
 from tf2torch.ops.recurrent import Recurrent
 
+LONGEST_LINE = 80  # that black leaves whole inside a method
 # Values with these hints are never given a scratch name.
 ROLES = frozenset({"h", "c", "new_h", "new_c", "dropout_mask"})
 
@@ -37,13 +38,22 @@ class Context:
 
 def function_lines(steps: list[Step], context: Context) -> list[str]:
     structure = Structure(steps)
-    return Writer(structure, context).block(structure.top)
+    writer = Writer(structure, context, context.arguments)
+    lines = writer.block(structure.top)
+    if all(len(line) <= LONGEST_LINE for line in lines):
+        return lines
+    # What is inlined decides the names, and the names decide what fits on a line.
+    return Writer(structure, context, writer.variables.names).block(structure.top)
 
 
 class Writer:
-    def __init__(self, structure: Structure, context: Context) -> None:
+    def __init__(
+        self, structure: Structure, context: Context, likely_names: Mapping[Value, str]
+    ) -> None:
         self.context = context
-        self.expressions = Expressions(structure, context.member)
+        floats = (n for v, n in context.arguments.items() if v.dtype == "float32")
+        dtype = f"{next(floats, context.some_weight)}.dtype"
+        self.expressions = Expressions(structure, context.member, likely_names, dtype)
         self.liveness = Liveness(structure.top, self.expressions)
         self.last_use = self.liveness.last_use
         self.variables = Variables(
@@ -151,7 +161,12 @@ class Writer:
         else:
             # The other arguments are read on every pass, so their names are not free.
             hint = self.context.hint(step, result)
-            name = self.variables.choose(result, line - 1, ["x", "y"], hint)
+            read = (self.expressions.leaves(step, part) for part in step.parts[1:])
+            taken = {self.variables.names[value] for value in itertools.chain(*read)}
+            is_free = "x" not in taken and self.variables.is_free("x", result, line)
+            name = self.variables.choose(
+                result, line if is_free else line - 1, ["x", "y"], hint
+            )
         call = f"{name} = layer({', '.join([name, *others])})"
         loop = [f"for layer in {self.context.member(step)}:", *indented([call])]
         return assignments([name], [first]) + loop

@@ -25,6 +25,7 @@ _BY_KIND = {
     "mean": "mean",
     "State": "state",
     "Split": "part",
+    "FromNumbers": "sizes",
 }
 LONGEST_HINT = 20
 _GATES = frozenset({"sigmoid", "hardsigmoid"})

@@ -22,6 +22,14 @@ _WEIGHT_WORD = re.compile(
 )
 
 _TABLE = re.compile(r"embeddings?|weights?|table|kernel")
+_PARTITION = re.compile(r"/part_\d+$")
+_CONSTANT_ROLES = {
+    "add": "offset",
+    "sub": "offset",
+    "mul": "scale",
+    "div": "scale",
+    "MatMul": "matrix",
+}
 
 
 def lower(graph: Graph) -> Body:
@@ -82,9 +90,10 @@ class _Lowering:
     def _parts(self, node: Node, p: NodePrinter) -> tuple[list[str], Member | None]:
         op = node.op
         if isinstance(op, Stored):
-            return [MEMBER], self._tensor(
-                _written_out(node.output) or op.weight, is_state=False
-            )
+            member = self._tensor(_written_out(node.output) or op.weight, False)
+            if member.role == "constant":
+                member.role = _role_of_constant(node.output)
+            return [MEMBER], member
         if isinstance(op, State):
             return [MEMBER], self._tensor(op.variable, is_state=True)
         if isinstance(op, Store):
@@ -114,7 +123,7 @@ class _Lowering:
             if w.sources
         ]
         label = weights[0].label if weights else node.name
-        *scope, last = label.split("/")
+        *scope, last = _PARTITION.sub("", label).split("/")
         # A table's variable often has the only name, as in `embeddings/word_embeddings`.
         if (
             layer.kind == "nn.Embedding"
@@ -130,6 +139,21 @@ class _Lowering:
         tensors = (*layer.parameters.items(), *layer.buffers.items())
         key = (layer.kind, layer.identity, tuple(layer.arguments.items()), tensors)
         return self.members.setdefault(key, member)
+
+
+def _role_of_constant(value: Value) -> str:
+    if 0 in value.dims:
+        return "empty"
+    if value.dtype == "bool":
+        return "mask"
+    if any(
+        user.op.index_limit(user, user.inputs.index(value)) is not None
+        for user in value.users
+        if value in user.inputs
+    ):
+        return "indices"
+    roles = {_CONSTANT_ROLES.get(user.op.kind, "constant") for user in value.users}
+    return roles.pop() if len(roles) == 1 else "constant"
 
 
 def _role_of_state(stored: Value) -> str:

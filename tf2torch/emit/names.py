@@ -16,6 +16,7 @@ LONGEST_NAME = 48
 
 def snake_case(text: str, fallback: str = "x") -> str:
     text = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
+    text = re.sub(r"P?ReLU", lambda word: word[0].capitalize(), text)
     text = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", "_", text)
     name = re.sub(r"[^a-z0-9]+", "_", text.lower()).strip("_") or fallback
     if len(name) > LONGEST_NAME:

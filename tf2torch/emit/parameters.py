@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from fractions import Fraction
 from typing import Any
 
 from tf2torch.emit.constructors import REQUIRED, Construct, argument_text
@@ -45,6 +46,14 @@ def _is_width(argument: str) -> bool:
     return argument != "kernel_size" and bool(_WIDTH.fullmatch(argument))
 
 
+def _is_whole(parameter: Parameter, column: Column) -> bool:
+    """Whether both are plain integers in each of the column's instances."""
+    return all(
+        type(value) is type(parameter.values.get(i)) is int
+        for i, value in column.items()
+    )
+
+
 def _type_text(value: Any) -> str:
     if isinstance(value, tuple):
         return f"tuple[{', '.join(map(_type_text, value))}]"
@@ -63,6 +72,10 @@ class _Use:
 
     parameter: Parameter
     form: str = "{}"
+    second: Parameter | None = None
+
+    def text(self) -> str:
+        return self.form.format(self.parameter.name, self.second and self.second.name)
 
 
 @dataclass
@@ -162,6 +175,8 @@ class Constructor:
                 return _Use(parameter, form)
         if is_constant:
             return first
+        if name == "padding" and (use := self._dilated_padding(column)):
+            return use
         parameter = Parameter(name, column)
         if not any(isinstance(value, Expr | list) for value in column.values()):
             counts = Counter(column.values())
@@ -173,6 +188,22 @@ class Constructor:
                 parameter.default = default if default in counts else parameter.default
         self.parameters.append(parameter)
         return _Use(parameter)
+
+    def _dilated_padding(self, column: Column) -> _Use | None:
+        dilations, kernels = (
+            [p for p in self.parameters if p.origin == origin and _is_whole(p, column)]
+            for origin in ("dilation", "kernel_size")
+        )
+        for dilation in dilations:
+            halves = {i: Fraction(n) / dilation.values[i] for i, n in column.items()}
+            if len(set(halves.values())) == 1:
+                half = next(iter(halves.values()))
+                if half.denominator == 1:
+                    return _Use(dilation, f"{half} * {{}}")
+            for kernel in kernels:
+                if all(kernel.values[i] // 2 == half for i, half in halves.items()):
+                    return _Use(dilation, "{} * ({} // 2)", kernel)
+        return None
 
     def _relations(
         self, name: str
@@ -274,11 +305,7 @@ class Constructor:
     def resolved(self, construct: Construct) -> Construct:
         """With each use of a parameter as source."""
         arguments = {
-            name: (
-                Code(value.form.format(value.parameter.name))
-                if isinstance(value, _Use)
-                else value
-            )
+            name: (Code(value.text()) if isinstance(value, _Use) else value)
             for name, value in construct.arguments.items()
         }
         children = [self.resolved(child) for child in construct.children]

@@ -9,7 +9,7 @@ from typing import Any
 from tf2torch.emit.steps import DEVICE, FLOAT, MARK
 from tf2torch.ir.graph import Node, Value
 from tf2torch.ir.op import Code
-from tf2torch.ir.symbols import FUNCTIONS, Applied, Atom, Expr, Setting, Symbol
+from tf2torch.ir.symbols import FUNCTIONS, Applied, Atom, Dim, Expr, Setting, Symbol
 from tf2torch.ops.control import Select
 from tf2torch.ops.values import scalar_in
 
@@ -84,8 +84,8 @@ class NodePrinter:
 
     device = DEVICE
 
-    def __init__(self, node: Node, sizes: SizeSources) -> None:
-        self.node, self.sizes = node, sizes
+    def __init__(self, node: Node, sources: SizeSources) -> None:
+        self.node, self.sources = node, sources
         self.operands: dict[Value, int] = {}
 
     def __call__(self, item: Any) -> str:
@@ -96,6 +96,15 @@ class NodePrinter:
         if isinstance(item, tuple | list):
             return _sequence(item, [self(each) for each in item])
         return literal(item)
+
+    def sizes(self, sizes: Sequence[Dim]) -> str:
+        texts = [self(size) for size in sizes]
+        for x, index in self.operands.items() if len(texts) > 1 else ():
+            start = len(x.shape or ()) - len(texts)
+            own = [f"({MARK}{index}.shape[{start + i}])" for i in range(len(texts))]
+            if texts == own:
+                return f"{MARK}{index}.shape{f'[{start}:]' * bool(start)}"
+        return _sequence((), texts)
 
     def scalar(self, value: Value) -> str:
         number = scalar_in(value)
@@ -120,7 +129,7 @@ class NodePrinter:
             for dim in x.dims:
                 if isinstance(dim, Expr) and (text := self._in_terms_of(expr, x, dim)):
                     return text
-        if source := self.sizes.nearest(expr, self.node):
+        if source := self.sources.nearest(expr, self.node):
             return self._size(source, expr)
         if atom := expr.atom:
             return self._atom(atom)

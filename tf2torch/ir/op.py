@@ -68,6 +68,9 @@ class Printer(Protocol):
     def __call__(self, item: Any) -> str:
         """A value, a number, a string, None, or a tuple or list of those."""
 
+    def sizes(self, sizes: Shape) -> str:
+        """A tuple of sizes, as `x.shape[2:]` where it is one."""
+
     def scalar(self, value: Value) -> str:
         """A tensor, as a Python number if it is a constant scalar or made of sizes."""
 

@@ -109,6 +109,16 @@ def _idiom(x: Value, y: Value, p: Printer) -> str | None:
         entries = ["None" if axis in new else ":" for axis in range(new[-1] + 1)]
         return f"{p(x)}[{', '.join(entries)}]"
     (before, after), *others = changed
+    # Several boxes to a pixel. With no size spelled, a detector's heads are one class.
+    if (x.rank, y.rank) == (4, 3) and (before, after) == ([1, 2, 3], [1, 2]):
+        depth, last = x.dims[3], y.dims[2]
+        if (
+            isinstance(depth, int)
+            and isinstance(last, int)
+            and last
+            and not depth % last
+        ):
+            return f"{p(x)}.flatten(1).unflatten(1, (-1, {last}))"
     if not others and len(after) == 1:
         bounds = [before[0], before[-1]] if before[-1] < x.rank - 1 else [before[0]]
         return f"{p(x)}.flatten({'' if bounds == [0] else ', '.join(map(str, bounds))})"

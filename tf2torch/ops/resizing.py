@@ -21,10 +21,10 @@ Convention: TypeAlias = Literal["legacy", "align_corners", "half_pixel"]
 MOST_EXACT_FACTOR = 8
 # The cases in which F.interpolate is exact.
 _INTERPOLATE_OPTIONS = {
-    ("nearest", "legacy"): "mode='nearest'",
-    ("nearest", "half_pixel"): "mode='nearest-exact'",
-    ("bilinear", "align_corners"): "mode='bilinear', align_corners=True",
-    ("bilinear", "half_pixel"): "mode='bilinear'",
+    ("nearest", "legacy"): "",
+    ("nearest", "half_pixel"): ", mode='nearest-exact'",
+    ("bilinear", "align_corners"): ", mode='bilinear', align_corners=True",
+    ("bilinear", "half_pixel"): ", mode='bilinear'",
 }
 _METHODS = {
     "ResizeBilinear": "bilinear",
@@ -71,15 +71,13 @@ class Resize(Resampling):
             convention = "legacy"
         options = _INTERPOLATE_OPTIONS.get((self.method, convention))
         # F.interpolate takes few integer types, and places other floats' pixels apart.
-        if options and x.dtype == "float32":
+        if options is not None and x.dtype == "float32":
             if factors is None:
-                return f"F.interpolate({p(x)}, {p(self.sizes)}, {options})"
-            return (
-                f"F.interpolate({p(x)}, scale_factor={collapsed(factors)}, {options})"
-            )
+                return f"F.interpolate({p(x)}, {p.sizes(self.sizes)}{options})"
+            return f"F.interpolate({p(x)}, scale_factor={collapsed(factors)}{options})"
         name = "bilinear_legacy" if self.method == "bilinear" else self.method
         flag = "" if convention == "legacy" else f", {convention}=True"
-        return f"resize_{name}({p(x)}, {p(self.sizes)}{flag})"
+        return f"resize_{name}({p(x)}, {p.sizes(self.sizes)}{flag})"
 
 
 def image_size(tf: TfOp, position: int) -> Shape:
@@ -121,7 +119,7 @@ class RepeatElements(AlongAxes):
         (x,), factors = node.inputs, self.counts[2:]
         is_spatial = self.counts[:2] == (1, 1) and 1 <= len(factors) <= 3
         if is_spatial and x.dtype == "float32" and max(factors) <= MOST_EXACT_FACTOR:
-            return f"F.interpolate({p(x)}, scale_factor={collapsed(factors)}, mode='nearest')"
+            return f"F.interpolate({p(x)}, scale_factor={collapsed(factors)})"
         return p(x) + "".join(
             f".repeat_interleave({count}, dim={axis})"
             for axis, count in enumerate(self.counts)
@@ -139,7 +137,7 @@ class ScaleAndTranslate(Resampling):
     def code(self, node: Node, p: Printer) -> str:
         x, scale, shift = map(p, node.inputs)
         return (
-            f"scale_and_translate({x}, {p(self.sizes)}, {scale}, {shift}, "
+            f"scale_and_translate({x}, {p.sizes(self.sizes)}, {scale}, {shift}, "
             f"{_KERNELS[self.kernel]}, antialias={self.antialias})"
         )
 

@@ -93,7 +93,7 @@ class ConvTranspose(Convolution):
         if form.starts is None:
             return y
         if self.padding == "same" and any(form.starts) and not any(form.output_padding):
-            return f"crop_center({y}, {p(self.sizes)})"
+            return f"crop_center({y}, {p.sizes(self.sizes)})"
         spans = [
             f"{p(start) if start else ''}:{p(start + size)}"
             for start, size in zip(form.starts, self.sizes)

@@ -38,6 +38,16 @@ def reaching_image_ops(nodes: Sequence[Node]) -> set[Value]:
     return reaches
 
 
+def reaching_dense_layers(nodes: Sequence[Node]) -> set[Value]:
+    """The sequences that reach a dense layer, through ops that keep the rank."""
+    reaches: set[Value] = set()
+    for node in reversed(nodes):
+        if node.op.kind == "Linear" and len(node.inputs[0].shape or ()) == 3:
+            reaches.add(node.inputs[0])
+        reaches.update(x for x, y in _paths(node) if y in reaches)
+    return reaches
+
+
 def _paths(node: Node) -> list[tuple[Value, Value]]:
     return [(x, y) for x in node.inputs for y in node.outputs if _is_alike(node, x, y)]
 

@@ -17,7 +17,7 @@ from tf2torch.ops.reshaping import Reshape, reshape, transpose
 from tf2torch.ops.sampling import Random
 from tf2torch.ops.values import Input, Stored
 from tf2torch.passes.feature_order import FeatureOrder, Shuffle
-from tf2torch.passes.io_layout import reaching_image_ops
+from tf2torch.passes.io_layout import reaching_dense_layers, reaching_image_ops
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,9 @@ def lay_out(
     """Without `propagate`, every op gets TensorFlow's order unless it needs another."""
     layout = _Layout(graph, propagate)
     if propagate:
-        layout.features.absorb_in_producers(reaching_image_ops(graph.nodes()))
+        images = reaching_image_ops(graph.nodes())
+        layout.features.absorb_in_producers(images)
+        layout.tokens = reaching_dense_layers(graph.nodes()) - images
     nodes = graph.nodes()
     graph.inputs = [
         layout.hold_input(x, order) for x, order in zip(graph.inputs, inputs)
@@ -63,6 +65,7 @@ class _Layout:
     def __init__(self, graph: Graph, propagate: bool) -> None:
         self.graph, self.propagate = graph, propagate
         self.features = FeatureOrder(graph)
+        self.tokens: set[Value] = set()  # sequences that only dense layers will read
         self.held: dict[Value, _Held] = {}
         self.copies: dict[tuple[Value, Order], Value] = {}
 
@@ -120,6 +123,8 @@ class _Layout:
         orders = [self.held[x].order if x in self.held else None for x in node.inputs]
         if not self.propagate:
             orders = [None] * len(orders)
+        # Once, before a transformer, and not around each of its layers.
+        orders = [None if x in self.tokens else o for x, o in zip(node.inputs, orders)]
         placement = self._absorbed(node, orders) or node.op.place(node, orders)
         wanted = [*placement.inputs, *[None] * len(node.inputs)]
         inputs = [self.in_order(x, order) for x, order in zip(node.inputs, wanted)]

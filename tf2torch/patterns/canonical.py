@@ -9,7 +9,7 @@ from tf2torch.ir.graph import Value
 from tf2torch.ir.symbols import TRAINING, TRAINING_SYMBOL, Expr, Number, substitute
 from tf2torch.ops.control import Select, select
 from tf2torch.ops.elementwise import cast
-from tf2torch.ops.reductions import Softmax
+from tf2torch.ops.reductions import Reduce, Softmax
 from tf2torch.ops.reshaping import Reshape, Transpose, reshape, transpose
 from tf2torch.ops.values import numbers_in, uniform_value
 from tf2torch.patterns.matcher import Match, call, maybe, rule, scalar, var
@@ -87,6 +87,27 @@ def repeated_transpose(m: Match) -> Value:
     return transpose(m["inner"], m.op("outer", Transpose).order)
 
 
+@rule(call("Reshape", x))
+def squeezed_reduction(m: Match) -> Value | None:
+    op = m["x"].made_by(Reduce)
+    if op is None or not op.keepdim or len(m["x"].users) > 1 or m["x"].shape is None:
+        return None
+    left = tuple(size for axis, size in enumerate(m["x"].dims) if axis not in op.axes)
+    if left != m.root.shape:
+        return None
+    return m.graph.add(replace(op, keepdim=False), m["x"].node.inputs[0])
+
+
+@rule(x + call("Reshape", var("table")).named("batched"))
+def broadcast_over_batch(m: Match) -> Value | None:
+    """Broadcasting gives a table of positions its batch axis."""
+    table = m["table"].shape
+    if table is None or m["batched"].shape != (1, *table):
+        return None
+    fits = len(m["x"].shape or ()) == len(table) + 1 == 3
+    return m.graph.add(m.root.node.op, m["x"], m["table"]) if fits else None
+
+
 def _on_mode(m: Match, condition: Number | None, a: Value, b: Value) -> Value | None:
     if not isinstance(condition, Expr) or condition.symbols != {TRAINING_SYMBOL}:
         return None
@@ -125,3 +146,5 @@ RULES = [
     repeated_reshape,
     repeated_transpose,
 ]
+# These remove axes that the rules for norms, pools and masks look for.
+LAST_RULES = [squeezed_reduction, broadcast_over_batch]

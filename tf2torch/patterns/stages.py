@@ -41,6 +41,7 @@ def fold_patterns(graph: Graph, has_switch: bool) -> str:
         [batch_norm.reshaped_batch_norm, normalize.later_affine, *canonical.RULES],
     )
     recurrent.tidy_loops(graph)
+    apply_rules(graph, canonical.LAST_RULES)
     share_repeats(graph)
     return _settle_modes(graph, has_switch, always_drops)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import re
 from collections import Counter, defaultdict
@@ -65,8 +66,7 @@ def initialisation(
             shared = (call for call in tensor.calls if call in exceptions)
             exceptions[next(shared, tensor.calls[0])].append(tensor.entry)
     lines = _loop(usual, columns)
-    for call, entries in exceptions.items():
-        lines += _explicit(call, entries, stored)
+    lines += _exception_lines(exceptions, stored)
     if sum(entry.weight.size for entry in stored) > LARGE_MODULE:
         lines = [
             line.replace("nn.init.trunc_normal_", "quick_trunc_normal_")
@@ -96,11 +96,13 @@ def _usual_calls(
     )
     usual = {}
     for key, column in columns.items():
-        own = Counter(call for tensor in column for call in tensor.calls or ())
+        # A call of several lines sets a gate's share, which other layers do not have.
+        own = Counter[Call](c for t in column for c in t.calls or () if len(c) == 1)
         best = max(own, key=lambda call: (own[call], overall[call]), default=UNSET)
         at_default = sum(tensor.accepts(UNSET) for tensor in column if tensor.calls)
-        # One tensor alone is shorter on a line of its own.
-        if own[best] > at_default and overall[best] > 1:
+        # One tensor alone is shorter on a line of its own, unless its layer is looped over.
+        is_common = overall[best] > 1 or (key[0], "weight") in usual
+        if own[best] > at_default and is_common:
             usual[key] = best
     return usual
 
@@ -138,34 +140,63 @@ def _loop(
     return lines
 
 
-def _explicit(
-    call: Call, entries: Sequence[Entry], stored: Sequence[Entry]
+def _exception_lines(
+    exceptions: Mapping[Call, Sequence[Entry]], stored: Sequence[Entry]
 ) -> list[str]:
-    if len(entries) < 3 or not all(entry.is_parameter for entry in entries):
+    """One loop for the parameters that part of their name picks out, then the rest."""
+    keys = [entry.key for entry in stored if entry.is_parameter]
+    holding = functools.cache(lambda part: {key for key in keys if part in key})
+    is_alone = sum(map(len, exceptions.values())) == 1
+    branches: list[str] = []
+    rest: list[str] = []
+    for call, entries in exceptions.items():
+        own = {entry.key for entry in entries}
+        parts, left = list[str](), list[Entry]()
+        for entry in entries:
+            if any(part in entry.key for part in parts):
+                continue
+            picks = (p for p in _name_parts(entry) if holding(p) <= own)
+            if (part := next(picks, None)) and not is_alone:
+                parts.append(part)
+            else:
+                left.append(entry)
+        if parts:
+            test = " or ".join(f"{part!r} in name" for part in parts)
+            branches.append(f"    {'elif' if branches else 'if'} {test}:")
+            branches += [f"        {line.format('p')}" for line in call]
+        rest += _explicit(call, left)
+    loop = ["for name, p in self.named_parameters():"] * bool(branches)
+    return loop + branches + rest
+
+
+def _name_parts(entry: Entry) -> list[str]:
+    """What may pick out a parameter and its like, the most general first."""
+    path, _, name = entry.key.rpartition(".")
+    if not entry.is_parameter:
+        return []
+    if kind := re.match(r"(weight|bias)_[ih]h", name):
+        return [kind[1], kind[0], f"{path}.{kind[1]}", f"{path}.{kind[0]}"]
+    # In a list of blocks, the same attribute of each.
+    inner = re.search(r"\.\d+(\.\D.*)", entry.key)
+    return [inner[1]] if inner else []
+
+
+def _explicit(call: Call, entries: Sequence[Entry]) -> list[str]:
+    if len(entries) < 4 or not all(entry.is_parameter for entry in entries):
         return [line.format(_reference(entry)) for entry in entries for line in call]
     keys = [entry.key for entry in entries]
-    ending = re.split(r"[._]", keys[0])[-1]
-    alike = [e.key for e in stored if e.is_parameter and e.key.endswith(ending)]
-    if alike == keys:
-        return [
-            "for name, p in self.named_parameters():",
-            f"    if name.endswith({ending!r}):",
-            *(f"        {line.format('p')}" for line in call),
-        ]
     lines = [f"for p in map(self.get_parameter, {keys!r}):"]
     return lines + [f"    {line.format('p')}" for line in call]
 
 
 def _reference(entry: Entry) -> str:
-    # Type checkers cannot see through a container's items, and take a bias to be optional.
-    parts = entry.key.split(".")
-    if any(part.isdecimal() for part in parts) or (
-        len(parts) > 1 and parts[-1] != "weight"
-    ):
-        return (
-            f"self.get_{'parameter' if entry.is_parameter else 'buffer'}({entry.key!r})"
-        )
-    return f"self.{entry.key}"
+    # Type checkers cannot see through a container's items, and take most biases to be optional.
+    *path, name = entry.key.split(".")
+    layer = entry.member.layer
+    is_typed = name == "weight" or not layer or layer.kind == "nn.Linear"
+    if is_typed and not any(part.isdecimal() for part in path):
+        return f"self.{entry.key}"
+    return f"self.get_{'parameter' if entry.is_parameter else 'buffer'}({entry.key!r})"
 
 
 def _notes(

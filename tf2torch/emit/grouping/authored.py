@@ -14,7 +14,7 @@ Words = tuple[str, ...]
 _STOCK_NAME = re.compile(
     r"((separable_|depthwise_)?conv(olution)?_?(\d_?d)?(_transposed?)?|dense|fully_connected"
     r"|(batch|layer|group|instance)_?norm(alization)?(_v\d)?|dropout|embedding|p_?re_?lu"
-    r"|(max|avg|average)_?pool(ing)?_?(\dd)?|variable|const|mul|add|cond|while|model|sequential"
+    r"|(max|avg|average)_?pool(ing)?_?(\dd)?|variable|const|cast|mul|add|cond|while|model|sequential"
     r"|functional|multi_head_attention|einsum_dense|time_distributed|bidirectional(_rnn)?|fw|bw"
     r"|(forward_|backward_|basic_|simple_|multi_)?(lstm|gru|rnn)(_cell)?|cell|[a-z])(_\d+)?"
 )
@@ -22,6 +22,31 @@ _STOCK_NAME = re.compile(
 
 def is_stock(name: str) -> bool:
     return bool(_STOCK_NAME.fullmatch(snake_case(name, "variable")))
+
+
+def tidy_scopes(members: Sequence[Member]) -> None:
+    """Take out of the author's names what tells no layers apart."""
+    named = [member for member in members if has_weights(member)]
+    # A network that was built twice in one graph has `_1` after every layer's name.
+    outermost = {member.scope[0] for member in named}
+    endings = {name.rpartition("_")[2] for name in outermost}
+    if len(outermost) > 2 and len(endings) == 1 and endings.pop().isdigit():
+        for member in named:
+            member.scope = (member.scope[0].rpartition("_")[0], *member.scope[1:])
+    shorter = {member.scope: _without_echoes(member.scope) for member in named}
+    if len(set(shorter.values())) == len(shorter):
+        for member in named:
+            member.scope = shorter[member.scope]
+
+
+def _without_echoes(scope: Words) -> Words:
+    """`DownConv_0/down_conv1` needs only its second part."""
+    stems = [tuple(re.findall("[a-z]+", snake_case(part))) for part in scope]
+    return tuple(
+        part
+        for part, stem, inner in zip(scope, stems, [*stems[1:], ()])
+        if len(stem) < 2 or inner[: len(stem)] != stem
+    )
 
 
 def common_start(names: Sequence[Words]) -> Words:
@@ -47,8 +72,8 @@ def words_of(member: Member) -> Words:
     kept = (
         a for a, b in zip(levels, [*levels[1:], ()]) if len(common_start([a, b])) < 2
     )
-    words = (word for level in kept for word in level)
-    return tuple(word for word, _ in itertools.groupby(words))
+    words = ["", *(word for level in kept for word in level)]
+    return tuple(b for a, b in itertools.pairwise(words) if a != b or b.isdigit())
 
 
 def _run_name(run: Member, shared: Words) -> Words:

@@ -71,6 +71,7 @@ def _collapse(body: Body, cell: list[Step], families: dict[Hashable, Family]) ->
     results = [
         value for step in cell for value in step.results if value in read_outside
     ]
+    results.sort(key=lambda value: value.hint != "new_h")
     if len(inputs_of(steps)) + len(results) > MOST_PORTS:
         return
 

@@ -127,6 +127,8 @@ def _by_role(family: Family) -> str:
         return "UpBlock"
     if "mul" in own and "sigmoid" in own:
         return "GatedBlock"
+    if convs and "Transpose" in own[-2:]:
+        return "Head"
     return "ConvBlock" if convs else "DenseBlock"
 
 

@@ -32,7 +32,7 @@ def collapse_chains(parent: Family, pinned: set[Step], is_root: bool) -> None:
     for body in parent.bodies:
         for start, stop in spans:
             body.steps[start:stop] = [
-                _as_module(step) or step for step in body.steps[start:stop]
+                as_module(step) or step for step in body.steps[start:stop]
             ]
     collapse(parent, spans, families)
     for body in parent.bodies:
@@ -43,7 +43,7 @@ def collapse_chains(parent: Family, pinned: set[Step], is_root: bool) -> None:
                 ]
 
 
-def _as_module(step: Step) -> Step | None:
+def as_module(step: Step) -> Step | None:
     """The step as the call of a module on one tensor, if it can be one."""
     if step.member or len(step.operands) != 1:
         return step if step.parts == [CALL] and len(step.results) == 1 else None
@@ -76,7 +76,7 @@ def _chains(steps: Sequence[Step], pinned: set[Step]) -> Iterator[Span]:
         free = step not in pinned and not step.conditional
         return (
             free
-            and (is_block or _as_module(step) is not None)
+            and (is_block or as_module(step) is not None)
             and not (step.member and step.member.role == "shortcut")
         )
 
@@ -161,7 +161,9 @@ def _starts_stage(chain: Sequence[Step], index: int, is_long: bool) -> bool:
     families = family_of(previous), family_of(step)
     if _is_named(previous) or _is_named(step):
         series = series_of(step.member)
-        return not (series and series == series_of(previous.member) and all(families))
+        # TensorFlow numbers a scope from its second use on.
+        before = series_of(previous.member) or own_words(previous.member)
+        return not (series and series == before and all(families))
     follows_pool = previous is not chain[index - 1] and _resizes(chain[index - 1])
     return is_long and families[1] is not None and (_resizes(step) or follows_pool)
 

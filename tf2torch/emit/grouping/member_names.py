@@ -141,10 +141,25 @@ def _roles(body: Body) -> list[str]:
             roles[step.member] = _role(
                 step, is_branch, is_last, body.family.kind == "root"
             )
+    if body.family.kind == "cell":
+        roles |= _cell_roles(body)
     stages = [member for member, role in roles.items() if role == "stage"]
     return list(
         (roles | dict.fromkeys(stages if len(stages) == 1 else (), "blocks")).values()
     )
+
+
+def _cell_roles(cell: Body) -> dict[Member, str]:
+    """Name the layers that see only the input, or only the state, after what they see."""
+    seen = {cell.arguments[0]: "x"} | {v: "h" for v in cell.arguments if v.hint == "h"}
+    roles = {}
+    for step in cell.steps:
+        source = next(filter(None, map(seen.get, step.operands)), None)
+        if source and step.member and step.member.is_major:
+            roles[step.member] = f"from_{source}"
+        elif source and step.op and step.op.kind == "Dropout":
+            seen[step.results[0]] = source
+    return roles if len(set(roles.values())) == 2 else {}
 
 
 def _role(step: Step, is_branch: bool, is_last: bool, is_root: bool) -> str:
@@ -152,6 +167,8 @@ def _role(step: Step, is_branch: bool, is_last: bool, is_root: bool) -> str:
     family = family_of(step)
     if is_depthwise(step):
         return "depthwise"
+    if step.op and step.op.kind == "Attention":
+        return "attn_dropout"
     if family is None or step.member.role == "shortcut":
         return step.member.role
     if family.kind in ("list", "cell", "tower"):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from tf2torch.emit.grouping import regions
-from tf2torch.emit.grouping.authored import has_weights
+from tf2torch.emit.grouping.authored import has_weights, tidy_scopes
 from tf2torch.emit.grouping.blocks import (
     CALL,
     dissolve,
@@ -21,7 +21,7 @@ from tf2torch.emit.grouping.blocks import (
 )
 from tf2torch.emit.grouping.cells import collapse_cells
 from tf2torch.emit.grouping.class_names import name_classes, note_suffixes
-from tf2torch.emit.grouping.containers import collapse_chains
+from tf2torch.emit.grouping.containers import as_module, collapse_chains
 from tf2torch.emit.grouping.member_names import name_members
 from tf2torch.emit.grouping.motifs import Motif, Search, collapse_motifs
 from tf2torch.emit.grouping.order import arrange, pinned_steps, side_values
@@ -37,6 +37,7 @@ def organise(body: Body, flat: bool) -> None:
     """Group the steps unless `flat`, and name the classes and their members."""
     root = body.family
     root.bodies = [body]
+    tidy_scopes(list(dict.fromkeys(s.member for s in body.steps if s.member)))
     if not flat:
         collapse_cells(body)
         for tower in collapse_towers(body):
@@ -168,7 +169,7 @@ def _is_layer_run(motif: Motif) -> bool:
     return (
         motif.ports == 2
         and majors(motif.steps) == 1
-        and len(members) > 1
+        and len({member.role for member in members}) == len(members) > 1
         and not motif.inner_uses
     )
 
@@ -199,8 +200,11 @@ def _is_block(motif: Motif, all_majors: int) -> bool:
     ]
     if 2 * sum(map(is_activation, following)) >= len(following):
         return False
-    if joins or not all(
-        step.parts == [CALL] or not step.member for step in motif.steps
+    is_reshaped = motif.inner_uses and not all(map(as_module, motif.steps))
+    if (
+        joins
+        or is_reshaped
+        or not all(step.parts == [CALL] or not step.member for step in motif.steps)
     ):
         return True
     # A mere chain reads better in nn.Sequential, unless the network is mostly made of it.
