@@ -101,6 +101,16 @@ def test_a_pointwise_convolution_joins_no_tensors():
     assert "torch.cat" not in converted.source
 
 
+@pytest.mark.parametrize("axis", [1, 3])
+@pytest.mark.parametrize("find, method", [(tf.argmax, "max"), (tf.argmin, "min")])
+def test_the_faster_argmax_still_takes_the_first_of_equals(find, method, axis):
+    def build(x):
+        return find(tf.nn.max_pool2d(tf.sign(x), 2, 1, "VALID"), axis)
+
+    converted = compare(build, normal(2, 5, 7, 40), **FAST)
+    assert f".{method}(dim={2 if axis == 1 else 1}).indices" in converted.source
+
+
 def test_the_script_converts_another_checkpoint(tmp_path):
     def build(x):
         return batch_norm(conv(x))

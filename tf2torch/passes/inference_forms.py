@@ -9,11 +9,12 @@ from tf2torch.ir.graph import Node, Value
 from tf2torch.ir.op import Layer, Order, Placement, Printer, Type
 from tf2torch.ir.weights import Weight
 from tf2torch.ops import windows
-from tf2torch.ops.axes import Spatial
+from tf2torch.ops.axes import Spatial, dim_argument
 from tf2torch.ops.blocks import DepthToSpace
 from tf2torch.ops.convolution import Conv, channel_axis
 from tf2torch.ops.joining import Concat
 from tf2torch.ops.linear import weight_and_bias
+from tf2torch.ops.reductions import Reduce
 from tf2torch.ops.slicing import WHOLE, Span, sliced
 from tf2torch.ops.transposed_convolution import ConvTranspose
 from tf2torch.ops.values import stored
@@ -113,4 +114,26 @@ def sub_pixel_convolution(m: Match) -> Value | None:
     return sliced(y, [WHOLE] * (1 if op.channels_last else 2) + spans)
 
 
-RULES = [convolution_of_concat, sub_pixel_convolution]
+@dataclass(frozen=True)
+class IndexOfExtreme(Reduce):
+    """argmax or argmin, whose own kernels are slow across a feature map's channels."""
+
+    @property
+    def kind(self) -> str:
+        return type(self).__name__
+
+    def code(self, node: Node, p: Printer) -> str:
+        (x,), (axis,) = node.inputs, self.axes
+        method = self.method.removeprefix("arg")
+        return f"{p(x)}.{method}(dim={dim_argument(axis, x)}).indices"
+
+
+@rule(call("argmax") | call("argmin"))
+def index_of_extreme(m: Match) -> Value | None:
+    op, (x,) = m.root.made_by(Reduce), m.root.node.inputs
+    if op is None or op.keepdim or len(x.shape or ()) < 3:
+        return None
+    return m.graph.add(IndexOfExtreme(op.method, op.axes), x)
+
+
+RULES = [convolution_of_concat, sub_pixel_convolution, index_of_extreme]
