@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 Command = Sequence[object]
+SAMPLES_PER_ROUND = 3
 
 
 @dataclass(frozen=True)
@@ -55,8 +56,7 @@ def compare_commands(
     return medians
 
 
-def compare_speeds(title: str, commands: Mapping[str, Command], rounds: int) -> None:
-    """Each command is a contender.py. Ratios are of each one's speed to the first's."""
+def _sample_speeds(commands: Mapping[str, Command]) -> dict[str, list[float]]:
     times: dict[str, list[float]] = {name: [] for name in commands}
     pipes = {
         "stdin": subprocess.PIPE,
@@ -71,9 +71,17 @@ def compare_speeds(title: str, commands: Mapping[str, Command], rounds: int) -> 
             )
             if _ask(process) is not None:  # which also waits until it is warm
                 processes[name] = process
-        for _ in range(rounds):
+        for _ in range(SAMPLES_PER_ROUND):
             for name, process in processes.items():
                 times[name] += filter(None, [_ask(process)])
+    return times
+
+
+def compare_speeds(title: str, commands: Mapping[str, Command], rounds: int) -> None:
+    """Each command is a contender.py. Ratios are of each one's speed to the first's."""
+    # Two processes of one module can differ by a tenth for life, so each round starts anew.
+    runs = [_sample_speeds(commands) for _ in range(rounds)]
+    times = {name: [t for run in runs for t in run[name]] for name in commands}
     print(f"\n{title}")
     medians = {
         name: statistics.median(seconds) for name, seconds in times.items() if seconds

@@ -156,15 +156,13 @@ class Bench:
         else:
             commands.pop("reference port", None)
         title = f"Inference of {self.model(name).name}, batch {self.options.batch}"
-        compare_speeds(title, commands, 3 * self.options.rounds)
+        compare_speeds(title, commands, self.options.rounds)
 
     def training(self) -> None:
         folder = self.prepared("segmentation")
         for layout in ("contiguous", "channels-last"):
             commands = self._modules(folder, "train", layout)
-            compare_speeds(
-                f"Training step, {layout}", commands, 3 * self.options.rounds
-            )
+            compare_speeds(f"Training step, {layout}", commands, self.options.rounds)
 
     def other_models(self) -> None:
         for name in ("resnet50", "lstm", "transformer"):
