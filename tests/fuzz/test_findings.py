@@ -52,6 +52,21 @@ FINDINGS = {
     "a size with one element": ("convolutional", "ResizeBilinear/size", constant([3])),
     "too many output channels": ("convolutional", "stack/3", constant(2**31 - 1)),
     "an untyped initialiser": ("trained", "Variable_5/Adam/Initializer/zeros", untyped),
+    "a complex initialiser": (
+        "trained",
+        "Variable_2/Adam/Initializer/zeros",
+        constant(1j),
+    ),
+    "a placeholder with operands": (
+        "trained",
+        "cond/FusedBatchNormV3",
+        lambda node: setattr(node, "op", "Placeholder"),
+    ),
+    "an argument of another dtype": (
+        "recurrent_functional",
+        "cond",
+        lambda node: node.input.__setitem__(1, "scan/TensorArrayV2_1/num_elements"),
+    ),
     "a weight that every run assigns": (
         "trained",
         "sub_2",
@@ -71,7 +86,8 @@ FINDINGS = {
 
 
 def write_seed(folder, name):
-    seeds.write_graph(folder, getattr(seeds, name), functional=False)
+    build = getattr(seeds, name.removesuffix("_functional"))
+    seeds.write_graph(folder, build, functional=name.endswith("_functional"))
     return main_file(folder)
 
 

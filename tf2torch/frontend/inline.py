@@ -95,6 +95,8 @@ def _expand(graph_def: GraphDef) -> tuple[Nodes, dict[str, str]]:
             faults[node.name] = (
                 f"has a name past the limit of {MOST_NAME_LENGTH} characters"
             )
+        elif node.op == "Placeholder" and inputs:
+            faults[node.name] = "is a placeholder, yet has operands"
         elif library.is_call(node):
             before = len(nodes)
             try:

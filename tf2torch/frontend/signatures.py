@@ -17,9 +17,10 @@ from tf2torch.frontend.nodes import (
 
 def check_signature(node: TfNode, nodes: Nodes) -> None:
     """Raise Unsupported for attributes or operands that TensorFlow would not load."""
-    if node.proto is None or (definition := op_definition(node.op)) is None:
+    if (definition := op_definition(node.op)) is None:
         return
-    written = node.proto.attr
+    # A node that inlining made has sound attributes, but takes the caller's operands.
+    written = {} if node.proto is None else node.proto.attr
     for attr in definition.attr:
         if attr.name in written and not is_of_kind(written[attr.name], attr.type):
             raise Unsupported(f"its attribute {attr.name} is not of type {attr.type}")

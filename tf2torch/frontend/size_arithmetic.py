@@ -167,7 +167,8 @@ def _computed(
         function = _ON_INTEGERS.get(node.op)
     if function is None:
         return None
-    return [np.asarray(np.frompyfunc(function, len(arrays), 1)(*arrays), object)]
+    with np.errstate(all="ignore"):  # TensorFlow makes NaN and infinity in silence too
+        return [np.asarray(np.frompyfunc(function, len(arrays), 1)(*arrays), object)]
 
 
 def _cast(source: str, target: str) -> Function | None:

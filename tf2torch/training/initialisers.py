@@ -147,7 +147,8 @@ def _uniform_const(node: TfNode) -> Initialiser | None:
         array = tf.make_ndarray(tensor)
     except (TypeError, ValueError):  # the node is malformed
         return None
-    is_uniform = array.size and (array == array.flat[0]).all()
+    is_real = array.dtype.name in FLOATS | INTEGERS
+    is_uniform = is_real and array.size and (array == array.flat[0]).all()
     return _constant(python_number(array.flat[0])) if is_uniform else None
 
 
