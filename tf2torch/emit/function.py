@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from tf2torch.emit.branches import branch_lines
+from tf2torch.emit.branches import WIDEST_LINE, branch_lines
 from tf2torch.emit.expressions import Expressions, tidy
 from tf2torch.emit.lines import assignments, indented, with_new_methods
 from tf2torch.emit.liveness import Liveness
@@ -19,7 +19,6 @@ from tf2torch.ir.graph import Return, Value
 from tf2torch.ops.control import Select, Store
 from tf2torch.ops.recurrent import Recurrent
 
-LONGEST_LINE = 80  # that black leaves whole inside a method
 # Values with these hints are never given a scratch name.
 ROLES = frozenset({"h", "c", "new_h", "new_c", "dropout_mask"})
 
@@ -40,7 +39,7 @@ def function_lines(steps: list[Step], context: Context) -> list[str]:
     structure = Structure(steps)
     writer = Writer(structure, context, context.arguments)
     lines = writer.block(structure.top)
-    if all(len(line) <= LONGEST_LINE for line in lines):
+    if all(len(line) <= WIDEST_LINE for line in lines):
         return lines
     # What is inlined decides the names, and the names decide what fits on a line.
     return Writer(structure, context, writer.variables.names).block(structure.top)

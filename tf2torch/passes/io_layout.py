@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tf2torch.ir.graph import Graph, Node, Value
 from tf2torch.ir.op import Order
@@ -30,19 +30,21 @@ def io_orders(graph: Graph, layout: str) -> tuple[list[Order], list[Order]]:
 
 def reaching_image_ops(nodes: Sequence[Node]) -> set[Value]:
     """The values that reach an op that is channels last, through ops that keep the rank."""
-    reaches: set[Value] = set()
-    for node in reversed(nodes):
-        if node.op.wants_channels_first(node):
-            reaches.add(node.inputs[0])
-        reaches.update(x for x, y in _paths(node) if y in reaches)
-    return reaches
+    return _reaching(nodes, lambda node: node.op.wants_channels_first(node))
 
 
 def reaching_dense_layers(nodes: Sequence[Node]) -> set[Value]:
     """The sequences that reach a dense layer, through ops that keep the rank."""
+    return _reaching(
+        nodes,
+        lambda node: node.op.kind == "Linear" and len(node.inputs[0].shape or ()) == 3,
+    )
+
+
+def _reaching(nodes: Sequence[Node], is_target: Callable[[Node], bool]) -> set[Value]:
     reaches: set[Value] = set()
     for node in reversed(nodes):
-        if node.op.kind == "Linear" and len(node.inputs[0].shape or ()) == 3:
+        if is_target(node):
             reaches.add(node.inputs[0])
         reaches.update(x for x, y in _paths(node) if y in reaches)
     return reaches
