@@ -18,6 +18,35 @@ AS_WRITTEN = tf1.ConfigProto()
 AS_WRITTEN.graph_options.rewrite_options.disable_meta_optimizer = True
 
 
+@tf.RegisterGradient("AnyCpuConv2D")
+def _convolution_gradient(op, gradient):
+    """Without oneDNN a CPU has no dilated gradient, so the kernel is spread with zeros."""
+    x, kernel = op.inputs
+    names = ("strides", "padding", "explicit_paddings", "data_format")
+    attrs = {name: op.get_attr(name) for name in names}
+    for axis, letter in enumerate((b"H", b"W")):
+        step = op.get_attr("dilations")[attrs["data_format"].index(letter)]
+        if step > 1:
+            size = kernel.shape[axis]
+            spread = np.eye((size - 1) * step + 1)[:, ::step]
+            kernel = tf.einsum(
+                ("ph,hwio->pwio", "pw,hwio->hpio")[axis],
+                tf.constant(spread, kernel.dtype),
+                kernel,
+            )
+    to_input = tf.raw_ops.Conv2DBackpropInput(
+        input_sizes=tf.shape(x), filter=kernel, out_backprop=gradient, **attrs
+    )
+    to_kernel = tf.raw_ops.Conv2DBackpropFilter(
+        input=x,
+        filter_sizes=tf.shape(op.inputs[1]),
+        out_backprop=gradient,
+        dilations=op.get_attr("dilations"),
+        **attrs,
+    )
+    return to_input, to_kernel
+
+
 def normal(*shape, seed=0):
     return np.random.default_rng([seed, *shape]).normal(size=shape).astype("float32")
 
@@ -128,7 +157,8 @@ def compare(
     The placeholders have the arrays' shapes, or `shapes`, where None is a free size.
     `more` lists other sets of arrays to compare on. Gives a Converted.
     """
-    with tf.Graph().as_default():
+    graph = tf.Graph()
+    with graph.as_default(), graph.gradient_override_map({"Conv2D": "AnyCpuConv2D"}):
         inputs = [
             tf1.placeholder(array.dtype, shape, name=f"in{index}")
             for index, (array, shape) in enumerate(
