@@ -12,13 +12,13 @@ import numpy as np
 import tensorflow as tf
 
 import tf2torch
+from tf2torch.contracts.options import Options
 from tf2torch.frontend.build import choose_subject
-from tf2torch.frontend.inline import to_graph_def
 from tf2torch.frontend.lifter import Subject
-from tf2torch.frontend.nodes import Tensor, TfNode, ancestors
-from tf2torch.frontend.walks import MERGES, SWITCHES
-from tf2torch.options import Options
 from tf2torch.sources.load import load_model
+from tf2torch.tfgraph.inline import to_graph_def
+from tf2torch.tfgraph.nodes import Tensor, TfNode, ancestors
+from tf2torch.tfgraph.walks import MERGES, SWITCHES
 
 
 def prepare(source: str, folder: Path, batch: int, size: int) -> None:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from synthetic_images import CLASSES, make_batch
 
-from tf2torch.quiet import import_tensorflow_quietly
+from tf2torch.reporting.quiet import import_tensorflow_quietly
 
 import_tensorflow_quietly()
 import tensorflow.compat.v1 as tf

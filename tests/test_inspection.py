@@ -7,8 +7,8 @@ from harness import tf1
 from projects import convolutional, dense, save
 
 import tf2torch
+from tf2torch.api.inspection import ModeSwitch
 from tf2torch.cli import main
-from tf2torch.inspection import ModeSwitch
 
 
 def paste(inspection, folder, monkeypatch):

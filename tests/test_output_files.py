@@ -9,7 +9,7 @@ import pytest
 import torch
 from projects import convolutional, save
 
-from tf2torch import conversion
+from tf2torch.api import conversion
 from tf2torch.cli import main
 
 

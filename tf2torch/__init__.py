@@ -4,12 +4,12 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tf2torch.conversion import convert
-    from tf2torch.errors import Refusal
-    from tf2torch.inspection import Inspection, inspect
-    from tf2torch.results import Conversion
-    from tf2torch.verification.command import verify
-    from tf2torch.verification.results import Verification
+    from tf2torch.api.conversion import convert
+    from tf2torch.api.inspection import Inspection, inspect
+    from tf2torch.api.verification import verify
+    from tf2torch.contracts.errors import Refusal
+    from tf2torch.contracts.results import Conversion
+    from tf2torch.contracts.verification import Verification
 
 __all__ = [
     "Conversion",
@@ -22,13 +22,13 @@ __all__ = [
 ]
 # Imported on first use, so that `--help` is instant.
 _MODULES = {
-    "convert": "conversion",
-    "Conversion": "results",
-    "inspect": "inspection",
-    "Inspection": "inspection",
-    "verify": "verification.command",
-    "Verification": "verification.results",
-    "Refusal": "errors",
+    "convert": "api.conversion",
+    "Conversion": "contracts.results",
+    "inspect": "api.inspection",
+    "Inspection": "api.inspection",
+    "verify": "api.verification",
+    "Verification": "contracts.verification",
+    "Refusal": "contracts.errors",
 }
 
 

@@ -12,7 +12,7 @@ from importlib.metadata import version
 from typing import Any, TextIO
 
 import tf2torch
-from tf2torch.errors import Refusal
+from tf2torch.contracts.errors import Refusal
 from tf2torch.reporting.terminal import printable, silenced
 
 DIFFERS, REFUSED, INTERRUPTED = 1, 2, 130

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tf2torch.emit.grouping import organise
+from tf2torch.contracts.options import Options
 from tf2torch.emit.lowering import lower
 from tf2torch.emit.members import entries
 from tf2torch.emit.steps import Body
@@ -12,8 +12,8 @@ from tf2torch.frontend.build import Lifted, choose_subject, lift
 from tf2torch.frontend.refusals import refusal
 from tf2torch.ir.check import check_graph
 from tf2torch.ir.op import Order
+from tf2torch.modules.stages import organise
 from tf2torch.ops.loops import open_loops
-from tf2torch.options import Options
 from tf2torch.passes.in_place import work_in_place
 from tf2torch.passes.inference import drop_training, setup_lines
 from tf2torch.passes.inference_folding import fold_for_inference
@@ -22,9 +22,9 @@ from tf2torch.passes.layout import lay_out
 from tf2torch.passes.weights import fold_constants, keep_state, tie_weights
 from tf2torch.patterns.stages import fold_patterns
 from tf2torch.sources.model import TfModel
-from tf2torch.training.initialisers import read_initialisers
-from tf2torch.training.plan import Plan, plan_training
-from tf2torch.training.resetting import initialisation
+from tf2torch.training.read.initialisers import read_initialisers
+from tf2torch.training.read.plan import Plan, plan_training
+from tf2torch.training.write.resetting import initialisation
 
 
 @dataclass(frozen=True)

@@ -20,8 +20,8 @@ from pathlib import Path
 from random import Random
 
 import tf2torch
-from tf2torch.errors import Refusal
-from tf2torch.quiet import import_tensorflow_quietly
+from tf2torch.contracts.errors import Refusal
+from tf2torch.reporting.quiet import import_tensorflow_quietly
 from tf2torch.verification.process import start_reference_process
 
 CPU_SECONDS_PER_CASE = 20

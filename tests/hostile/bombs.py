@@ -9,7 +9,7 @@ import tensorflow as tf
 from tensorflow.core.framework.graph_pb2 import GraphDef
 
 import tf2torch
-from tf2torch.limits import MOST_NAME_LENGTH, MOST_NESTING, MOST_NODES
+from tf2torch.contracts.limits import MOST_NAME_LENGTH, MOST_NESTING, MOST_NODES
 
 MEMORY_BYTES = 3 << 30
 CPU_SECONDS = 90  # for all of them, and the imports

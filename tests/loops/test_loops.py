@@ -6,7 +6,7 @@ import tensorflow as tf
 from harness import assert_close, compare, convert_session, normal, variable
 from loop_helpers import control_flow, forward_of
 
-from tf2torch.errors import Refusal
+from tf2torch.contracts.errors import Refusal
 
 tf1 = tf.compat.v1
 covers = pytest.mark.covers

@@ -6,7 +6,7 @@ import tensorflow as tf
 from harness import assert_close, compare, convert, convert_session, normal, variable
 from loop_helpers import control_flow
 
-from tf2torch.errors import Refusal
+from tf2torch.contracts.errors import Refusal
 
 tf1, raw = tf.compat.v1, tf.raw_ops
 covers = pytest.mark.covers

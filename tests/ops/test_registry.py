@@ -6,10 +6,10 @@ import tensorflow as tf
 from harness import compare, normal
 
 from tf2torch import Refusal
-from tf2torch.frontend.nodes import op_definition
 from tf2torch.ops.out_of_scope import FAMILIES, why_unsupported
 from tf2torch.ops.registry import registry
 from tf2torch.reporting.op_table import op_table
+from tf2torch.tfgraph.nodes import op_definition
 
 TESTS = Path(__file__).parents[1]
 

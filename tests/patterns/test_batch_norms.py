@@ -11,7 +11,7 @@ from tensorflow.python.training.moving_averages import assign_moving_average
 from tf_keras.src.legacy_tf_layers import normalization as layers
 from torch import nn
 
-from tf2torch.errors import Refusal
+from tf2torch.contracts.errors import Refusal
 
 IMAGES = (8, 9, 7, 3)
 # The known n/(n-1) on the moving variance, for the 504 values per channel of IMAGES.

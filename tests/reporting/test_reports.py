@@ -8,11 +8,11 @@ from harness import tf1
 from projects import dense, save
 
 import tf2torch
+from tf2torch.contracts.verification import Comparison, Verification
 from tf2torch.reporting.figures import error_plot, layer_diagram
 from tf2torch.reporting.html_report import html_report
 from tf2torch.reporting.json_report import json_report
 from tf2torch.reporting.summary import conversion_summary
-from tf2torch.verification.results import Comparison, Verification
 
 
 def residual():

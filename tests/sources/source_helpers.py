@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from tf2torch.frontend.inline import flatten, to_graph_def
-from tf2torch.options import Options
+from tf2torch.contracts.options import Options
 from tf2torch.sources.checks import check_weights
 from tf2torch.sources.load import load_model
+from tf2torch.tfgraph.inline import flatten, to_graph_def
 
 v1 = tf.compat.v1
 X = np.linspace(-1, 1, 8, dtype=np.float32).reshape(2, 4)

@@ -17,7 +17,7 @@ from tf2torch.templates.weights.reading import read_checkpoint
 from tf2torch.templates.weights.reading_graph import read_constants
 from tf2torch.templates.weights.writing import write_checkpoint
 
-from tf2torch.errors import Refusal
+from tf2torch.contracts.errors import Refusal
 from tf2torch.sources.checks import check_weights
 
 

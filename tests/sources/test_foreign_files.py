@@ -11,7 +11,7 @@ import pytest
 import torch
 from source_helpers import graph_def_of, load, save_checkpoint
 
-from tf2torch.errors import Refusal
+from tf2torch.contracts.errors import Refusal
 
 
 def written(write):

@@ -7,10 +7,10 @@ import pytest
 import tensorflow as tf
 from tensorflow.python.framework import function as defun
 
-from tf2torch.errors import Refusal
-from tf2torch.frontend.inline import flatten, to_graph_def
-from tf2torch.frontend.nodes import Tensor, ancestors
-from tf2torch.limits import MOST_NESTING
+from tf2torch.contracts.errors import Refusal
+from tf2torch.contracts.limits import MOST_NESTING
+from tf2torch.tfgraph.inline import flatten, to_graph_def
+from tf2torch.tfgraph.nodes import Tensor, ancestors
 
 X = np.array([[1.5, -2.0, 0.25], [0.5, 3.0, -1.0]], np.float32)
 function = tf.function(autograph=False)

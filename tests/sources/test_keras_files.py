@@ -11,7 +11,7 @@ from source_helpers import X, load, run_signature
 from tf2torch.templates.weights.keras_reading import read_keras
 from tf2torch.templates.weights.keras_writing import write_keras
 
-from tf2torch.errors import Refusal
+from tf2torch.contracts.errors import Refusal
 from tf2torch.sources.checks import check_weights
 
 both_generations = pytest.mark.parametrize("package", [tf_keras, keras], ids=["2", "3"])

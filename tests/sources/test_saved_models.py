@@ -11,7 +11,7 @@ from tf2torch.templates.weights.reading import read_saved_model
 from tf2torch.templates.weights.reading_graph import parse_graph_file
 from tf2torch.templates.weights.writing import write_saved_model
 
-from tf2torch.errors import Refusal
+from tf2torch.contracts.errors import Refusal
 from tf2torch.sources.checks import check_weights
 
 SPEC = tf.TensorSpec([None, 4])

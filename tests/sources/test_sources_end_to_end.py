@@ -13,7 +13,7 @@ from harness import assert_close, convert, normal, tf1
 from source_helpers import X, dense, graph_def_of, save_checkpoint
 from torch import nn
 
-from tf2torch.errors import Refusal
+from tf2torch.contracts.errors import Refusal
 
 IMAGES = normal(4, 7, 6, 3)
 pytestmark = pytest.mark.filterwarnings("ignore")

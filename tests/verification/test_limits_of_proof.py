@@ -185,7 +185,7 @@ def test_a_variable_can_be_the_training_flag(tmp_path, resource):
 
 def test_outputs_come_from_the_files_own_calls(tmp_path, monkeypatch):
     """A fault in the inliner reaches the module and the flat graph alike."""
-    from tf2torch.frontend import expansion
+    from tf2torch.tfgraph import expansion
 
     class Swapping(expansion.Expander):
         def expand(self, call, *rest):
@@ -197,7 +197,7 @@ def test_outputs_come_from_the_files_own_calls(tmp_path, monkeypatch):
         tf.identity(tf.function(lambda a, b: a - b)(x, x * x), name="out")
 
     assert project(tmp_path / "sound", build).verify().status == "verified"
-    monkeypatch.setattr("tf2torch.frontend.inline.Expander", Swapping)
+    monkeypatch.setattr("tf2torch.tfgraph.inline.Expander", Swapping)
     assert project(tmp_path / "faulty", build).verify().status == "differs"
 
 

@@ -8,8 +8,8 @@ import tensorflow as tf
 from harness import tf1
 from projects import dense, project
 
+from tf2torch.contracts.verification import Unverifiable
 from tf2torch.verification import process
-from tf2torch.verification.results import Unverifiable
 from tf2torch.verification.safety import is_harmless
 
 

@@ -10,12 +10,12 @@ from tf2torch.emit.constructors import Construct, construct_of
 from tf2torch.emit.expressions import tidy
 from tf2torch.emit.freezing import freezing_lines, tying_lines
 from tf2torch.emit.function import Context, function_lines
-from tf2torch.emit.grouping.blocks import PADDING, families_in
 from tf2torch.emit.hints import argument_names, standing_names, value_hints
 from tf2torch.emit.members import entries, walk
 from tf2torch.emit.parameters import Constructor, Parameter
 from tf2torch.emit.steps import MARK, Body, Family, Member, Step
 from tf2torch.ir.graph import Value
+from tf2torch.modules.blocks import PADDING, families_in
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,12 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
-from tf2torch.emit.grouping.blocks import is_activation
 from tf2torch.emit.lines import INDENT
 from tf2torch.emit.steps import FLOAT, MEMBER, OPERAND, Repeat, Step
 from tf2torch.emit.structure import Block, Structure
 from tf2torch.ir.graph import Return, Value
 from tf2torch.ir.op import Type
+from tf2torch.modules.blocks import is_activation
 from tf2torch.ops.control import Element, LoopEnd, LoopStart, Select, State
 from tf2torch.ops.values import Stored
 

@@ -6,11 +6,11 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 
-from tf2torch.emit.grouping.authored import words_of
 from tf2torch.emit.members import walk
 from tf2torch.emit.names import Namespace, global_names, snake_case
 from tf2torch.emit.steps import Body, Repeat, Step
 from tf2torch.ir.graph import Value
+from tf2torch.modules.author_names import words_of
 
 Hints = dict[Body, dict[Value, str]]
 _BY_KIND = {

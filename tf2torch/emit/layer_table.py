@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Sequence
 
+from tf2torch.contracts.results import LayerEntry
 from tf2torch.emit.members import walk
 from tf2torch.emit.steps import MEMBER, Body, Step
 from tf2torch.ir.graph import Value
-from tf2torch.results import LayerEntry
 
 MOST_FEEDERS = 16
 Describe = Callable[[Value], list[int | str | None] | None]

@@ -6,10 +6,10 @@ import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tf2torch.contracts.record import Port, Record
 from tf2torch.emit.classes import Interface, write_classes
 from tf2torch.emit.render import render_python
 from tf2torch.emit.steps import Body
-from tf2torch.record import Port, Record
 
 
 @dataclass(frozen=True)

@@ -5,14 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from tf2torch.errors import Refusal
-from tf2torch.frontend.conds import Conds
+from tf2torch.contracts.errors import Refusal
+from tf2torch.contracts.options import Options
 from tf2torch.frontend.constants import Constants
 from tf2torch.frontend.endpoints import choose_endpoints
-from tf2torch.frontend.inline import flatten
 from tf2torch.frontend.input_shapes import input_dtype, input_shape
 from tf2torch.frontend.lifter import Lifter, Subject
-from tf2torch.frontend.nodes import Tensor
 from tf2torch.frontend.refusals import Problem, problems_of
 from tf2torch.frontend.variables import optional_updates
 from tf2torch.ir.dtypes import FLOATS
@@ -23,8 +21,10 @@ from tf2torch.ops.control import Store, Stub
 from tf2torch.ops.loops import prune_loops
 from tf2torch.ops.reach import reached_in
 from tf2torch.ops.reductions import Reduce
-from tf2torch.options import Options
 from tf2torch.sources.model import TfModel
+from tf2torch.tfgraph.conds import Conds
+from tf2torch.tfgraph.inline import flatten
+from tf2torch.tfgraph.nodes import Tensor
 
 MOST_ROUNDS = 4
 

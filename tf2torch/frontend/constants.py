@@ -12,8 +12,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tf2torch.errors import Unsupported
-from tf2torch.frontend.nodes import (
+from tf2torch.contracts.errors import Unsupported
+from tf2torch.contracts.limits import MOST_CONSTANT_BYTES
+from tf2torch.ir.dtypes import COMPLEX, FLOATS, SUPPORTED, python_number
+from tf2torch.ir.graph import Graph, Value
+from tf2torch.ir.weights import Weight
+from tf2torch.ops.values import Stored, constant, stored
+from tf2torch.tfgraph.nodes import (
     Nodes,
     Tensor,
     TfNode,
@@ -21,12 +26,7 @@ from tf2torch.frontend.nodes import (
     dtype_name,
     op_definition,
 )
-from tf2torch.frontend.walks import original
-from tf2torch.ir.dtypes import COMPLEX, FLOATS, SUPPORTED, python_number
-from tf2torch.ir.graph import Graph, Value
-from tf2torch.ir.weights import Weight
-from tf2torch.limits import MOST_CONSTANT_BYTES
-from tf2torch.ops.values import Stored, constant, stored
+from tf2torch.tfgraph.walks import original
 
 MOST_FOLDED = 4096  # elements of a constant whose data the passes may look at
 MOST_EMBEDDED_BYTES = 65536  # a larger constant is read from the file, if it is in one

@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Collection
 
-from tf2torch.frontend.conds import Conds
-from tf2torch.frontend.nodes import (
+from tf2torch.ir.dtypes import FLOATS, SUPPORTED
+from tf2torch.tfgraph.conds import Conds
+from tf2torch.tfgraph.nodes import (
     Nodes,
     Tensor,
     TfNode,
@@ -14,7 +15,7 @@ from tf2torch.frontend.nodes import (
     consumers,
     output_dtypes,
 )
-from tf2torch.frontend.walks import (
+from tf2torch.tfgraph.walks import (
     ASSIGNMENTS,
     FEEDERS,
     MERGES,
@@ -23,7 +24,6 @@ from tf2torch.frontend.walks import (
     forward_order,
     original,
 )
-from tf2torch.ir.dtypes import FLOATS, SUPPORTED
 
 _GRADIENT_SCOPE = re.compile(r"(?:^|/)(?:gradients(?:_\d+)?|gradient_tape)/")
 _GRADIENT_OF = re.compile(_GRADIENT_SCOPE.pattern + r"(.+)_grad/")

@@ -9,12 +9,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from tf2torch.errors import Refusal
+from tf2torch.contracts.errors import Refusal
+from tf2torch.contracts.options import Options
 from tf2torch.frontend import modes
-from tf2torch.frontend.conds import Conds
 from tf2torch.frontend.default_outputs import default_outputs
-from tf2torch.frontend.nodes import Nodes, Tensor, TfShape, output_dtypes
-from tf2torch.frontend.walks import (
+from tf2torch.sources.model import Signature
+from tf2torch.tfgraph.conds import Conds
+from tf2torch.tfgraph.nodes import Nodes, Tensor, TfShape, output_dtypes
+from tf2torch.tfgraph.walks import (
     ASSIGNMENTS,
     FEEDERS,
     MERGES,
@@ -22,8 +24,6 @@ from tf2torch.frontend.walks import (
     bypass_calls,
     needed_nodes,
 )
-from tf2torch.options import Options
-from tf2torch.sources.model import Signature
 
 
 @dataclass(frozen=True)

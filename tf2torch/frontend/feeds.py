@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tf2torch.errors import Refusal
+from tf2torch.contracts.errors import Refusal
 from tf2torch.frontend.constants import small_array
 from tf2torch.frontend.endpoints import DropoutFeed, Endpoints
 from tf2torch.frontend.input_shapes import input_dtype
-from tf2torch.frontend.nodes import Nodes, Tensor
 from tf2torch.frontend.stubs import MALFORMED
 from tf2torch.ir.dtypes import short_fraction
 from tf2torch.ir.graph import Graph, Value
 from tf2torch.ir.op import Type
 from tf2torch.ir.symbols import TRAINING, Setting, apply
 from tf2torch.ops.values import Input, constant, from_numbers
+from tf2torch.tfgraph.nodes import Nodes, Tensor
 
 
 def fed_values(

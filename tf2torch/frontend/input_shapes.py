@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from tf2torch.frontend.constants import small_array
-from tf2torch.frontend.nodes import (
+from tf2torch.tfgraph.nodes import (
     Nodes,
     Tensor,
     TfNode,
@@ -13,7 +13,7 @@ from tf2torch.frontend.nodes import (
     consumers,
     output_dtypes,
 )
-from tf2torch.frontend.walks import SWITCHES, original
+from tf2torch.tfgraph.walks import SWITCHES, original
 
 FIRST_PRODUCER_WITH_SCALAR_SHAPES = 22
 _RANK_OF_FIRST_INPUT = {

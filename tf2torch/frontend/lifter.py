@@ -6,19 +6,11 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tf2torch.errors import Unsupported
-from tf2torch.frontend.conds import Conds, Guard
+from tf2torch.contracts.errors import Unsupported
 from tf2torch.frontend.constants import Constants, evaluate, fold
 from tf2torch.frontend.endpoints import Endpoints
 from tf2torch.frontend.feeds import fed_values
 from tf2torch.frontend.loops import Loops
-from tf2torch.frontend.nodes import (
-    Nodes,
-    Tensor,
-    TfNode,
-    output_dtypes,
-)
-from tf2torch.frontend.signatures import check_signature
 from tf2torch.frontend.size_arithmetic import on_numbers
 from tf2torch.frontend.stubs import MALFORMED, ConstantLimit, check_attrs, stub_for
 from tf2torch.frontend.variables import (
@@ -27,7 +19,24 @@ from tf2torch.frontend.variables import (
     as_read,
     forced_assignments,
 )
-from tf2torch.frontend.walks import (
+from tf2torch.ir.dtypes import FLOATS, SUPPORTED
+from tf2torch.ir.graph import Graph, Node, Value
+from tf2torch.ir.op import Type
+from tf2torch.ir.symbols import TRAINING, Dim, Number, apply
+from tf2torch.ops.control import select
+from tf2torch.ops.loops import prune_loops
+from tf2torch.ops.registry import TfOp, registry
+from tf2torch.ops.values import Input, Item, numbers_in
+from tf2torch.sources.model import TfModel
+from tf2torch.tfgraph.conds import Conds, Guard
+from tf2torch.tfgraph.nodes import (
+    Nodes,
+    Tensor,
+    TfNode,
+    output_dtypes,
+)
+from tf2torch.tfgraph.signatures import check_signature
+from tf2torch.tfgraph.walks import (
     ASSIGNMENTS,
     BACK_EDGES,
     FEEDERS,
@@ -39,15 +48,6 @@ from tf2torch.frontend.walks import (
     original,
     postorder,
 )
-from tf2torch.ir.dtypes import FLOATS, SUPPORTED
-from tf2torch.ir.graph import Graph, Node, Value
-from tf2torch.ir.op import Type
-from tf2torch.ir.symbols import TRAINING, Dim, Number, apply
-from tf2torch.ops.control import select
-from tf2torch.ops.loops import prune_loops
-from tf2torch.ops.registry import TfOp, registry
-from tf2torch.ops.values import Input, Item, numbers_in
-from tf2torch.sources.model import TfModel
 
 
 @dataclass(frozen=True)

@@ -10,24 +10,24 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
-from tf2torch.errors import Refusal
+from tf2torch.contracts.errors import Refusal
 from tf2torch.frontend.constants import small_array
-from tf2torch.frontend.frames import ENTERS, EXITS, Frame, find_frames
 from tf2torch.frontend.loop_lists import Results, close_with_lists
-from tf2torch.frontend.nodes import Tensor, TfNode
 from tf2torch.frontend.trip_counts import trip_count
-from tf2torch.frontend.walks import (
-    ASSIGNMENTS,
-    BACK_EDGES,
-    VARIABLES,
-    original,
-)
 from tf2torch.ir.graph import Value, in_order
 from tf2torch.ir.op import Type
 from tf2torch.ir.symbols import Dim, Number, unknown
 from tf2torch.ops.control import Scalar, Stub
 from tf2torch.ops.loops import dependents, open_loop
 from tf2torch.ops.values import from_numbers, scalar_in
+from tf2torch.tfgraph.frames import ENTERS, EXITS, Frame, find_frames
+from tf2torch.tfgraph.nodes import Tensor, TfNode
+from tf2torch.tfgraph.walks import (
+    ASSIGNMENTS,
+    BACK_EDGES,
+    VARIABLES,
+    original,
+)
 
 if TYPE_CHECKING:
     from tf2torch.frontend.lifter import Lifter

@@ -6,10 +6,11 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from tf2torch.frontend.conds import Conds, Guard
 from tf2torch.frontend.constants import small_array
-from tf2torch.frontend.nodes import Nodes, Tensor, TfNode, consumers
-from tf2torch.frontend.walks import (
+from tf2torch.ir.dtypes import FLOATS
+from tf2torch.tfgraph.conds import Conds, Guard
+from tf2torch.tfgraph.nodes import Nodes, Tensor, TfNode, consumers
+from tf2torch.tfgraph.walks import (
     ASSIGNMENTS,
     MERGES,
     PLACEHOLDERS,
@@ -17,7 +18,6 @@ from tf2torch.frontend.walks import (
     VARIABLES,
     original,
 )
-from tf2torch.ir.dtypes import FLOATS
 
 _FEEDS = PLACEHOLDERS | {"PlaceholderWithDefault"}
 _SAME_TRUTH = ("ReadVariableOp", "Squeeze", "Cast", "Reshape")

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from tf2torch.errors import Refusal
+from tf2torch.contracts.errors import Refusal
 from tf2torch.ir.dtypes import SUPPORTED
 from tf2torch.ir.graph import Graph, Node, Value, in_order
 from tf2torch.ops.control import Stub

@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tf2torch.frontend.constants import evaluate
-from tf2torch.frontend.nodes import TfNode
 from tf2torch.ir.bounds import is_whole, never_negative
 from tf2torch.ir.dtypes import FLOATS
 from tf2torch.ir.graph import DEEPEST_SIZE, Value
@@ -26,6 +25,7 @@ from tf2torch.ir.symbols import (
     minimum,
 )
 from tf2torch.ops.values import MOST_NUMBERS, from_numbers, numbers_in
+from tf2torch.tfgraph.nodes import TfNode
 
 Function = Callable[..., Any]
 

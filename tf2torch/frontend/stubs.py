@@ -6,9 +6,16 @@ import functools
 import math
 from collections.abc import Mapping, Sequence
 
-from tf2torch.errors import Unsupported
+from tf2torch.contracts.errors import Unsupported
+from tf2torch.contracts.limits import MOST_CONSTANT_BYTES
 from tf2torch.frontend.input_shapes import input_dtype
-from tf2torch.frontend.nodes import (
+from tf2torch.ir.graph import Value
+from tf2torch.ir.op import Type
+from tf2torch.ops.control import Stub
+from tf2torch.ops.lists import with_unknowns
+from tf2torch.ops.registry import Entry
+from tf2torch.ops.values import Stored
+from tf2torch.tfgraph.nodes import (
     Nodes,
     Tensor,
     TfNode,
@@ -16,13 +23,6 @@ from tf2torch.frontend.nodes import (
     op_definition,
     output_dtypes,
 )
-from tf2torch.ir.graph import Value
-from tf2torch.ir.op import Type
-from tf2torch.limits import MOST_CONSTANT_BYTES
-from tf2torch.ops.control import Stub
-from tf2torch.ops.lists import with_unknowns
-from tf2torch.ops.registry import Entry
-from tf2torch.ops.values import Stored
 
 # What a handler raises on a node whose inputs or attributes no TensorFlow would write.
 MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError)

@@ -4,18 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-from tf2torch.errors import Unsupported
+from tf2torch.contracts.errors import Unsupported
 from tf2torch.frontend.default_outputs import is_gradient
 from tf2torch.frontend.endpoints import Endpoints
-from tf2torch.frontend.nodes import Nodes, Tensor, TfNode
-from tf2torch.frontend.walks import (
-    ASSIGNMENTS,
-    FEEDERS,
-    VARIABLES,
-    forward_order,
-    needed_nodes,
-    original,
-)
 from tf2torch.ir.dtypes import FLOATS
 from tf2torch.ir.graph import Graph, Value
 from tf2torch.ir.symbols import Expr, Number
@@ -24,6 +15,15 @@ from tf2torch.ops.control import Store, assuming, select
 from tf2torch.ops.elementwise import pointwise
 from tf2torch.ops.values import stored
 from tf2torch.sources.model import TfModel, Variable
+from tf2torch.tfgraph.nodes import Nodes, Tensor, TfNode
+from tf2torch.tfgraph.walks import (
+    ASSIGNMENTS,
+    FEEDERS,
+    VARIABLES,
+    forward_order,
+    needed_nodes,
+    original,
+)
 
 Conditions = Sequence[tuple[Number, bool]]
 _DEEPEST_AVERAGE = 5

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
-from tf2torch.errors import Unsupported
+from tf2torch.contracts.errors import Unsupported
 from tf2torch.ir.op import Op, Order, Type
 from tf2torch.ir.symbols import Dim, Expr, Setting, Shape, Symbol, unknown
 from tf2torch.ir.weights import Weight

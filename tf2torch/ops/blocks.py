@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from tf2torch.errors import Unsupported
+from tf2torch.contracts.errors import Unsupported
 from tf2torch.ir.graph import Node, Value
 from tf2torch.ir.op import Op, Printer, Type
 from tf2torch.ir.symbols import Dim

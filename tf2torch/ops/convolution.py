@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from tf2torch.errors import Unsupported
+from tf2torch.contracts.errors import Unsupported
 from tf2torch.ir.dtypes import FLOATS
 from tf2torch.ir.graph import Node, Value
 from tf2torch.ir.op import Layer, Printer, Type

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tf2torch.errors import Unsupported
+from tf2torch.contracts.errors import Unsupported
 from tf2torch.ir.bounds import is_whole
 from tf2torch.ir.dtypes import FLOATS
 from tf2torch.ir.graph import Node, Value

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from tf2torch.errors import Unsupported
+from tf2torch.contracts.errors import Unsupported
 from tf2torch.ir.graph import Value
 from tf2torch.ops.convolution import CONV_ATTRS, convolve
 from tf2torch.ops.elementwise import pointwise

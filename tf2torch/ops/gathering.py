@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
-from tf2torch.errors import Unsupported
+from tf2torch.contracts.errors import Unsupported
 from tf2torch.ir.dtypes import FLOATS
 from tf2torch.ir.graph import Node, Value
 from tf2torch.ir.op import Layer, Op, Order, Placement, Printer, Type

@@ -7,7 +7,7 @@ import string
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tf2torch.errors import Unsupported
+from tf2torch.contracts.errors import Unsupported
 from tf2torch.ir.dtypes import COMPLEX, FLOATS
 from tf2torch.ir.graph import Node, Value
 from tf2torch.ir.op import Layer, Op, Order, Placement, Printer, Type

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tf2torch.errors import Unsupported
+from tf2torch.contracts.errors import Unsupported
 from tf2torch.ir.bounds import never_negative
 from tf2torch.ir.graph import Node, Value
 from tf2torch.ir.op import Op, Printer, Type

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
-from tf2torch.errors import Refusal, Unsupported
+from tf2torch.contracts.errors import Refusal, Unsupported
 from tf2torch.ir.dtypes import short_float
 from tf2torch.ir.graph import Node, Value
 from tf2torch.ir.op import Layer, Op, Printer, Type

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tf2torch.errors import Unsupported
+from tf2torch.contracts.errors import Unsupported
 from tf2torch.ir.dtypes import FLOATS
 from tf2torch.ir.graph import Node, Value
 from tf2torch.ir.op import Layer, Printer, Type

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from tf2torch.errors import Unsupported
+from tf2torch.contracts.errors import Unsupported
 from tf2torch.ir.dtypes import short_float
 from tf2torch.ir.graph import Node, Value
 from tf2torch.ir.op import Printer, Type

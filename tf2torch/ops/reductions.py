@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tf2torch.errors import Unsupported
+from tf2torch.contracts.errors import Unsupported
 from tf2torch.ir.dtypes import FLOATS, INTEGERS
 from tf2torch.ir.graph import Node, Value
 from tf2torch.ir.op import Printer, Type

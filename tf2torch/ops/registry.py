@@ -12,7 +12,7 @@ from typing import Any, TypeAlias, TypeVar
 from numpy.typing import NDArray
 
 import tf2torch.ops
-from tf2torch.errors import Unsupported
+from tf2torch.contracts.errors import Unsupported
 from tf2torch.ir.graph import Graph, Value
 from tf2torch.ir.op import Op
 from tf2torch.ir.symbols import Dim, Number

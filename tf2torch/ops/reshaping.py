@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tf2torch.errors import Unsupported
+from tf2torch.contracts.errors import Unsupported
 from tf2torch.ir.bounds import is_from_data
 from tf2torch.ir.graph import Node, Value
 from tf2torch.ir.op import Op, Order, Placement, Printer, Type

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from tf2torch.errors import Unsupported
+from tf2torch.contracts.errors import Unsupported
 from tf2torch.ir.graph import Node, Value
 from tf2torch.ir.op import Printer, Type
 from tf2torch.ir.symbols import Shape

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tf2torch.errors import Unsupported
+from tf2torch.contracts.errors import Unsupported
+from tf2torch.contracts.limits import MOST_CONSTANT_BYTES
 from tf2torch.ir.graph import Node, Value, in_order
 from tf2torch.ir.op import Op, Printer, Type
 from tf2torch.ir.symbols import Dim, Shape, product
 from tf2torch.ir.weights import Weight
-from tf2torch.limits import MOST_CONSTANT_BYTES
 from tf2torch.ops.control import Stub
 from tf2torch.ops.creation import size_arguments
 from tf2torch.ops.elementwise import cast

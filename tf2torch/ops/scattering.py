@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tf2torch.errors import Unsupported
+from tf2torch.contracts.errors import Unsupported
 from tf2torch.ir.dtypes import COMPLEX, INTEGERS
 from tf2torch.ir.graph import Node, Value
 from tf2torch.ir.op import Op, Printer, Type

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tf2torch.errors import Unsupported
+from tf2torch.contracts.errors import Unsupported
 from tf2torch.ir.bounds import is_from_data, never_negative
 from tf2torch.ir.graph import Node, Value
 from tf2torch.ir.op import Op, Printer, Type

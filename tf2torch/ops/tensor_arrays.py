@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tf2torch.errors import Unsupported
+from tf2torch.contracts.errors import Unsupported
 from tf2torch.ir.graph import Value
 from tf2torch.ir.op import Type
 from tf2torch.ir.symbols import Dim

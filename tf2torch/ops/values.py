@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tf2torch.errors import Unsupported
+from tf2torch.contracts.errors import Unsupported
 from tf2torch.ir.dtypes import COMPLEX, FLOATS, python_number
 from tf2torch.ir.graph import Graph, Node, Value
 from tf2torch.ir.op import Op, Printer, Type

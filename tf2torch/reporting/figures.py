@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from tf2torch.results import Conversion
-from tf2torch.verification.results import Comparison
+from tf2torch.contracts.results import Conversion
+from tf2torch.contracts.verification import Comparison
 
 ROW_HEIGHT = 26
 LANE_WIDTH = 16

@@ -5,9 +5,9 @@ from importlib import resources
 
 import jinja2
 
+from tf2torch.contracts.results import Conversion
 from tf2torch.reporting import figures, summary
 from tf2torch.reporting.terminal import one_line
-from tf2torch.results import Conversion
 
 
 def html_report(conversion: Conversion) -> str:

@@ -3,8 +3,8 @@
 import dataclasses
 import json
 
-from tf2torch.inspection import Inspection
-from tf2torch.record import FORMAT_VERSION, Port
+from tf2torch.api.inspection import Inspection
+from tf2torch.contracts.record import FORMAT_VERSION, Port
 from tf2torch.reporting.summary import bullets, counted, section, shape_text
 from tf2torch.reporting.terminal import one_line, table
 

@@ -3,8 +3,8 @@
 import dataclasses
 import json
 
-from tf2torch.record import FORMAT_VERSION
-from tf2torch.results import Conversion
+from tf2torch.contracts.record import FORMAT_VERSION
+from tf2torch.contracts.results import Conversion
 
 
 def json_report(conversion: Conversion) -> str:

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Sequence
 
-from tf2torch.record import Port
+from tf2torch.contracts.record import Port
+from tf2torch.contracts.results import Conversion
+from tf2torch.contracts.verification import Comparison, Verification
 from tf2torch.reporting.terminal import one_line, table
-from tf2torch.results import Conversion
-from tf2torch.verification.results import Comparison, Verification
 
 MOST_ROWS = 12
 

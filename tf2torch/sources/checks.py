@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 from collections.abc import Iterable, Sequence
 
-from tf2torch.errors import Refusal
+from tf2torch.contracts.errors import Refusal
 from tf2torch.sources.model import TfModel
 
 _MOST_LISTED = 8

@@ -7,14 +7,17 @@ import os
 from pathlib import Path
 from typing import Any
 
-from tf2torch.errors import Refusal
-from tf2torch.options import Options
-from tf2torch.sources.graphs import from_graph_def, from_meta_graph
-from tf2torch.sources.keras_files import attach_keras_weights, from_keras_file
+from tf2torch.contracts.errors import Refusal
+from tf2torch.contracts.options import Options
+from tf2torch.sources.graphs.files import from_graph_def, from_meta_graph
+from tf2torch.sources.graphs.saved_model import from_saved_model
+from tf2torch.sources.keras.files import attach_keras_weights, from_keras_file
+from tf2torch.sources.keras.tracing import (
+    from_built_keras_model,
+    from_concrete_function,
+)
 from tf2torch.sources.model import TfModel
 from tf2torch.sources.recognise import locate
-from tf2torch.sources.saved_model import from_saved_model
-from tf2torch.sources.tracing import from_built_keras_model, from_concrete_function
 from tf2torch.sources.variables import choose_shadows
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from tf2torch.errors import Refusal
+from tf2torch.contracts.errors import Refusal
 
 _HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
 _KERAS_JSON = (

@@ -7,9 +7,9 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from tf2torch.errors import Refusal
+from tf2torch.contracts.errors import Refusal
+from tf2torch.sources.graphs.savers import SavedName, node_of, object_graph, saved_names
 from tf2torch.sources.model import TfModel, Variable
-from tf2torch.sources.savers import SavedName, node_of, object_graph, saved_names
 
 VARIABLE_OPS = ("Variable", "VariableV2", "VarHandleOp")
 _SHADOW = "/ExponentialMovingAverage"

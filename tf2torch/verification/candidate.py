@@ -14,7 +14,8 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from tf2torch.record import Port
+from tf2torch.contracts.record import Port
+from tf2torch.contracts.verification import WrongInterface
 from tf2torch.verification.generated import Script, as_tensor
 from tf2torch.verification.measure import Observed, observe
 from tf2torch.verification.observations import (
@@ -24,7 +25,6 @@ from tf2torch.verification.observations import (
     Observations,
     Trial,
 )
-from tf2torch.verification.results import WrongInterface
 
 DROPOUTS = nn.modules.dropout._DropoutNd
 BATCH_NORMS = nn.modules.batchnorm._BatchNorm

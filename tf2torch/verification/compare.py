@@ -8,7 +8,8 @@ from collections import ChainMap
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tf2torch.errors import Refusal
+from tf2torch.contracts.errors import Refusal
+from tf2torch.contracts.verification import Unverifiable, Verification, WrongInterface
 from tf2torch.sources.model import TfModel
 from tf2torch.verification import samples
 from tf2torch.verification.generated import Script, load_module, made_state, read_state
@@ -16,7 +17,6 @@ from tf2torch.verification.graph import ReferenceGraph
 from tf2torch.verification.judge import Judge
 from tf2torch.verification.process import TensorFlowError, reference_process
 from tf2torch.verification.reference import Reference, Weights
-from tf2torch.verification.results import Unverifiable, Verification, WrongInterface
 from tf2torch.verification.trials import Trials
 from tf2torch.verification.verdict import conclude
 

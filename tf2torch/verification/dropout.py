@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tf2torch.frontend.nodes import Nodes, Tensor, TfNode, consumers
+from tf2torch.tfgraph.nodes import Nodes, Tensor, TfNode, consumers
 
 UNIFORM = ("RandomUniform", "StatelessRandomUniform", "StatelessRandomUniformV2")
 ADD = ("Add", "AddV2")

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
-from tf2torch.errors import Refusal
-from tf2torch.options import Options
-from tf2torch.record import FORMAT_VERSION, Port, Record
+from tf2torch.contracts.errors import Refusal
+from tf2torch.contracts.options import Options
+from tf2torch.contracts.record import FORMAT_VERSION, Port, Record
 from tf2torch.verification.measure import observe
 from tf2torch.verification.observations import Layer
 

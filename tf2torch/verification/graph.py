@@ -7,9 +7,12 @@ from collections.abc import Collection, Iterable
 from itertools import chain
 from typing import Any
 
-from tf2torch.errors import Refusal, Unsupported
-from tf2torch.frontend.inline import flatten, to_graph_def
-from tf2torch.frontend.nodes import (
+from tf2torch.contracts.errors import Refusal, Unsupported
+from tf2torch.contracts.record import Record
+from tf2torch.contracts.verification import Unverifiable
+from tf2torch.sources.model import TfModel
+from tf2torch.tfgraph.inline import flatten, to_graph_def
+from tf2torch.tfgraph.nodes import (
     Nodes,
     Tensor,
     TfNode,
@@ -17,20 +20,17 @@ from tf2torch.frontend.nodes import (
     consumers,
     output_dtypes,
 )
-from tf2torch.frontend.signatures import check_signature
-from tf2torch.frontend.walks import (
+from tf2torch.tfgraph.signatures import check_signature
+from tf2torch.tfgraph.walks import (
     PLACEHOLDERS,
     VARIABLES,
     behind_calls,
     bypass_calls,
     original,
 )
-from tf2torch.record import Record
-from tf2torch.sources.model import TfModel
 from tf2torch.verification import safety
 from tf2torch.verification.dropout import neutralise_dropout
 from tf2torch.verification.moving_statistics import use_moving_statistics
-from tf2torch.verification.results import Unverifiable
 
 FED = "tf2torch_fed/"
 ORIGINAL = "tf2torch_original/"

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tf2torch.frontend.nodes import Tensor, ancestors
+from tf2torch.contracts.verification import Comparison
+from tf2torch.tfgraph.nodes import Tensor, ancestors
 from tf2torch.verification.generated import Script
 from tf2torch.verification.gradients import Gradients, reference_gradients
 from tf2torch.verification.measure import (
@@ -19,7 +20,6 @@ from tf2torch.verification.measure import (
 )
 from tf2torch.verification.observations import Key, Observations, Trial
 from tf2torch.verification.reference import Reference
-from tf2torch.verification.results import Comparison
 
 if TYPE_CHECKING:
     from tf2torch.verification.candidate import Candidate

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
+from tf2torch.contracts.verification import Subject
 from tf2torch.verification.measure import Observed
-from tf2torch.verification.results import Subject
 
 Inputs = list[NDArray[Any]]  # in the order of `forward`, and TensorFlow's layout
 Cotangents = list[NDArray[Any] | None]  # a weighting of each float output

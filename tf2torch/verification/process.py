@@ -19,8 +19,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from tf2torch.quiet import import_tensorflow_quietly
-from tf2torch.verification.results import Unverifiable
+from tf2torch.contracts.verification import Unverifiable
+from tf2torch.reporting.quiet import import_tensorflow_quietly
 
 TIME_LIMIT_SECONDS = 120  # for one request
 # With -m, the user's folder would come first on the path, and could shadow a library.

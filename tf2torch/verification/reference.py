@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tf2torch.frontend.nodes import Tensor, TfNode, ancestors, output_dtypes
+from tf2torch.contracts.verification import Unverifiable
 from tf2torch.sources.model import Variable
+from tf2torch.tfgraph.nodes import Tensor, TfNode, ancestors, output_dtypes
 from tf2torch.verification import safety
 from tf2torch.verification.dropout import Mask
 from tf2torch.verification.generated import Script
@@ -20,7 +21,6 @@ from tf2torch.verification.graph import ReferenceGraph
 from tf2torch.verification.measure import Observed, coarsest_precision, observe
 from tf2torch.verification.observations import Cotangents, Inputs, Key, Trial
 from tf2torch.verification.process import ReferenceProcess, TensorFlowError
-from tf2torch.verification.results import Unverifiable
 
 BYTES_PER_REQUEST = 1 << 26
 BENDS_GRADIENT = re.compile(

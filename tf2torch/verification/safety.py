@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from tf2torch.frontend.nodes import op_definition
+from tf2torch.tfgraph.nodes import op_definition
 
 RANDOM = re.compile(
     r"(Stateless)?(Random(Uniform|StandardNormal|Normal|Shuffle|Gamma|Poisson)"

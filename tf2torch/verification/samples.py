@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tf2torch.errors import Refusal
-from tf2torch.frontend.nodes import Tensor
-from tf2torch.record import Port, Record
+from tf2torch.contracts.errors import Refusal
+from tf2torch.contracts.record import Port, Record
+from tf2torch.contracts.verification import Unverifiable
 from tf2torch.sources.model import TfModel
+from tf2torch.tfgraph.nodes import Tensor
 from tf2torch.verification.observations import Inputs
-from tf2torch.verification.results import Unverifiable
 
 MOST_INPUT_VALUES = 1 << 27
 TRAINING_BATCHES = 3

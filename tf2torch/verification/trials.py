@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tf2torch.contracts.verification import Comparison, Unverifiable
 from tf2torch.verification import samples
 from tf2torch.verification.judge import Judge, Judgement
 from tf2torch.verification.measure import Observed, has_nan, is_informative
 from tf2torch.verification.observations import Inputs, Key, Trial
 from tf2torch.verification.process import TensorFlowError
-from tf2torch.verification.results import Comparison, Unverifiable
 
 if TYPE_CHECKING:
     from tf2torch.verification.samples import Sizes, Spread

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 
+from tf2torch.contracts.verification import Comparison, Status, Verification
 from tf2torch.verification.judge import NOTHING_TO_COMPARE, Judgement
-from tf2torch.verification.results import Comparison, Status, Verification
 
 TRY_DATA = "Try real input with `tf2torch verify --data`"
 

@@ -1,0 +1,71 @@
+"""The files that a conversion writes."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from tf2torch.contracts.errors import Refusal
+from tf2torch.contracts.options import Options
+from tf2torch.reporting.html_report import html_report
+from tf2torch.reporting.json_report import json_report
+
+PathLike = str | os.PathLike[str]
+REPORTS = {".json": json_report, ".html": html_report}
+
+
+@dataclass(frozen=True)
+class Targets:
+    module: Path
+    script: Path
+    weights: Path | None
+    trainer: Path | None
+    trainer_state: Path | None
+    report: Path | None
+
+    @staticmethod
+    def of(
+        output: PathLike,
+        weights: PathLike | None,
+        report: PathLike | None,
+        options: Options,
+    ) -> Targets:
+        module = Path(output)
+        if module.suffix != ".py":
+            raise Refusal(
+                f"-o {module}: name the Python file to write, such as net.py."
+            )
+        if report is not None and Path(report).suffix not in REPORTS:
+            raise Refusal(f"--report {report}: the name must end in .json or .html.")
+        if weights is not None and options.no_weights:
+            raise Refusal(
+                "--weights names a file that --no-weights does not write. Give one."
+            )
+        weights = module.with_suffix(".pt") if weights is None else Path(weights)
+        if weights.suffix == ".safetensors" and not importlib.util.find_spec(
+            "safetensors"
+        ):
+            raise Refusal(f"Writing {weights} needs a package: pip install safetensors")
+        script = module.with_name(f"{module.stem}_weights.py")
+        trainer = module.with_name(f"{module.stem}_training.py")
+        resumes = options.training and not options.no_weights
+        return Targets(
+            module,
+            script,
+            None if options.no_weights else weights,
+            trainer if options.training else None,
+            trainer.with_suffix(".pt") if resumes else None,
+            None if report is None else Path(report),
+        )
+
+    @property
+    def all(self) -> list[Path]:
+        return [path for path in vars(self).values() if path is not None]
+
+    def beside_module(self, path: Path | None) -> str | None:
+        """A path as the generated files name it."""
+        if path is None:
+            return None
+        return Path(os.path.relpath(path, self.module.parent)).as_posix()

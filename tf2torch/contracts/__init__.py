@@ -1,0 +1,1 @@
+"""What every stage shares: options, results, the record, errors and limits."""

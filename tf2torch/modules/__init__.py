@@ -1,0 +1,1 @@
+"""Group a flat module's steps into classes and containers, and name them."""

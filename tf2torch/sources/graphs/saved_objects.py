@@ -1,0 +1,148 @@
+"""The Python objects that a TensorFlow 2 SavedModel records beside its graph."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from tf2torch.contracts.errors import Refusal
+from tf2torch.contracts.limits import MOST_NAME_LENGTH
+from tf2torch.sources.model import TfModel, Variable
+
+_VALUE = "/.ATTRIBUTES/VARIABLE_VALUE"
+# Attributes that Keras and Hub add, which say nothing of what the author meant.
+_ANONYMOUS = re.compile(
+    r"(^|/)(layer(_with_weights)?-\d+|\w*variables|_operations|_layers)/"
+)
+
+
+class SavedObjects:
+    """Objects go by their number, and the root is 0. A TensorFlow 1 file has none."""
+
+    def __init__(self, object_graph: Any, model: TfModel) -> None:
+        self.nodes: Sequence[Any] = object_graph.nodes
+        self.traces: Any = object_graph.concrete_functions
+        self._model = model
+        for saved in self.nodes:
+            references = [child.node_id for child in saved.children]
+            references += [slot.slot_variable_node_id for slot in saved.slot_variables]
+            if not all(0 <= number < len(self.nodes) for number in references):
+                raise Refusal(
+                    "The SavedModel's object graph is damaged. Download or export it again."
+                )
+        self.graph_nodes = self._graph_nodes()
+
+    def children(self, number: int | None) -> dict[str, int]:
+        if number is None or not self.nodes:
+            return {}
+        return {
+            child.local_name: child.node_id for child in self.nodes[number].children
+        }
+
+    def child(self, *path: str) -> int | None:
+        number: int | None = 0
+        for name in path:
+            number = self.children(number).get(name)
+        return number
+
+    def methods(self) -> list[str]:
+        """The root's functions that were traced."""
+        children = self.children(0).items()
+        return sorted(
+            name for name, n in children if self.nodes[n].function.concrete_functions
+        )
+
+    def named_variables(self) -> dict[str, Variable]:
+        """The model's variables, with their authors' names and trainable flags."""
+        variables = dict(self._model.variables)
+        numbers = {name: n for n, name in self.graph_nodes.items() if name in variables}
+        uses = Counter(self.nodes[number].variable.name for number in numbers.values())
+        frozen = self._frozen()
+        for name, number in numbers.items():
+            saved, variable = self.nodes[number].variable, variables[name]
+            path = variable.key.removesuffix(_VALUE)
+            well_named = uses[saved.name] == 1 and not saved.name.endswith("Variable")
+            variables[name] = dataclasses.replace(
+                variable,
+                label=(
+                    saved.name
+                    if well_named
+                    else name if _ANONYMOUS.search(path) else path
+                ),
+                trainable=saved.trainable
+                and number not in frozen
+                and "float" in variable.dtype,
+            )
+        return variables
+
+    def optimizer_state(self) -> tuple[list[str], list[Any]]:
+        """The trainable variables, and the optimiser's values as Keras lists them."""
+        own = self.children(optimizer := self.child("optimizer"))
+        if optimizer is None:
+            return [], []
+        slots = defaultdict(list)
+        for slot in self.nodes[optimizer].slot_variables:
+            slots[slot.slot_name].append(slot.slot_variable_node_id)
+        if "iter" in own:  # before Keras 2.11
+            numbers = [own["iter"], *(n for group in slots.values() for n in group)]
+        else:
+            numbers = list(self.children(own.get("_variables")).values())
+        names = [
+            self.graph_nodes.get(n, "")
+            for n in self.children(self.child("trainable_variables")).values()
+        ]
+        variables, weights = self._model.variables, self._model.weights or {}
+        state = [variables.get(self.graph_nodes.get(n, "")) for n in numbers]
+        return names, [weights[v.key] for v in state if v and v.stored]
+
+    def _frozen(self) -> set[int]:
+        """A variable's own flag stays true in a frozen layer, and for recurrent state."""
+        frozen: set[int] = set()
+        for number in range(len(self.nodes)):
+            lists = self.children(number)
+            if "trainable_variables" in lists:
+                held = (
+                    self.children(lists.get("variables")).values()
+                    if number
+                    else range(len(self.nodes))
+                )
+                frozen |= set(held) - set(
+                    self.children(lists["trainable_variables"]).values()
+                )
+        return frozen
+
+    def _graph_nodes(self) -> dict[int, str]:
+        """The graph's node for each variable and constant. A checkpoint key links the two."""
+        by_key = {v.key: name for name, v in self._model.variables.items()}
+        found = {}
+        for number, path in self._paths().items():
+            if self.nodes[number].HasField("constant"):
+                found[number] = self.nodes[number].constant.operation
+            elif path + _VALUE in by_key:
+                found[number] = by_key[path + _VALUE]
+        return found
+
+    def _paths(self) -> dict[int, str]:
+        """Each object's shortest path from the root, as checkpoint keys spell it."""
+
+        def escaped(name: str) -> str:
+            return name.replace(".", "..").replace("/", ".S")
+
+        paths = {0: ""} if self.nodes else {}
+        pending = list(paths)
+        for number in pending:
+            for name, child in self.children(number).items():
+                if child not in paths and len(paths[number]) < MOST_NAME_LENGTH:
+                    paths[child] = f"{paths[number]}/{escaped(name)}".removeprefix("/")
+                    pending.append(child)
+        for number in pending:
+            for slot in self.nodes[number].slot_variables:
+                owner = paths.get(slot.original_variable_node_id)
+                paths[slot.slot_variable_node_id] = (
+                    f"{owner}/.OPTIMIZER_SLOT/{paths[number]}/{escaped(slot.slot_name)}"
+                )
+        # A constant that only a function captures hangs from no object.
+        return dict.fromkeys(range(len(self.nodes)), "") | paths

@@ -1,0 +1,144 @@
+"""What a Keras file holds, read and checked without Keras."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import zipfile
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tf2torch.contracts.errors import Refusal
+from tf2torch.contracts.limits import MOST_ARCHIVE_RATIO
+from tf2torch.sources.keras.config import BUILD_IT_YOURSELF
+
+_ALWAYS_UNPACKED_BYTES = 1 << 26
+
+
+@dataclass
+class Contents:
+    suffix: str  # that Keras expects of such a file
+    version: str
+    config: dict[str, Any]
+    training_config: dict[str, Any] | None = None
+    optimizer_state: list[Any] = field(default_factory=list)
+    weight_bytes: int = 0
+
+
+def read_contents(path: Path, with_optimizer: bool) -> Contents:
+    import h5py
+
+    with _refusing_damage(path):
+        if h5py.is_hdf5(path):
+            return _read_hdf5(path, with_optimizer)
+        if path.is_dir() or zipfile.is_zipfile(path):
+            return _read_archive(path, with_optimizer)
+        config = json.loads(path.read_bytes())
+        # Only Keras 3 leaves its version out.
+        return Contents(".json", str(config.get("keras_version", "3")), config)
+
+
+def check_weights_file(path: Path, has_convolutions: bool) -> None:
+    from tf2torch.templates.weights.keras_reading import open_keras_weights
+
+    with _refusing_damage(path), open_keras_weights(path) as file:
+        _stored_bytes(path, file)
+        if has_convolutions and _text(file, "backend") == "theano":
+            raise Refusal(
+                f"{path} was trained on Theano, whose convolution kernels are flipped. Load and save it with Keras 2.2 on TensorFlow, which flips them back."
+            )
+
+
+@contextlib.contextmanager
+def _refusing_damage(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (Refusal, PermissionError):
+        raise
+    except Exception as error:  # h5py, zipfile, zlib and json each have their own
+        raise Refusal(
+            f"{path} is a Keras file that is cut short or damaged ({error!s:.200}). Download or copy it again."
+        ) from error
+
+
+def _text(file: Any, attribute: str) -> str:
+    value = file.attrs.get(attribute, "")
+    return value.decode() if isinstance(value, bytes) else str(value)
+
+
+def _read_hdf5(path: Path, with_optimizer: bool) -> Contents:
+    import h5py
+
+    from tf2torch.templates.weights.keras_reading import keras_names
+
+    with h5py.File(path) as file:
+        if not (config := _text(file, "model_config")):
+            raise Refusal(
+                f"{path} is an HDF5 file with no network in it, as `save_weights` writes. If you have the architecture as JSON, convert that with --checkpoint {path}. {BUILD_IT_YOURSELF}"
+            )
+        contents = Contents(
+            ".h5", _text(file, "keras_version") or "1", json.loads(config)
+        )
+        contents.training_config = json.loads(_text(file, "training_config") or "null")
+        contents.weight_bytes = _stored_bytes(path, file)
+        if with_optimizer and (group := file.get("optimizer_weights")):
+            contents.optimizer_state = [
+                group[name][...] for name in keras_names(group, "weight_names")
+            ]
+    return contents
+
+
+def _read_archive(path: Path, with_optimizer: bool) -> Contents:
+    from tf2torch.templates.weights.keras_reading import open_keras_weights
+
+    names = ("config.json", "metadata.json")
+    if path.is_dir():
+        config, metadata = (json.loads((path / name).read_bytes()) for name in names)
+    else:
+        with zipfile.ZipFile(path) as archive:
+            unpacked = sum(member.file_size for member in archive.infolist())
+            if _swells(unpacked, path.stat().st_size):
+                raise Refusal(
+                    f"{path} would unpack to over {MOST_ARCHIVE_RATIO} times its size, which is the limit. Unpack it yourself, and give the folder."
+                )
+            config, metadata = (json.loads(archive.read(name)) for name in names)
+    contents = Contents(".keras", str(metadata["keras_version"]), config)
+    contents.training_config = config.pop("compile_config", None) or None
+    with open_keras_weights(path) as file:
+        contents.weight_bytes = _stored_bytes(path, file)
+        if with_optimizer and (group := file.get("optimizer/vars")):
+            contents.optimizer_state = [group[str(i)][...] for i in range(len(group))]
+    return contents
+
+
+def _swells(unpacked: int, packed: int) -> bool:
+    return unpacked > max(MOST_ARCHIVE_RATIO * packed, _ALWAYS_UNPACKED_BYTES)
+
+
+def _stored_bytes(path: Path, file: Any) -> int:
+    """Refuses an HDF5 file that points at other files, or declares data that it lacks."""
+    import h5py
+
+    total, pending, seen = 0, [file], set()
+    while pending:
+        group = pending.pop()
+        for name in group:
+            is_own = isinstance(group.get(name, getlink=True), h5py.HardLink)
+            item = group[name] if is_own else None
+            if isinstance(item, h5py.Group):
+                pending += [] if item in seen else [item]
+                seen.add(item)
+                continue
+            total += item.nbytes if item else 0
+            if (
+                item is None
+                or item.external
+                or item.is_virtual
+                or _swells(total, file.id.get_filesize())
+            ):
+                raise Refusal(
+                    f"{path} does not itself hold the data of {name!r:.200}. Keras writes no such file: save the model again."
+                )
+    return total

@@ -1,0 +1,1 @@
+"""TensorFlow's own graph: its nodes, walks over them, and inlining."""

@@ -1,0 +1,75 @@
+"""Find which loop each node is in, from the Enter and Exit nodes around it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from tf2torch.contracts.errors import Refusal
+from tf2torch.tfgraph.nodes import Nodes, TfNode
+from tf2torch.tfgraph.walks import BACK_EDGES, MERGES, forward_order
+
+MOST_LOOP_NESTING = 16  # Python itself compiles no more than 20
+ENTERS = frozenset({"Enter", "RefEnter"})
+EXITS = frozenset({"Exit", "RefExit"})
+
+
+@dataclass(eq=False)
+class Frame:
+    """One loop's nodes, less those of the loops inside it."""
+
+    parent: Frame | None
+    depth: int
+    enters: list[TfNode] = field(default_factory=list)
+    merges: list[TfNode] = field(default_factory=list)  # one for each variable
+    tests: list[TfNode] = field(default_factory=list)  # its LoopCond
+    body: list[TfNode] = field(default_factory=list)  # all but the enters
+    children: list[Frame] = field(default_factory=list)
+
+    def nested(self) -> list[Frame]:
+        """This frame, and all those inside it."""
+        found = [self]
+        for frame in found:
+            found += frame.children
+        return found
+
+
+def find_frames(nodes: Nodes) -> dict[str, Frame]:
+    """The frame of each node that is in one. An Enter is inside, and an Exit outside."""
+    frames: dict[str, Frame] = {}
+    named: dict[tuple[Frame | None, str, str], Frame] = {}
+    if not any(node.op in ENTERS for node in nodes.values()):
+        return frames
+    for node in forward_order(nodes):
+        around = (frames[name] for name in node.dependencies() if name in frames)
+        frame = max(around, key=lambda frame: frame.depth, default=None)
+        if node.op in EXITS and frame:
+            frame = frame.parent
+        if node.op in ENTERS:
+            # A function that is inlined twice repeats its frames' names.
+            call = node.name.removesuffix(node.proto.name) if node.proto else ""
+            key = frame, str(node.attrs.get("frame_name")), call
+            if key not in named:
+                named[key] = _new_frame(frame, node)
+            frames[node.name] = named[key]
+            named[key].enters.append(node)
+        elif frame:
+            frames[node.name] = frame
+            frame.body.append(node)
+            if node.op == "LoopCond":
+                frame.tests.append(node)
+            elif node.op in MERGES and any(
+                nodes[tensor.node].op in BACK_EDGES for tensor in node.inputs
+            ):
+                frame.merges.append(node)
+    return frames
+
+
+def _new_frame(parent: Frame | None, enter: TfNode) -> Frame:
+    frame = Frame(parent, parent.depth + 1 if parent else 1)
+    if frame.depth > MOST_LOOP_NESTING:
+        raise Refusal(
+            f"Loops nest more than {MOST_LOOP_NESTING} deep at {enter.name!r}."
+        )
+    if parent:
+        parent.children.append(frame)
+    return frame

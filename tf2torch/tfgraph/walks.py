@@ -1,0 +1,97 @@
+"""Walks over the flat TensorFlow graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable
+
+from tf2torch.tfgraph.nodes import Nodes, Tensor, TfNode
+
+PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2"})
+# Ops whose outputs become inputs. What feeds them is never converted.
+FEEDERS = PLACEHOLDERS | {
+    *("IteratorGetNext", "IteratorGetNextSync", "Unstage", "InfeedDequeueTuple"),
+    *(f"QueueDequeue{size}{v}" for size in ("", "Many", "UpTo") for v in ("", "V2")),
+}
+VARIABLES = frozenset({"Variable", "VariableV2", "VarHandleOp"})
+SWITCHES = frozenset({"Switch", "RefSwitch"})
+MERGES = frozenset({"Merge", "RefMerge"})
+BACK_EDGES = frozenset({"NextIteration", "RefNextIteration"})
+ASSIGNMENTS = {
+    **dict.fromkeys(("Assign", "AssignVariableOp"), None),
+    **dict.fromkeys(("AssignAdd", "AssignAddVariableOp"), "add"),
+    **dict.fromkeys(("AssignSub", "AssignSubVariableOp"), "sub"),
+}
+_PASS_ON = SWITCHES | {"Identity", "RefIdentity", "Snapshot", "Enter", "RefEnter"}
+
+
+def postorder(roots: Iterable[str], needs: Callable[[str], Iterable[str]]) -> list[str]:
+    """Each name after all that it needs."""
+    ordered: list[str] = []
+    seen: set[str] = set()
+    stack = [("", iter(roots))]
+    while stack:
+        name, pending = stack[-1]
+        following = next((other for other in pending if other not in seen), None)
+        if following is None:
+            ordered.append(name)
+            stack.pop()
+        else:
+            seen.add(following)
+            stack.append((following, iter(needs(following))))
+    return ordered[:-1]
+
+
+def forward_order(nodes: Nodes) -> list[TfNode]:
+    """All nodes, each after its inputs and controls, leaving out loops' back edges."""
+
+    def needs(name: str) -> list[str]:
+        return [n for n in nodes[name].dependencies() if nodes[n].op not in BACK_EDGES]
+
+    return [nodes[name] for name in postorder(nodes, needs)]
+
+
+def needed_nodes(
+    nodes: Nodes, roots: Iterable[str], cut: Collection[Tensor], controls: bool
+) -> list[str]:
+    """What the roots need, short of the tensors in `cut` and of what feeds a queue."""
+
+    def needs(name: str) -> list[str]:
+        node = nodes[name]
+        if node.op in FEEDERS:
+            return []
+        data = [tensor.node for tensor in node.inputs if tensor not in cut]
+        return data + node.controls if controls else data
+
+    return postorder(roots, needs)
+
+
+def original(nodes: Nodes, tensor: Tensor, through: Collection[str] = ()) -> Tensor:
+    """The tensor behind any identities and switches, and behind the ops `through`."""
+    while (node := nodes[tensor.node]).inputs:
+        if node.op == "IdentityN" and tensor.port < len(node.inputs):
+            tensor = node.inputs[tensor.port]
+        elif node.op in _PASS_ON or node.op in through:
+            tensor = node.inputs[0]
+        else:
+            break
+    return tensor
+
+
+def behind_calls(nodes: Nodes, tensor: Tensor, cut: Collection[Tensor]) -> Tensor:
+    """The tensor that an inlined call returns at one port."""
+    while (node := nodes[tensor.node]).op == "IdentityN" and tensor not in cut:
+        if tensor.port >= len(node.inputs):
+            break
+        tensor = node.inputs[tensor.port]
+    return tensor
+
+
+def bypass_calls(nodes: Nodes, cut: Collection[Tensor]) -> None:
+    """Read each result of a call directly, so that its other results need not convert."""
+    for node in nodes.values():
+        direct = [behind_calls(nodes, tensor, cut) for tensor in node.inputs]
+        if direct != node.inputs:
+            calls = [old.node for old, new in zip(node.inputs, direct) if old != new]
+            # A Merge waits for one input only, so its calls cannot be its controls.
+            if node.op not in MERGES:
+                node.inputs, node.controls = direct, node.controls + calls

@@ -1,0 +1,1 @@
+"""Write the Trainer, its state and `reset_parameters`."""
