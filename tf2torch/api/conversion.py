@@ -16,7 +16,7 @@ from tf2torch.contracts.errors import Refusal
 from tf2torch.contracts.options import Options
 from tf2torch.contracts.results import Conversion, WeightEntry
 from tf2torch.emit.layer_table import layer_table
-from tf2torch.emit.members import Entry, entries
+from tf2torch.emit.members import StoredTensor, entries
 from tf2torch.emit.module import Provenance, module_source
 from tf2torch.emit.names import camel_case, global_names
 from tf2torch.emit.weight_script import recipe_text, weight_script
@@ -203,7 +203,7 @@ def _write_weights(
         )
 
 
-def _weight_entry(entry: Entry) -> WeightEntry:
+def _weight_entry(entry: StoredTensor) -> WeightEntry:
     weight = entry.weight
     names = [source.arguments[0] for source in weight.sources]
     return WeightEntry(

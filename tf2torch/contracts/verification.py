@@ -4,14 +4,14 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 Status = Literal["verified", "differs", "not verified"]
-Subject = Literal["output", "layer", "statistic", "gradient", "dropout"]
+Quantity = Literal["output", "layer", "statistic", "gradient", "dropout"]
 
 
 @dataclass(frozen=True)
 class Comparison:
     """One value of the module beside TensorFlow's, at its worst over all trials."""
 
-    subject: Subject
+    subject: Quantity
     name: str  # an output's name, a module's path or a state_dict key
     tensor: str  # TensorFlow's name for it
     # The largest difference over TensorFlow's largest magnitude; for integers and
@@ -35,7 +35,7 @@ class Verification:
     trials: list[str] = field(default_factory=list)  # the input shapes that were run
     notes: list[str] = field(default_factory=list)  # what applied
 
-    def of(self, subject: Subject) -> list[Comparison]:
+    def of(self, subject: Quantity) -> list[Comparison]:
         return [each for each in self.comparisons if each.subject == subject]
 
     @property

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 
-from tf2torch.emit.members import Entry, entries, walk
+from tf2torch.emit.members import StoredTensor, entries, walk
 from tf2torch.emit.steps import Body, Family, Member
 from tf2torch.ir.weights import Weight
 from tf2torch.modules.blocks import families_in
@@ -25,7 +25,7 @@ def _reach(key: str, getter: str) -> str:
 
 def tying_lines(root: Body) -> list[str]:
     """One TensorFlow variable in two places stays one parameter."""
-    first: dict[Weight, Entry] = {}
+    first: dict[Weight, StoredTensor] = {}
     lines = []
     for entry in sorted(entries(root), key=lambda entry: entry.member.layer is None):
         if entry.trainable and entry.weight.sources:

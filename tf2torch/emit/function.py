@@ -14,7 +14,7 @@ from tf2torch.emit.liveness import Liveness
 from tf2torch.emit.loops import LoopWriter
 from tf2torch.emit.steps import DEVICE, FLOAT, Repeat, Step
 from tf2torch.emit.structure import Block, Structure
-from tf2torch.emit.variables import Variables
+from tf2torch.emit.variables import Locals
 from tf2torch.ir.graph import Return, Value
 from tf2torch.ops.control import Select, Store
 from tf2torch.ops.recurrent import Recurrent
@@ -55,7 +55,7 @@ class Writer:
         self.expressions = Expressions(structure, context.member, likely_names, dtype)
         self.liveness = Liveness(structure.top, self.expressions)
         self.last_use = self.liveness.last_use
-        self.variables = Variables(
+        self.variables = Locals(
             self.liveness.defined_at,
             self.last_use,
             context.results,

@@ -12,7 +12,7 @@ LONGEST_LITERAL = 16  # elements of a constant that is written in the module
 
 
 @dataclass(frozen=True)
-class Entry:
+class StoredTensor:
     """One key of the state_dict."""
 
     key: str
@@ -38,13 +38,13 @@ def walk(body: Body, prefix: str = "") -> Iterator[tuple[str, Member]]:
             yield from walk(member.block, f"{prefix}{member.name}.")
 
 
-def entries(body: Body) -> list[Entry]:
+def entries(body: Body) -> list[StoredTensor]:
     found = []
     for path, member in walk(body):
         if layer := member.layer:
             for key, weight in layer.parameters.items():
                 found.append(
-                    Entry(
+                    StoredTensor(
                         f"{path}.{key}",
                         weight,
                         True,
@@ -53,10 +53,12 @@ def entries(body: Body) -> list[Entry]:
                     )
                 )
             found += [
-                Entry(f"{path}.{k}", w, False, False, member)
+                StoredTensor(f"{path}.{k}", w, False, False, member)
                 for k, w in layer.buffers.items()
             ]
         elif member.tensor and not is_literal(member):
             trainable = bool(member.tensor.trainable) and not member.is_state
-            found.append(Entry(path, member.tensor, trainable, trainable, member))
+            found.append(
+                StoredTensor(path, member.tensor, trainable, trainable, member)
+            )
     return found

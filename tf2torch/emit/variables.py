@@ -13,7 +13,7 @@ SCRATCH = ("x", "y", "z")
 BRIEF = 4  # lines over which a reader keeps track of a scratch name
 
 
-class Variables:
+class Locals:
     """`last_use` gives, for each value, the number of the last line that needs it."""
 
     def __init__(

@@ -12,7 +12,7 @@ import numpy as np
 
 from tf2torch.contracts.record import FORMAT_VERSION, Record
 from tf2torch.contracts.results import LayerEntry
-from tf2torch.emit.members import Entry
+from tf2torch.emit.members import StoredTensor
 from tf2torch.emit.printer import literal
 from tf2torch.emit.render import render_python
 from tf2torch.ir.dtypes import COMPLEX, python_number
@@ -63,7 +63,7 @@ def _call(function: str, arguments: Sequence[str]) -> str:
 def weight_script(
     name: str,
     model: TfModel,
-    stored: Sequence[Entry],
+    stored: Sequence[StoredTensor],
     record: Record,
     layers: Sequence[LayerEntry],
 ) -> str:

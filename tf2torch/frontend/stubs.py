@@ -13,7 +13,7 @@ from tf2torch.ir.graph import Value
 from tf2torch.ir.op import Type
 from tf2torch.ops.control import Stub
 from tf2torch.ops.lists import with_unknowns
-from tf2torch.ops.registry import Entry
+from tf2torch.ops.registry import Registration
 from tf2torch.ops.values import Stored
 from tf2torch.tfgraph.nodes import (
     Nodes,
@@ -63,7 +63,7 @@ def _bookkeeping_attrs(op: str) -> frozenset[str]:
     )
 
 
-def check_attrs(node: TfNode, entry: Entry) -> None:
+def check_attrs(node: TfNode, entry: Registration) -> None:
     defaults: Mapping[str, object] = default_attrs(node.op)
     for name, value in node.attrs.items():
         understood = name in entry.attrs or name in _bookkeeping_attrs(node.op)

@@ -9,41 +9,41 @@ FIXED_SEED = (
 )
 
 
-class Family(NamedTuple):
+class OpGroup(NamedTuple):
     does: str
     names: str  # a regular expression for the whole name
     examples: str
 
 
 FAMILIES = [
-    Family("calls Python", r"(Eager)?PyFunc(Stateless)?", "PyFunc EagerPyFunc"),
-    Family(
+    OpGroup("calls Python", r"(Eager)?PyFunc(Stateless)?", "PyFunc EagerPyFunc"),
+    OpGroup(
         "computes in 8 bits",
         r"Quantized.*|Quantize(V2|Down.*)|Requantiz.*|Uniform.*uantize.*",
         "QuantizedConv2D QuantizeV2 Requantize",
     ),
-    Family(
+    OpGroup(
         "reads, writes or decodes files",
         r"(Decode|Encode|Parse).*|(Read|Write)File|MatchingFiles|.*Reader.*",
         "ReadFile DecodeJpeg DecodeWav ParseExampleV2",
     ),
-    Family(
+    OpGroup(
         "extracts features from audio",
         r"AudioSpectrogram|Mfcc",
         "AudioSpectrogram Mfcc",
     ),
-    Family(
+    OpGroup(
         "looks up a table",
         r".*(Hash|Lookup|Initialize)Table.*",
         "HashTableV2 LookupTableFindV2",
     ),
-    Family(
+    OpGroup(
         "works on strings",
         r".*String.*|.*Regex.*|Unicode.*|Substr|ReduceJoin",
         "StringSplitV2 StringToHashBucketFast AsString",
     ),
-    Family("works on ragged tensors", r"Ragged.*", "RaggedRange RaggedTensorToTensor"),
-    Family(
+    OpGroup("works on ragged tensors", r"Ragged.*", "RaggedRange RaggedTensorToTensor"),
+    OpGroup(
         "works on sparse features",
         r"Sparse(?!Apply).*|.*SetOperation|Deserialize.*Sparse",
         "SparseSegmentMean SparseFillEmptyRows",

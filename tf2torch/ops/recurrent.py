@@ -11,7 +11,7 @@ from tf2torch.ir.op import Layer, Op, Printer, Type
 from tf2torch.ir.symbols import Dim
 from tf2torch.ir.weights import Weight
 
-Family = Literal["LSTM", "GRU", "RNN"]
+CellKind = Literal["LSTM", "GRU", "RNN"]
 _KEYS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
 
 
@@ -19,7 +19,7 @@ _KEYS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
 class CellForm:
     """What a cell and the layer that repeats it have in common."""
 
-    family: Family
+    family: CellKind
     has_bias: bool
     nonlinearity: str = "tanh"
 

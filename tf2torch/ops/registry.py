@@ -89,14 +89,14 @@ LiftT = TypeVar("LiftT", bound=Lift)
 
 
 @dataclass(frozen=True)
-class Entry:
+class Registration:
     lift: Lift | None  # None where the frontend itself handles the op
     attrs: frozenset[str]  # those understood, besides dtypes and operand counts
     limits: str  # for the table of supported ops
     family: str
 
 
-_entries: dict[str, Entry] = {}
+_entries: dict[str, Registration] = {}
 
 
 def lifts(*ops: str, attrs: str = "", limits: str = "") -> Callable[[LiftT], LiftT]:
@@ -107,7 +107,9 @@ def lifts(*ops: str, attrs: str = "", limits: str = "") -> Callable[[LiftT], Lif
     """
 
     def register(lift: LiftT) -> LiftT:
-        _register(ops, Entry(lift, frozenset(attrs.split()), limits, lift.__module__))
+        _register(
+            ops, Registration(lift, frozenset(attrs.split()), limits, lift.__module__)
+        )
         return lift
 
     return register
@@ -115,17 +117,17 @@ def lifts(*ops: str, attrs: str = "", limits: str = "") -> Callable[[LiftT], Lif
 
 def structural(*ops: str, family: str, limits: str = "") -> None:
     """Register ops that the frontend turns into the structure of the graph."""
-    _register(ops, Entry(None, frozenset(), limits, family))
+    _register(ops, Registration(None, frozenset(), limits, family))
 
 
-def _register(ops: Sequence[str], entry: Entry) -> None:
+def _register(ops: Sequence[str], entry: Registration) -> None:
     for op in ops:
         if _entries.setdefault(op, entry) is not entry:
             raise ValueError(f"{op} is registered twice")
 
 
 @functools.cache
-def registry() -> Mapping[str, Entry]:
+def registry() -> Mapping[str, Registration]:
     for module in pkgutil.iter_modules(tf2torch.ops.__path__):
         importlib.import_module(f"tf2torch.ops.{module.name}")
     return _entries

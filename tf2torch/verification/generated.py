@@ -15,7 +15,7 @@ from tf2torch.contracts.errors import Refusal
 from tf2torch.contracts.options import Options
 from tf2torch.contracts.record import FORMAT_VERSION, Port, Record
 from tf2torch.verification.measure import observe
-from tf2torch.verification.observations import Layer
+from tf2torch.verification.observations import LayerCall
 
 if TYPE_CHECKING:
     from torch import nn
@@ -40,7 +40,7 @@ class Script:
                 )
             self.record = _record(literals["CONVERSION"])
             self.options = Options(**self.record.options)
-            self.layers = [Layer(*row) for row in literals["LAYERS"]]
+            self.layers = [LayerCall(*row) for row in literals["LAYERS"]]
         except OSError as error:
             raise Refusal(
                 f"Cannot read {self.path} ({error.strerror}). It records how {module_path.name} was converted, so keep the two in one folder."

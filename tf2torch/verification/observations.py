@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from tf2torch.contracts.verification import Subject
+from tf2torch.contracts.verification import Quantity
 from tf2torch.verification.measure import Observed
 
 Inputs = list[NDArray[Any]]  # in the order of `forward`, and TensorFlow's layout
@@ -15,13 +15,13 @@ Cotangents = list[NDArray[Any] | None]  # a weighting of each float output
 
 
 class Key(NamedTuple):
-    subject: Subject
+    subject: Quantity
     name: str
     tensor: str = ""
     call: int = 0
 
 
-class Layer(NamedTuple):
+class LayerCall(NamedTuple):
     """A row of a weight script's LAYERS."""
 
     path: str

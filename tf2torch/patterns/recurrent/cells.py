@@ -16,7 +16,7 @@ from tf2torch.ops.control import LoopStart
 from tf2torch.ops.creation import expand
 from tf2torch.ops.joining import concat
 from tf2torch.ops.loops import loops_in
-from tf2torch.ops.recurrent import Cell, CellForm, Family
+from tf2torch.ops.recurrent import Cell, CellForm, CellKind
 from tf2torch.ops.values import Stored, stored
 from tf2torch.patterns.matcher import Formula, Match, call, var
 from tf2torch.patterns.recurrent.affine import Affine, affine, stacked_rows
@@ -169,7 +169,7 @@ def _read_rnn(m: Match, feeds: Feeds) -> _Found | None:
 
 def _found(
     m: Match,
-    family: Family,
+    family: CellKind,
     gates: Sequence[Affine],
     states: list[Value],
     results: list[Value],

@@ -9,7 +9,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from tf2torch.emit.members import Entry
+from tf2torch.emit.members import StoredTensor
 from tf2torch.emit.names import Namespace
 from tf2torch.emit.weight_script import recipe_text
 from tf2torch.ir.weights import VIEWS, Weight
@@ -53,12 +53,12 @@ def constant_blocks(
 
 
 class Parameters:
-    def __init__(self, stored: Sequence[Entry]) -> None:
-        tied: dict[object, Entry] = {}
+    def __init__(self, stored: Sequence[StoredTensor]) -> None:
+        tied: dict[object, StoredTensor] = {}
         for entry in stored:
             tied.setdefault(entry.weight if entry.trainable else entry.key, entry)
         self.entries = list(tied.values())
-        self._by_variable: dict[str, list[Entry]] = defaultdict(list)
+        self._by_variable: dict[str, list[StoredTensor]] = defaultdict(list)
         for entry in self.entries:
             for source in entry.weight.sources:
                 self._by_variable[source.arguments[0]].append(entry)
@@ -66,7 +66,7 @@ class Parameters:
         self._names = Namespace()
         self.setup: list[str] = []  # the constructor's lines for the lists in use
 
-    def of_variable(self, key: str) -> list[Entry]:
+    def of_variable(self, key: str) -> list[StoredTensor]:
         return self._by_variable.get(key, [])
 
     def covering(self, key: str) -> list[str] | None:

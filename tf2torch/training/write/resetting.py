@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tf2torch.emit.definitions import definitions
-from tf2torch.emit.members import Entry
+from tf2torch.emit.members import StoredTensor
 from tf2torch.ir.dtypes import FLOATS
 from tf2torch.training.read.initialisers import Initialiser
 from tf2torch.training.write.init_calls import ONES, ZEROS, Call, calls_for
@@ -21,7 +21,7 @@ LARGE_MODULE = 2_000_000  # values, past which drawing them takes noticeable tim
 
 @dataclass(frozen=True)
 class _Tensor:
-    entry: Entry
+    entry: StoredTensor
     layer: str | None  # the class that a loop over the modules finds it by
     name: str  # within that class
     calls: Sequence[Call] | None  # each of them right; None where any will do
@@ -40,7 +40,7 @@ class _Tensor:
 
 
 def initialisation(
-    stored: Sequence[Entry], known: Mapping[str, Initialiser]
+    stored: Sequence[StoredTensor], known: Mapping[str, Initialiser]
 ) -> tuple[list[str], list[str]]:
     """The method's lines, and notes on what was assumed."""
     tensors = [
@@ -58,7 +58,7 @@ def initialisation(
         if tensor.layer and tensor.name in ("weight", "bias"):
             columns[tensor.layer, tensor.name].append(tensor)
     usual = _usual_calls(columns)
-    exceptions: dict[Call, list[Entry]] = defaultdict(list)
+    exceptions: dict[Call, list[StoredTensor]] = defaultdict(list)
     for tensor in tensors:
         if tensor.calls and not tensor.accepts(
             usual.get((tensor.layer or "", tensor.name), UNSET)
@@ -75,7 +75,7 @@ def initialisation(
     return lines, _notes(tensors, usual)
 
 
-def _stock_class(entry: Entry) -> str | None:
+def _stock_class(entry: StoredTensor) -> str | None:
     """The torch.nn class that the entry's layer is, or is a subclass of."""
     layer = entry.member.layer
     if layer is None or any("." in key for key in layer.parameters):
@@ -141,7 +141,7 @@ def _loop(
 
 
 def _exception_lines(
-    exceptions: Mapping[Call, Sequence[Entry]], stored: Sequence[Entry]
+    exceptions: Mapping[Call, Sequence[StoredTensor]], stored: Sequence[StoredTensor]
 ) -> list[str]:
     """One loop for the parameters that part of their name picks out, then the rest."""
     keys = [entry.key for entry in stored if entry.is_parameter]
@@ -151,7 +151,7 @@ def _exception_lines(
     rest: list[str] = []
     for call, entries in exceptions.items():
         own = {entry.key for entry in entries}
-        parts, left = list[str](), list[Entry]()
+        parts, left = list[str](), list[StoredTensor]()
         for entry in entries:
             if any(part in entry.key for part in parts):
                 continue
@@ -169,7 +169,7 @@ def _exception_lines(
     return loop + branches + rest
 
 
-def _name_parts(entry: Entry) -> list[str]:
+def _name_parts(entry: StoredTensor) -> list[str]:
     """What may pick out a parameter and its like, the most general first."""
     path, _, name = entry.key.rpartition(".")
     if not entry.is_parameter:
@@ -181,7 +181,7 @@ def _name_parts(entry: Entry) -> list[str]:
     return [inner[1]] if inner else []
 
 
-def _explicit(call: Call, entries: Sequence[Entry]) -> list[str]:
+def _explicit(call: Call, entries: Sequence[StoredTensor]) -> list[str]:
     if len(entries) < 4 or not all(entry.is_parameter for entry in entries):
         return [line.format(_reference(entry)) for entry in entries for line in call]
     keys = [entry.key for entry in entries]
@@ -189,7 +189,7 @@ def _explicit(call: Call, entries: Sequence[Entry]) -> list[str]:
     return lines + [f"    {line.format('p')}" for line in call]
 
 
-def _reference(entry: Entry) -> str:
+def _reference(entry: StoredTensor) -> str:
     # Type checkers cannot see through a container's items, and take most biases to be optional.
     *path, name = entry.key.split(".")
     layer = entry.member.layer

@@ -10,7 +10,7 @@ from typing import Any
 from tf2torch.contracts.errors import Refusal
 from tf2torch.contracts.record import Port, Record
 from tf2torch.emit.expressions import tidy
-from tf2torch.emit.members import Entry
+from tf2torch.emit.members import StoredTensor
 from tf2torch.emit.module import port_table
 from tf2torch.emit.printer import literal
 from tf2torch.emit.render import render_python
@@ -28,7 +28,7 @@ class TrainerPort:
     source: str
     inputs: list[Port]  # of `step`
     optimizer: Optimizer
-    trained: list[Entry]
+    trained: list[StoredTensor]
     notes: list[str]
     differences: list[str]
 
@@ -63,7 +63,7 @@ class TrainerPort:
 
 
 def port_training(
-    plan: Plan, record: Record, stored: Sequence[Entry], state_name: str | None
+    plan: Plan, record: Record, stored: Sequence[StoredTensor], state_name: str | None
 ) -> TrainerPort:
     optimizer, algorithm = plan.optimizer, plan.optimizer.algorithm
     parameters = Parameters(stored)
@@ -132,9 +132,9 @@ def _is_fed(rate: Rate) -> bool:
     return [f"return {name}" for name, _ in rate.fed] == list(rate.lines) != []
 
 
-def _trained(plan: Plan, parameters: Parameters) -> list[Entry]:
+def _trained(plan: Plan, parameters: Parameters) -> list[StoredTensor]:
     optimizer = plan.optimizer
-    trained: dict[str, Entry] = {}
+    trained: dict[str, StoredTensor] = {}
     by_variable = any(clip.kind == "norm" for clip in optimizer.clips)
     for key in dict.fromkeys(optimizer.variables):
         entries = parameters.of_variable(key)
