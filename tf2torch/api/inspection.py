@@ -6,18 +6,17 @@ import dataclasses
 import os
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 from tf2torch.api.description import Description
-from tf2torch.contracts.errors import Refusal
+from tf2torch.contracts.errors import BadRequest, Refusal
+from tf2torch.contracts.inspection import Inspection, ModeSwitch
 from tf2torch.contracts.options import Options
 from tf2torch.contracts.record import Port
-from tf2torch.contracts.results import LayerEntry
 from tf2torch.emit.layer_table import layer_table
 from tf2torch.emit.members import entries
 from tf2torch.frontend.endpoints import Endpoints
-from tf2torch.frontend.refusals import Problem, cut_points
+from tf2torch.frontend.refusals import cut_points
 from tf2torch.pipeline import Translation, translate
 from tf2torch.reporting.quiet import import_tensorflow_quietly
 from tf2torch.reporting.terminal import progress
@@ -26,35 +25,7 @@ from tf2torch.sources.graphs.saved_model import SignatureNeeded
 from tf2torch.sources.load import load_model
 from tf2torch.sources.model import TfModel
 from tf2torch.tfgraph.nodes import TfNode
-from tf2torch.tfgraph.walks import PLACEHOLDERS
-
-
-@dataclass(frozen=True)
-class ModeSwitch:
-    tensor: str
-    becomes: str
-
-
-@dataclass(frozen=True)
-class Inspection:
-    """The result of `tf2torch.inspect`."""
-
-    source: str
-    format: str
-    written_by: str
-    nodes: int  # in the graph and its functions
-    signatures: list[str]
-    signature: str | None  # the one that the rest describes
-    inputs: list[Port] = field(default_factory=list)
-    outputs: list[Port] = field(default_factory=list)
-    mode_switches: list[ModeSwitch] = field(default_factory=list)
-    modes: str | None = None  # which the file holds: "both", "training" or "inference"
-    layers: list[LayerEntry] = field(default_factory=list)
-    trainable: int = 0  # values
-    unsupported: list[Problem] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    obstacle: str | None = None  # why it cannot be converted, even with stubs
-    command: str | None = None  # None where there is an obstacle, or no file
+from tf2torch.tfgraph.traits import PLACEHOLDERS
 
 
 def inspect(
@@ -104,9 +75,9 @@ def inspect(
     with progress("Finding the layers"):
         try:
             translation = _with_stubs(model, options)
+        except BadRequest:
+            raise
         except Refusal as refusal:
-            if str(refusal).startswith(("--inputs", "--outputs")):
-                raise
             return dataclasses.replace(
                 basics,
                 inputs=_placeholders(model),

@@ -1,4 +1,4 @@
-"""The two ways in which a conversion declines."""
+"""The ways in which a conversion declines."""
 
 
 class Refusal(Exception):
@@ -7,3 +7,7 @@ class Refusal(Exception):
 
 class Unsupported(Exception):
     """One node cannot be converted exactly. The frontend gathers these into a Refusal."""
+
+
+class BadRequest(Refusal):
+    """The fault lies in an argument, such as a name that the graph lacks, not in the model."""

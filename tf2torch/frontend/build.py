@@ -1,4 +1,4 @@
-"""Lift a model, again if that teaches more about its inputs' sizes."""
+"""Choose the part of a model to convert, and lift it until its input sizes are settled."""
 
 from __future__ import annotations
 
@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tf2torch.contracts.errors import Refusal
+from tf2torch.contracts.inspection import Problem
 from tf2torch.contracts.options import Options
 from tf2torch.frontend.constants import Constants
 from tf2torch.frontend.endpoints import choose_endpoints
 from tf2torch.frontend.input_shapes import input_dtype, input_shape
 from tf2torch.frontend.lifter import Lifter, Subject
-from tf2torch.frontend.refusals import Problem, problems_of
+from tf2torch.frontend.refusals import problems_of
 from tf2torch.frontend.variables import optional_updates
 from tf2torch.ir.dtypes import FLOATS
 from tf2torch.ir.graph import Graph, in_order

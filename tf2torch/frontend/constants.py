@@ -73,10 +73,9 @@ def _was_read(reader: TfNode, source: str) -> bool:
 
 def _was_looked_up(reader: TfNode, source: str) -> bool:
     """A ResourceGather freezes to a gather that names, or is placed with, its table."""
-    if reader.op != "GatherV2" or reader.proto is None:
+    if reader.op != "GatherV2":
         return False
-    placed = reader.proto.attr.get("_class")
-    if placed is not None and f"loc:@{source}".encode() in placed.list.s:
+    if f"loc:@{source}" in (reader.private_attr("_class") or ()):
         return True
     return bool(re.fullmatch(r"/(\d+|resource)", source.removeprefix(reader.name)))
 
@@ -131,12 +130,7 @@ class Constants(Mapping[str, NDArray[Any]]):
         is_large = stored_bytes > MOST_EMBEDDED_BYTES
         may_differ = self.frozen and dtype in FLOATS | _QUANTIZED  # in a later file
         if self.in_file and (may_train or may_differ or is_large):
-            assert node.proto is not None
-            key = (
-                f"{node.function}:{node.proto.name}"
-                if node.function
-                else node.proto.name
-            )
+            key = node.name_in_file
             self.named[key] = node
             weight = Weight("constant", (), (key,), shape, dtype, trainable, label)
             is_data = size <= MOST_FOLDED and not was_variable and dtype in SUPPORTED

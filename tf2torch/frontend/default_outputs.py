@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection
 
 from tf2torch.ir.dtypes import FLOATS, SUPPORTED
 from tf2torch.tfgraph.conds import Conds
+from tf2torch.tfgraph.gradients import differentiated, gradient_nodes
 from tf2torch.tfgraph.nodes import (
     Nodes,
     Tensor,
@@ -15,21 +16,20 @@ from tf2torch.tfgraph.nodes import (
     consumers,
     output_dtypes,
 )
-from tf2torch.tfgraph.walks import (
+from tf2torch.tfgraph.traits import (
     ASSIGNMENTS,
     FEEDERS,
+    MEASURES,
     MERGES,
     SWITCHES,
     VARIABLES,
-    forward_order,
-    original,
+    writes_variable,
 )
+from tf2torch.tfgraph.walks import forward_order, original
 
 _GRADIENT_SCOPE = re.compile(r"(?:^|/)(?:gradients(?:_\d+)?|gradient_tape)/")
-_GRADIENT_OF = re.compile(_GRADIENT_SCOPE.pattern + r"(.+)_grad/")
 _WEIGHTED = re.compile(r"Conv|MatMul|Einsum|BatchNorm|BiasAdd|Gather|LSTM|GRU")
 _ALL_PORTS = frozenset({"IdentityN", "TopKV2", "Split", "SplitV", "Unpack"})
-_MEASURES = frozenset({"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"})
 # What TensorFlow's Python functions call a node, where that is not the op's own name.
 _STOCK_NAMES = frozenset(
     {
@@ -98,13 +98,14 @@ class _Search:
         self, nodes: Nodes, given: Collection[Tensor], modes: Collection[Tensor]
     ) -> None:
         self.nodes, self.users = nodes, consumers(nodes)
+        self.gradients = gradient_nodes(nodes.values())
         self.order = forward_order(nodes)
         read = (t for node in self.order for t in node.inputs)
         sources = {
             t for t in read if nodes[t.node].op in FEEDERS and t not in modes
         } | set(given)
         self.set_aside = self._downstream((), start=self._is_machinery)
-        self.data = self._downstream(sources, stop=_MEASURES) - self.set_aside
+        self.data = self._downstream(sources, stop=MEASURES) - self.set_aside
         self.layers = [
             n for n in self.order if n.name in self.data and self._is_weighted(n)
         ]
@@ -112,9 +113,7 @@ class _Search:
         self.labelled = self._downstream(self._labels(sources - set(given)))
         self.after_layers = self._downstream([Tensor(n.name) for n in self.layers])
         self.after_layers.update(n.name for n in self.layers)
-        self.differentiated = {
-            m[1] for name in nodes if (m := _GRADIENT_OF.search(name))
-        }
+        self.differentiated = differentiated(nodes, self.gradients)
         self.inside_loops = self._downstream(
             (), lambda n: n.op == "Enter", stop=("Exit",)
         )
@@ -124,10 +123,10 @@ class _Search:
         return node.name in self.data and node.name not in self.labelled
 
     def _is_machinery(self, node: TfNode) -> bool:
-        changes_variable = node.op in ASSIGNMENTS or re.search(
-            "Apply|^Save|Summary", node.op
+        is_record = re.search("^Save|Summary", node.op)
+        return (
+            node.name in self.gradients or writes_variable(node.op) or bool(is_record)
         )
-        return is_gradient(node) or bool(changes_variable)
 
     def _downstream(
         self,
@@ -185,7 +184,8 @@ class _Search:
         """The inputs that meet the network only after its last layer, in a loss."""
         late = sources - self.before_layers if self.layers else set()
         trains = any(
-            is_gradient(node) or "CrossEntropy" in node.op for node in self.order
+            node.name in self.gradients or "CrossEntropy" in node.op
+            for node in self.order
         )
         reached = [self.nodes[name] for name in self._downstream(late)]
         return (

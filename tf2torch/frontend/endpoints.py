@@ -9,21 +9,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from tf2torch.contracts.errors import Refusal
+from tf2torch.contracts.errors import BadRequest, Refusal
 from tf2torch.contracts.options import Options
 from tf2torch.frontend import modes
 from tf2torch.frontend.default_outputs import default_outputs
 from tf2torch.sources.model import Signature
 from tf2torch.tfgraph.conds import Conds
 from tf2torch.tfgraph.nodes import Nodes, Tensor, TfShape, output_dtypes
-from tf2torch.tfgraph.walks import (
-    ASSIGNMENTS,
-    FEEDERS,
-    MERGES,
-    behind_calls,
-    bypass_calls,
-    needed_nodes,
-)
+from tf2torch.tfgraph.traits import ASSIGNMENTS, FEEDERS, MERGES
+from tf2torch.tfgraph.walks import behind_calls, bypass_calls, needed_nodes
 
 
 @dataclass(frozen=True)
@@ -125,7 +119,7 @@ def _choose_modes(
         if given is not None and not (
             isinstance(given, int | float) and 0 <= given <= 1
         ):
-            raise Refusal(
+            raise BadRequest(
                 f"--set {tensor} controls dropout, and must be between 0 and 1."
             )
         chosen.dropout_feeds[tensor] = DropoutFeed(keeps, given)
@@ -187,7 +181,9 @@ def _given_input(nodes: Nodes, text: str, keys: Mapping[str, str]) -> Endpoint:
         return _endpoint(nodes, text, keys, "--inputs")
     sizes = [size.strip() for size in match[2].split(",")] if match[2].strip() else []
     if not all(re.fullmatch(r"\d{1,9}|\?|-1|None", size) for size in sizes):
-        raise Refusal(f"--inputs {text!r}: write a shape as in 'image[?,224,224,3]'.")
+        raise BadRequest(
+            f"--inputs {text!r}: write a shape as in 'image[?,224,224,3]'."
+        )
     endpoint = _endpoint(nodes, match[1], keys, "--inputs")
     shape = tuple(int(size) if size.isdecimal() else None for size in sizes)
     return Endpoint(endpoint.key, endpoint.tensor, shape)
@@ -211,13 +207,13 @@ def find_tensor(
             tensor.node, [*keys, *nodes], cutoff=0.5
         )
         hint = f"The nearest are {', '.join(map(repr, nearest))}. " if nearest else ""
-        raise Refusal(
+        raise BadRequest(
             f"{flag}: the graph has no tensor {name!r}. {hint}"
             "`tf2torch inspect` lists the likely inputs and outputs."
         )
     dtypes = output_dtypes(nodes[tensor.node])
     if dtypes is not None and tensor.port >= len(dtypes):
-        raise Refusal(
+        raise BadRequest(
             f"{flag}: {tensor.node!r} has {len(dtypes)} outputs, so no {name!r}."
         )
     return tensor
@@ -227,6 +223,6 @@ def _parse_value(name: str, text: str) -> Any:
     try:
         return ast.literal_eval({"true": "True", "false": "False"}.get(text, text))
     except (ValueError, SyntaxError):
-        raise Refusal(
+        raise BadRequest(
             f"--set {name}={text}: give a number, true, false or a list."
         ) from None

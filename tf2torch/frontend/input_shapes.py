@@ -13,7 +13,8 @@ from tf2torch.tfgraph.nodes import (
     consumers,
     output_dtypes,
 )
-from tf2torch.tfgraph.walks import SWITCHES, original
+from tf2torch.tfgraph.traits import SWITCHES
+from tf2torch.tfgraph.walks import original
 
 FIRST_PRODUCER_WITH_SCALAR_SHAPES = 22
 _RANK_OF_FIRST_INPUT = {

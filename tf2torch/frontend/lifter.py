@@ -36,18 +36,15 @@ from tf2torch.tfgraph.nodes import (
     output_dtypes,
 )
 from tf2torch.tfgraph.signatures import check_signature
-from tf2torch.tfgraph.walks import (
+from tf2torch.tfgraph.traits import (
     ASSIGNMENTS,
     BACK_EDGES,
     FEEDERS,
     MERGES,
     SWITCHES,
     VARIABLES,
-    behind_calls,
-    needed_nodes,
-    original,
-    postorder,
 )
+from tf2torch.tfgraph.walks import behind_calls, needed_nodes, original, postorder
 
 
 @dataclass(frozen=True)

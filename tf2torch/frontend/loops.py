@@ -1,7 +1,8 @@
 """Lift each frame as one loop.
 
-The body is lifted on the hope that every variable keeps its first shape, and that scalar
-integers stay Python numbers. Where one does not, it is lifted again with less hope.
+The first try assumes that each loop variable keeps its initial shape, and that scalar
+integers stay Python numbers. If the body contradicts an assumption, that one is dropped
+and the body is lifted again.
 """
 
 from __future__ import annotations
@@ -20,20 +21,16 @@ from tf2torch.ir.symbols import Dim, Number, unknown
 from tf2torch.ops.control import Scalar, Stub
 from tf2torch.ops.loops import dependents, open_loop
 from tf2torch.ops.values import from_numbers, scalar_in
-from tf2torch.tfgraph.frames import ENTERS, EXITS, Frame, find_frames
+from tf2torch.tfgraph.frames import Frame, find_frames
 from tf2torch.tfgraph.nodes import Tensor, TfNode
-from tf2torch.tfgraph.walks import (
-    ASSIGNMENTS,
-    BACK_EDGES,
-    VARIABLES,
-    original,
-)
+from tf2torch.tfgraph.traits import ASSIGNMENTS, BACK_EDGES, ENTERS, EXITS, VARIABLES
+from tf2torch.tfgraph.walks import original
 
 if TYPE_CHECKING:
     from tf2torch.frontend.lifter import Lifter
 
-# What an earlier try has disproved of a variable: the size of an axis, or one of these.
-Doubt = int | Literal["rank", "number"]
+# What the body was seen to change in a variable: an axis' size, its rank, or its kind.
+Change = int | Literal["rank", "number"]
 _STRIDE_SIGNS = {"Add": 1, "AddV2": 1, "Sub": -1}
 
 
@@ -53,7 +50,7 @@ class Loops:
         self.frames = find_frames(self.nodes)
         self._steps: dict[Frame, Value] = {}
         self._finals: dict[str, Value] = {}  # by the name of the Merge
-        self._doubts: dict[str, set[Doubt]] = {}
+        self._changes: dict[str, set[Change]] = {}
         self._item_ranks: dict[str, int] = {}
         self._effects: set[str] = set()
 
@@ -196,7 +193,7 @@ class Loops:
         self, frame: Frame, test: TfNode, carried: Sequence[_Variable]
     ) -> tuple[Value, list[Value]]:
         self.graph.naming = test.name
-        types = [self._hoped_type(variable) for variable in carried]
+        types = [self._assumed_type(variable) for variable in carried]
         initial = [
             self._as_number(v.initial) if type.kind == "number" else v.initial
             for v, type in zip(carried, types)
@@ -214,16 +211,18 @@ class Loops:
         self.lifter.values[Tensor(test.name)] = step
         return step, current
 
-    def _hoped_type(self, variable: _Variable) -> Type:
-        first, doubts = variable.initial, self._doubts.setdefault(variable.name, set())
-        if _is_number(first) and not variable.handle and not doubts:
+    def _assumed_type(self, variable: _Variable) -> Type:
+        first, changes = variable.initial, self._changes.setdefault(
+            variable.name, set()
+        )
+        if _is_number(first) and not variable.handle and not changes:
             return Type(first.dtype, (), "number")
         shape = first.shape
         if shape is None and variable.name in self._item_ranks:
             shape = tuple(unknown() for _ in range(self._item_ranks[variable.name]))
-        if shape is None or "rank" in doubts:
+        if shape is None or "rank" in changes:
             return replace(first.type, shape=None)
-        dims = (unknown() if axis in doubts else dim for axis, dim in enumerate(shape))
+        dims = (unknown() if axis in changes else dim for axis, dim in enumerate(shape))
         return replace(first.type, shape=tuple(dims))
 
     def _bind(
@@ -269,13 +268,13 @@ class Loops:
         return lifter.value(test.inputs[0]), following
 
     def _learn(self, variable: _Variable, current: Value, following: Value) -> bool:
-        """Note what the body disproves of a variable. True if it must be lifted again."""
-        doubts, found = self._doubts[variable.name], set[Doubt]()
-        hoped = self._hoped_type(variable).shape
+        """Note what the body changes in a variable. True if it must be lifted again."""
+        changes, found = self._changes[variable.name], set[Change]()
+        assumed = self._assumed_type(variable).shape
         if current.kind == "number":
             found = set() if scalar_in(following) is not None else {"number"}
-        elif hoped is None:
-            if current.kind == "list" and following.shape is not None and not doubts:
+        elif assumed is None:
+            if current.kind == "list" and following.shape is not None and not changes:
                 self._item_ranks[variable.name] = following.rank
                 return len(current.users) > 1
         elif following.shape is None or following.rank != current.rank:
@@ -285,8 +284,8 @@ class Loops:
         else:
             pairs = enumerate(zip(current.dims, following.dims))
             found = {axis for axis, (a, b) in pairs if a != b}
-        is_news = not found <= doubts
-        doubts |= found
+        is_news = not found <= changes
+        changes |= found
         return is_news
 
     def _close(self, step: Value, test: Value, following: Sequence[Value]) -> Results:

@@ -10,16 +10,17 @@ from tf2torch.frontend.constants import small_array
 from tf2torch.ir.dtypes import FLOATS
 from tf2torch.tfgraph.conds import Conds, Guard
 from tf2torch.tfgraph.nodes import Nodes, Tensor, TfNode, consumers
-from tf2torch.tfgraph.walks import (
+from tf2torch.tfgraph.traits import (
     ASSIGNMENTS,
+    FEEDABLE,
     MERGES,
-    PLACEHOLDERS,
     SWITCHES,
+    UNIFORM_DRAWS,
     VARIABLES,
-    original,
+    is_random,
 )
+from tf2torch.tfgraph.walks import original
 
-_FEEDS = PLACEHOLDERS | {"PlaceholderWithDefault"}
 _SAME_TRUTH = ("ReadVariableOp", "Squeeze", "Cast", "Reshape")
 _SELECTS = frozenset({"Select", "SelectV2"})
 _SAME_RATE = (
@@ -42,14 +43,14 @@ def training_flags(nodes: Nodes, conds: Conds) -> dict[Tensor, bool]:
     decisive = polarity_votes(nodes, conds, counts_frozen_norms=False)
     flags = {}
     for node in nodes.values():
-        if node.op not in _FEEDS | VARIABLES or not _is_scalar(node):
+        if node.op not in FEEDABLE | VARIABLES or not _is_scalar(node):
             continue
         tensor, is_bool = Tensor(node.name), node.attrs.get("dtype") == "bool"
         named = _named_polarity(node.name)
         is_evident = votes[tensor] and (decisive[tensor] or named is not None)
         if is_bool and named is not None:
             flags[tensor] = named
-        elif is_evident and (is_bool or node.op in _FEEDS):
+        elif is_evident and (is_bool or node.op in FEEDABLE):
             flags[tensor] = votes[tensor] > 0
     return flags
 
@@ -107,7 +108,7 @@ def _evidence(nodes: Nodes, conds: Conds, node: TfNode) -> Iterator[tuple[Guard,
 def _trains(node: TfNode) -> int:
     if node.op.startswith("FusedBatchNorm"):
         return 4 if node.attrs["is_training"] else -4
-    return 4 if "Random" in node.op or node.op in ASSIGNMENTS else 0
+    return 4 if is_random(node.op) or node.op in ASSIGNMENTS else 0
 
 
 def _is_statistic(nodes: Nodes, tensor: Tensor) -> bool:
@@ -153,7 +154,11 @@ def dropout_feeds(nodes: Nodes) -> dict[Tensor, bool]:
     users = consumers(nodes)
     feeds = {}
     for node in nodes.values():
-        if node.op in _FEEDS and node.attrs.get("dtype") in FLOATS and _is_scalar(node):
+        if (
+            node.op in FEEDABLE
+            and node.attrs.get("dtype") in FLOATS
+            and _is_scalar(node)
+        ):
             keeps = _keeps(nodes, users, node)
             if keeps is not None:
                 feeds[Tensor(node.name)] = keeps
@@ -191,4 +196,4 @@ def _is_noise(nodes: Nodes, tensor: Tensor) -> bool:
     for ops in (("Add", "AddV2"), ("Mul",)):
         if node.op in ops and node.inputs:
             node = nodes[original(nodes, node.inputs[0]).node]
-    return "RandomUniform" in node.op
+    return node.op in UNIFORM_DRAWS

@@ -4,22 +4,15 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 
 from tf2torch.contracts.errors import Refusal
+from tf2torch.contracts.inspection import Problem
 from tf2torch.ir.dtypes import SUPPORTED
 from tf2torch.ir.graph import Graph, Node, Value, in_order
 from tf2torch.ops.control import Stub
 from tf2torch.ops.out_of_scope import why_unsupported
 
 MOST_NAMED = 4
-
-
-@dataclass(frozen=True)
-class Problem:
-    op: str
-    reason: str
-    nodes: list[str]
 
 
 def problems_of(graph: Graph, reasons: Mapping[Node, str]) -> list[Problem]:

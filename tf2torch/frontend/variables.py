@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from tf2torch.contracts.errors import Unsupported
-from tf2torch.frontend.default_outputs import is_gradient
 from tf2torch.frontend.endpoints import Endpoints
 from tf2torch.ir.dtypes import FLOATS
 from tf2torch.ir.graph import Graph, Value
@@ -15,20 +14,20 @@ from tf2torch.ops.control import Store, assuming, select
 from tf2torch.ops.elementwise import pointwise
 from tf2torch.ops.values import stored
 from tf2torch.sources.model import TfModel, Variable
+from tf2torch.tfgraph.gradients import gradient_nodes
 from tf2torch.tfgraph.nodes import Nodes, Tensor, TfNode
-from tf2torch.tfgraph.walks import (
+from tf2torch.tfgraph.traits import (
     ASSIGNMENTS,
     FEEDERS,
     VARIABLES,
-    forward_order,
-    needed_nodes,
-    original,
+    is_optimiser_step,
+    writes_variable,
 )
+from tf2torch.tfgraph.walks import forward_order, needed_nodes, original
 
 Conditions = Sequence[tuple[Number, bool]]
 _DEEPEST_AVERAGE = 5
 _AVERAGING = ("Add", "Sub", "Mul", "Merge", "Select", "FusedBatchNorm")
-_WRITES_VARIABLE = ("Scatter", "ResourceScatter", "Apply", "ResourceApply", "CountUpTo")
 
 
 def variable_weight(variable: Variable) -> Weight:
@@ -52,12 +51,7 @@ def forced_assignments(
 ) -> list[str]:
     """The nodes that change a variable whenever the roots are computed."""
     needed = needed_nodes(nodes, roots, endpoints.cut, controls=True)
-    return [name for name in needed if _writes_variable(nodes[name])]
-
-
-def _writes_variable(node: TfNode) -> bool:
-    is_write = node.op.startswith(_WRITES_VARIABLE) and node.op != "ScatterNd"
-    return node.op in ASSIGNMENTS or is_write or node.op.endswith("StridedSliceAssign")
+    return [name for name in needed if writes_variable(nodes[name].op)]
 
 
 def optional_updates(nodes: Nodes, model: TfModel, endpoints: Endpoints) -> list[str]:
@@ -70,20 +64,24 @@ def optional_updates(nodes: Nodes, model: TfModel, endpoints: Endpoints) -> list
     trained.update(
         Tensor.parse(name).node for name in model.collections.get("update_ops", ())
     )
-    updates = []
+    updates, gradients = [], gradient_nodes(nodes.values())
     for node in forward_order(nodes):
         sources = [t.node for t in node.inputs if t not in cut]
         # A control edge is all that ties a read to the update before it.
         rereads = node.controls and any(
             original(nodes, t).node in updated for t in node.inputs
         )
-        if node.op in FEEDERS or is_gradient(node) or not foreign.isdisjoint(sources):
+        if (
+            node.op in FEEDERS
+            or node.name in gradients
+            or not foreign.isdisjoint(sources)
+        ):
             foreign.add(node.name)
         elif (
             not inputs.isdisjoint(node.inputs) or not fed.isdisjoint(sources) or rereads
         ):
             fed.add(node.name)
-            if _writes_variable(node) and "Apply" not in node.op:
+            if writes_variable(node.op) and not is_optimiser_step(node.op):
                 target = original(nodes, node.inputs[0]).node
                 variable = model.variables.get(target)
                 averages = ASSIGNMENTS.get(node.op) == "sub" or _reads(

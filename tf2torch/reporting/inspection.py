@@ -3,7 +3,7 @@
 import dataclasses
 import json
 
-from tf2torch.api.inspection import Inspection
+from tf2torch.contracts.inspection import Inspection
 from tf2torch.contracts.record import FORMAT_VERSION, Port
 from tf2torch.reporting.summary import bullets, counted, section, shape_text
 from tf2torch.reporting.terminal import one_line, table

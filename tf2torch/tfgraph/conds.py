@@ -7,13 +7,8 @@ from typing import TypeAlias
 from tf2torch.contracts.errors import Refusal
 from tf2torch.contracts.limits import MOST_NESTING
 from tf2torch.tfgraph.nodes import Nodes, Tensor, TfNode
-from tf2torch.tfgraph.walks import (
-    BACK_EDGES,
-    MERGES,
-    SWITCHES,
-    forward_order,
-    original,
-)
+from tf2torch.tfgraph.traits import BACK_EDGES, MERGES, SWITCHES
+from tf2torch.tfgraph.walks import forward_order, original
 
 # Predicates with the value that each must have.
 Guard: TypeAlias = frozenset[tuple[Tensor, bool]]

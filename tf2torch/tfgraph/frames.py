@@ -6,11 +6,10 @@ from dataclasses import dataclass, field
 
 from tf2torch.contracts.errors import Refusal
 from tf2torch.tfgraph.nodes import Nodes, TfNode
-from tf2torch.tfgraph.walks import BACK_EDGES, MERGES, forward_order
+from tf2torch.tfgraph.traits import BACK_EDGES, ENTERS, EXITS, MERGES
+from tf2torch.tfgraph.walks import forward_order
 
 MOST_LOOP_NESTING = 16  # Python itself compiles no more than 20
-ENTERS = frozenset({"Enter", "RefEnter"})
-EXITS = frozenset({"Exit", "RefExit"})
 
 
 @dataclass(eq=False)

@@ -9,6 +9,7 @@ from typing import Any
 
 from tf2torch.contracts.limits import MOST_NESTING
 from tf2torch.tfgraph.nodes import Tensor, TfNode, dtype_name, op_definition
+from tf2torch.tfgraph.traits import SWITCHES
 
 CALL_OPS = ("PartitionedCall", "StatefulPartitionedCall")
 IF_OPS = ("If", "StatelessIf")
@@ -40,7 +41,7 @@ class Function:
 
     @functools.cached_property
     def has_switches(self) -> bool:
-        return any(node.op in ("Switch", "RefSwitch") for node in self.nodes.values())
+        return any(node.op in SWITCHES for node in self.nodes.values())
 
     def passes_through(self, index: int) -> bool:
         """Whether result `index` is argument `index`, unchanged."""

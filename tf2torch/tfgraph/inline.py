@@ -11,11 +11,10 @@ from tf2torch.contracts.limits import MOST_EDGES, MOST_NAME_LENGTH, MOST_NODES
 from tf2torch.tfgraph.expansion import Expander
 from tf2torch.tfgraph.function_library import BrokenFunction, Library
 from tf2torch.tfgraph.nodes import Nodes, Tensor, TfNode, op_definition
+from tf2torch.tfgraph.traits import BACK_EDGES, MERGES, SWITCHES
 
 if TYPE_CHECKING:
     from tensorflow.core.framework.graph_pb2 import GraphDef
-
-_BACK_EDGES = ("NextIteration", "RefNextIteration")
 
 
 def flatten(
@@ -82,7 +81,7 @@ def _expand(graph_def: GraphDef) -> tuple[Nodes, dict[str, str]]:
     protos = list(graph_def.node)
     expander = Expander(library, (proto.name for proto in protos))
     nodes, faults = expander.nodes, {}
-    has_switches = any(proto.op in ("Switch", "RefSwitch") for proto in protos)
+    has_switches = any(proto.op in SWITCHES for proto in protos)
     node_count, edge_count = len(protos), 0
     for proto in protos:
         references = list(proto.input)
@@ -158,8 +157,8 @@ def _needed(nodes: Nodes, roots: Iterable[str]) -> set[str]:
 
 def _forward_dependencies(nodes: Nodes, node: TfNode) -> list[str]:
     names = [name for name in node.dependencies() if name in nodes]
-    if node.op in ("Merge", "RefMerge"):
-        return [name for name in names if nodes[name].op not in _BACK_EDGES]
+    if node.op in MERGES:
+        return [name for name in names if nodes[name].op not in BACK_EDGES]
     return names
 
 
@@ -182,7 +181,7 @@ def _unsound(nodes: Nodes, faults: Iterable[str]) -> set[str]:
     if unsound:
         for name, node in nodes.items():
             for tensor in node.inputs:
-                if tensor.node in nodes and nodes[tensor.node].op in _BACK_EDGES:
+                if tensor.node in nodes and nodes[tensor.node].op in BACK_EDGES:
                     readers[tensor.node].append(name)
     pending = list(unsound)
     while pending:

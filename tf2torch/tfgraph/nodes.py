@@ -63,6 +63,17 @@ class TfNode:
         shapes = self.proto.attr["_output_shapes"].list.shape
         return decode_shape(shapes[port]) if port < len(shapes) else None
 
+    @property
+    def name_in_file(self) -> str:
+        """Its name before inlining: "function:node" for a node of the library."""
+        name = self.name if self.proto is None else self.proto.name
+        return f"{self.function}:{name}" if self.function else name
+
+    def private_attr(self, name: str) -> Any:
+        """An attribute such as "_class", which TensorFlow keeps for itself, or None."""
+        written = self.proto.attr if self.proto is not None else {}
+        return decode(written[name]) if name in written else None
+
     def dependencies(self) -> Iterator[str]:
         yield from (tensor.node for tensor in self.inputs)
         yield from self.controls

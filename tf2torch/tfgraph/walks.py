@@ -5,23 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable
 
 from tf2torch.tfgraph.nodes import Nodes, Tensor, TfNode
-
-PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2"})
-# Ops whose outputs become inputs. What feeds them is never converted.
-FEEDERS = PLACEHOLDERS | {
-    *("IteratorGetNext", "IteratorGetNextSync", "Unstage", "InfeedDequeueTuple"),
-    *(f"QueueDequeue{size}{v}" for size in ("", "Many", "UpTo") for v in ("", "V2")),
-}
-VARIABLES = frozenset({"Variable", "VariableV2", "VarHandleOp"})
-SWITCHES = frozenset({"Switch", "RefSwitch"})
-MERGES = frozenset({"Merge", "RefMerge"})
-BACK_EDGES = frozenset({"NextIteration", "RefNextIteration"})
-ASSIGNMENTS = {
-    **dict.fromkeys(("Assign", "AssignVariableOp"), None),
-    **dict.fromkeys(("AssignAdd", "AssignAddVariableOp"), "add"),
-    **dict.fromkeys(("AssignSub", "AssignSubVariableOp"), "sub"),
-}
-_PASS_ON = SWITCHES | {"Identity", "RefIdentity", "Snapshot", "Enter", "RefEnter"}
+from tf2torch.tfgraph.traits import (  # noqa: F401
+    ASSIGNMENTS,
+    BACK_EDGES,
+    FEEDERS,
+    MERGES,
+    PASS_ON,
+    PLACEHOLDERS,
+    SWITCHES,
+    VARIABLES,
+)
 
 
 def postorder(roots: Iterable[str], needs: Callable[[str], Iterable[str]]) -> list[str]:
@@ -70,7 +63,7 @@ def original(nodes: Nodes, tensor: Tensor, through: Collection[str] = ()) -> Ten
     while (node := nodes[tensor.node]).inputs:
         if node.op == "IdentityN" and tensor.port < len(node.inputs):
             tensor = node.inputs[tensor.port]
-        elif node.op in _PASS_ON or node.op in through:
+        elif node.op in PASS_ON or node.op in through:
             tensor = node.inputs[0]
         else:
             break
