@@ -32,7 +32,7 @@ def load_model(source: object, options: Options) -> TfModel:
         raise Refusal(
             f"Cannot read {error.filename or source}: {error.strerror or error}."
         ) from None
-    if model.format != "SavedModel" and (options.signature or options.tags is not None):
+    if model.kind != "saved model" and (options.signature or options.tags is not None):
         raise Refusal(
             f"--signature and --tags choose a part of a SavedModel, and this is a {model.format}. Leave them out, and choose with --outputs."
         )

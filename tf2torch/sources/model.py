@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from numpy.typing import NDArray
 
@@ -51,6 +51,16 @@ class SavedOptimizer:
     slots: dict[str, tuple[NDArray[Any], ...]]
 
 
+@dataclass(frozen=True)
+class WeightFormat:
+    """The functions under templates/weights that a weight script embeds."""
+
+    read: Callable[..., Mapping[str, Any]]
+    write: Callable[..., object] | None = None
+    # If set, a literal that the script holds, and passes to both as their last argument.
+    table: dict[str, Any] | None = None
+
+
 @dataclass
 class TfModel:
     """One graph with its function library, and its weights read on demand."""
@@ -58,6 +68,9 @@ class TfModel:
     graph: GraphDef
     format: str  # for people: "MetaGraph", "SavedModel", "Keras HDF5"
     written_by: str  # "TensorFlow 1.4.0"
+    kind: Literal["graph", "saved model", "keras", "function"]
+    weight_format: WeightFormat
+    keras_version: tuple[int, ...] = ()  # that wrote a Keras file, such as (2, 2, 4)
     path: Path | None = None  # None for a model held in memory
     files: tuple[Path, ...] = ()  # all that it was read from
     signature: Signature | None = None
@@ -65,16 +78,23 @@ class TfModel:
     collections: dict[str, list[str]] = field(default_factory=dict)  # of node names
     variables: dict[str, Variable] = field(default_factory=dict)  # by node name
     weights: Mapping[str, NDArray[Any]] | None = None  # None where there are none
-    weights_path: Path | None = None  # what `reader` was given
+    weights_path: Path | None = None  # what `weight_format.read` was given
     weights_problem: str | None = None  # why none were found
-    # The functions under templates/weights that a weight script reads and writes with.
-    reader: str = "read_checkpoint"
-    writer: str | None = None
-    # If set, a literal that the script holds, and passes to both as their last argument.
-    reader_table: dict[str, Any] | None = None
     # Whether `read_constants` finds this graph's Const nodes in the file at `path`.
     constants_in_file: bool = False
     keras_config: dict[str, Any] | None = None
     keras_training_config: dict[str, Any] | None = None
     keras_optimizer: SavedOptimizer | None = None  # read only for --training
     notes: list[str] = field(default_factory=list)  # for the summary
+
+    @property
+    def reader(self) -> str:
+        return self.weight_format.read.__name__
+
+    @property
+    def writer(self) -> str | None:
+        return getattr(self.weight_format.write, "__name__", None)
+
+    @property
+    def reader_table(self) -> dict[str, Any] | None:
+        return self.weight_format.table

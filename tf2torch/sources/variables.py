@@ -10,10 +10,15 @@ from typing import Any
 from tf2torch.contracts.errors import Refusal
 from tf2torch.sources.graphs.savers import SavedName, node_of, object_graph, saved_names
 from tf2torch.sources.model import TfModel, Variable
+from tf2torch.tfgraph.gradients import gradient_nodes
+from tf2torch.tfgraph.traits import (
+    PASS_ON,
+    VARIABLES,
+    is_optimiser_step,
+    writes_variable,
+)
 
-VARIABLE_OPS = ("Variable", "VariableV2", "VarHandleOp")
 _SHADOW = "/ExponentialMovingAverage"
-_FORWARDING_OPS = ("Identity", "Switch", "RefSwitch", "Enter", "RefEnter")
 
 
 def describe_variables(
@@ -22,7 +27,7 @@ def describe_variables(
     parts: Mapping[str, SavedName] | None = None,
 ) -> dict[str, Variable]:
     """`parts` are the partitioned variables that the collections declare."""
-    nodes = [node for node in model.graph.node if node.op in VARIABLE_OPS]
+    nodes = [node for node in model.graph.node if node.op in VARIABLES]
     if not nodes:
         return {}
     weights = model.weights or {}
@@ -116,7 +121,7 @@ def _trainable_by_structure(graph: Any, variables: set[str]) -> set[str]:
         for position, reference in enumerate(node.input):
             if not reference.startswith("^"):
                 readers[node_of(reference)].append((node, position))
-    from_gradients = {n.name for n in graph.node if "gradients/" in n.name}
+    from_gradients = set(gradient_nodes(graph.node))
     pending = list(from_gradients)
     while pending:
         for reader, _ in readers[pending.pop()]:
@@ -130,12 +135,12 @@ def _trainable_by_structure(graph: Any, variables: set[str]) -> set[str]:
     while aliases:
         alias, variable = aliases.pop()
         for node in (reader for reader, position in readers[alias] if position == 0):
-            if node.op in _FORWARDING_OPS and node.name not in seen:
+            if node.op in PASS_ON and node.name not in seen:
                 seen.add(node.name)
                 aliases.append((node.name, variable))
-            elif "Apply" in node.op:
+            elif is_optimiser_step(node.op):
                 optimised.add(variable)
-            elif node.op.startswith(("Assign", "Scatter", "ResourceScatter")):
+            elif writes_variable(node.op):
                 if node.name in from_gradients:
                     optimised.add(variable)
                 elif node.op.startswith(("AssignAdd", "AssignSub")):

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tf2torch.tfgraph.nodes import Nodes, Tensor, TfNode, consumers
+from tf2torch.tfgraph.traits import UNIFORM_DRAWS
 
-UNIFORM = ("RandomUniform", "StatelessRandomUniform", "StatelessRandomUniformV2")
 ADD = ("Add", "AddV2")
 PASSES_ON = ("Identity", "Cast", "Enter", "Switch")
 LONGEST_SPELLING = 32  # nodes between a rate and its use
@@ -23,7 +23,7 @@ def neutralise_dropout(nodes: Nodes) -> list[Mask]:
     """Make each mask keep everything, and undo the scaling that goes with it."""
     users = consumers(nodes)
     masks = []
-    for noise in [node for node in nodes.values() if node.op in UNIFORM]:
+    for noise in [node for node in nodes.values() if node.op in UNIFORM_DRAWS]:
         uniform = noise
         # TensorFlow 1 stretches the noise to [0, 1) with a Mul and an Add.
         for ops in (("Mul",), ADD):

@@ -21,20 +21,20 @@ from tf2torch.tfgraph.nodes import (
     output_dtypes,
 )
 from tf2torch.tfgraph.signatures import check_signature
-from tf2torch.tfgraph.walks import (
+from tf2torch.tfgraph.traits import (
+    ENTERS,
+    EXITS,
     PLACEHOLDERS,
     VARIABLES,
-    behind_calls,
-    bypass_calls,
-    original,
+    writes_variable,
 )
+from tf2torch.tfgraph.walks import behind_calls, bypass_calls, original
 from tf2torch.verification import safety
 from tf2torch.verification.dropout import neutralise_dropout
 from tf2torch.verification.moving_statistics import use_moving_statistics
 
 FED = "tf2torch_fed/"
 ORIGINAL = "tf2torch_original/"
-ENTERS, EXITS = ("Enter", "RefEnter"), ("Exit", "RefExit")
 
 
 class ReferenceGraph:
@@ -124,7 +124,7 @@ class ReferenceGraph:
         written = {
             original(self.nodes, node.inputs[0]).node
             for node in self.nodes.values()
-            if node.inputs and safety.WRITES_VARIABLE.fullmatch(node.op)
+            if node.inputs and writes_variable(node.op)
         }
         return [name for name in self.variables() if name in written]
 

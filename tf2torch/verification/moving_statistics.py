@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from tf2torch.tfgraph.nodes import Nodes, Tensor, TfNode, ancestors, consumers
-from tf2torch.tfgraph.walks import VARIABLES, original
+from tf2torch.tfgraph.traits import VARIABLES
+from tf2torch.tfgraph.walks import original
 
 # The ops between a batch's statistic and the assignment of its moving average.
 AVERAGING = ("Identity", "Cast", "Squeeze", "Reshape", "Sub", "Mul", "Add", "AddV2")

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from tf2torch.contracts.verification import Unverifiable
 from tf2torch.sources.model import Variable
-from tf2torch.tfgraph.nodes import Tensor, TfNode, ancestors, output_dtypes
-from tf2torch.verification import safety
+from tf2torch.tfgraph.nodes import Tensor, ancestors, output_dtypes
+from tf2torch.tfgraph.traits import is_random
 from tf2torch.verification.dropout import Mask
 from tf2torch.verification.generated import Script
 from tf2torch.verification.graph import ReferenceGraph
@@ -49,9 +49,7 @@ class Reference:
         )
         self._written = graph.written_variables()
         self._upstream = {mode: graph.upstream(mode) for mode in graph.outputs}
-        self._noises = [
-            n for n, node in graph.nodes.items() if safety.RANDOM.fullmatch(node.op)
-        ]
+        self._noises = [n for n, node in graph.nodes.items() if is_random(node.op)]
         self._drawn: dict[bool, set[str]] = {False: set(), True: set()}
         self._open()
 
@@ -162,8 +160,8 @@ class Reference:
             variable = self._model.variables.get(name)
             if variable and variable.trainable:
                 sources[name] = variable.key
-            elif node.op == "Const" and _constant_key(node) in used:
-                sources[name] = _constant_key(node)
+            elif node.op == "Const" and node.name_in_file in used:
+                sources[name] = node.name_in_file
         return sources
 
     def are_variables(self, keys: Iterable[str]) -> bool:
@@ -244,15 +242,6 @@ class Reference:
                 batch, size = {}, 0
         if batch:
             self._process.call("assign", batch)
-
-
-def _constant_key(node: TfNode) -> str:
-    """What a weight script calls a Const node."""
-    return (
-        f"{node.function}:{node.proto.name}"
-        if node.function and node.proto
-        else node.name
-    )
 
 
 def _part(variable: Variable) -> Any:

@@ -8,14 +8,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tf2torch.tfgraph.nodes import op_definition
+from tf2torch.tfgraph.traits import is_random, writes_variable
 
-RANDOM = re.compile(
-    r"(Stateless)?(Random(Uniform|StandardNormal|Normal|Shuffle|Gamma|Poisson)"
-    r"|TruncatedNormal|Multinomial)(Int|FullInt)?(V\d)?"
-)
-WRITES_VARIABLE = re.compile(
-    r"Assign(Add|Sub)?(VariableOp)?|(Resource)?Scatter(Nd)?(Add|Sub|Update)|CountUpTo"
-)
 # Ops with state, or with strings, whose effects stay inside the session.
 CONTAINED = re.compile(
     r"Variable(V2)?|VarHandleOp|ReadVariableOp|ResourceGather(Nd)?|VariableShape"
@@ -32,7 +26,7 @@ OUTREACHING = re.compile(
 @functools.cache
 def is_harmless(op: str) -> bool:
     """Whether an op can touch no file, socket or Python object."""
-    if any(kind.fullmatch(op) for kind in (RANDOM, WRITES_VARIABLE, CONTAINED)):
+    if is_random(op) or writes_variable(op) or CONTAINED.fullmatch(op):
         return True
     definition = op_definition(op)
     if definition is None or definition.is_stateful or OUTREACHING.fullmatch(op):

@@ -8,9 +8,10 @@ from typing import Any
 from tf2torch.contracts.errors import Refusal
 from tf2torch.contracts.options import Options
 from tf2torch.sources.graphs.savers import SavedName, node_of
-from tf2torch.sources.model import TfModel
-from tf2torch.sources.variables import VARIABLE_OPS, describe_variables
+from tf2torch.sources.model import TfModel, WeightFormat
+from tf2torch.sources.variables import describe_variables
 from tf2torch.sources.weights import attach_weights
+from tf2torch.tfgraph.traits import VARIABLES
 
 
 def from_graph_def(
@@ -34,6 +35,8 @@ def from_meta_graph(
 
 
 def new_model(graph: Any, format: str, version: str, file: Path | None) -> TfModel:
+    from tf2torch.templates.weights.reading_graph import read_constants
+
     # Early versions wrote the name of the macro instead of its value.
     known = version[:1].isdecimal()
     return TfModel(
@@ -44,6 +47,8 @@ def new_model(graph: Any, format: str, version: str, file: Path | None) -> TfMod
             if known
             else f"GraphDef producer {graph.versions.producer}"
         ),
+        kind="graph",
+        weight_format=WeightFormat(read_constants),
         path=file,
         files=(file,) if file else (),
         constants_in_file=file is not None,
@@ -80,16 +85,16 @@ def describe_meta_graph(model: TfModel, meta: Any) -> None:
 
 def _attach_checkpoint(model: TfModel, located: Path | None, options: Options) -> None:
     from tf2torch.templates.weights.reading import find_checkpoint, read_checkpoint
+    from tf2torch.templates.weights.writing import write_checkpoint
 
-    if not any(node.op in VARIABLE_OPS for node in model.graph.node):
+    if not any(node.op in VARIABLES for node in model.graph.node):
         if options.checkpoint:
             raise Refusal(
                 "The graph is frozen: its weights are constants, so no checkpoint applies to it. Leave --checkpoint out, or convert the checkpoint's .meta file."
             )
         model.format = f"frozen {model.format}"
-        model.reader = "read_constants"
         return
-    model.writer = "write_checkpoint"
+    model.weight_format = WeightFormat(read_checkpoint, write_checkpoint)
     given = Path(options.checkpoint) if options.checkpoint else located
     beside = (
         model.path

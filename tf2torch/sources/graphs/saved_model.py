@@ -17,9 +17,9 @@ from tf2torch.sources.graphs.saved_traces import (
 from tf2torch.sources.graphs.savers import node_of
 from tf2torch.sources.graphs.training_graph import with_training_graph
 from tf2torch.sources.keras.optimizer import arrange_slots
-from tf2torch.sources.model import Signature, TfModel
-from tf2torch.sources.variables import VARIABLE_OPS
+from tf2torch.sources.model import Signature, TfModel, WeightFormat
 from tf2torch.sources.weights import attach_weights
+from tf2torch.tfgraph.traits import VARIABLES
 
 _DEFAULT_SIGNATURES = ("serving_default", "default", "__call__")
 
@@ -39,12 +39,10 @@ def from_saved_model(saved: Any, file: Path, options: Options) -> TfModel:
     model = new_model(
         meta.graph_def, "SavedModel", meta.meta_info_def.tensorflow_version, file
     )
+    model.kind = "saved model"
     model.constants_in_file = graph_in(saved) is model.graph
-    if any(node.op in VARIABLE_OPS for node in model.graph.node):
-        model.reader, model.writer = "read_saved_model", "write_saved_model"
+    if any(node.op in VARIABLES for node in model.graph.node):
         _attach_variables(model, file.parent, options)
-    else:
-        model.reader = "read_constants"
     describe_meta_graph(model, meta)
     objects = SavedObjects(meta.object_graph_def, model)
     model.variables = objects.named_variables()
@@ -88,7 +86,9 @@ def _attach_variables(model: TfModel, folder: Path, options: Options) -> None:
         read_saved_model,
         saved_model_variables,
     )
+    from tf2torch.templates.weights.writing import write_saved_model
 
+    model.weight_format = WeightFormat(read_saved_model, write_saved_model)
     if options.no_weights:
         return
     try:

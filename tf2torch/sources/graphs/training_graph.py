@@ -11,7 +11,7 @@ from typing import Any
 from tf2torch.sources.calls import GraphBuilder
 from tf2torch.sources.graphs.savers import node_of
 from tf2torch.sources.model import Signature, TfModel
-from tf2torch.sources.variables import VARIABLE_OPS
+from tf2torch.tfgraph.traits import VARIABLES
 
 
 def with_training_graph(model: TfModel, meta: Any, signature: Signature) -> Signature:
@@ -38,7 +38,7 @@ def with_training_graph(model: TfModel, meta: Any, signature: Signature) -> Sign
     while pending:
         if (name := pending.pop()) in needed or name in names:
             continue
-        if name not in nodes or nodes[name].op in (*VARIABLE_OPS, "Placeholder"):
+        if name not in nodes or nodes[name].op in (*VARIABLES, "Placeholder"):
             return signature  # not the same network
         needed.add(name)
         pending += map(node_of, nodes[name].input)

@@ -32,6 +32,7 @@ from tf2torch.sources.keras.tracing import (
     from_keras_model,
     plain_message,
     require_tensorflow_backend,
+    version_numbers,
 )
 from tf2torch.sources.keras.wiring import refuse_unconnected
 from tf2torch.sources.model import TfModel
@@ -57,6 +58,7 @@ def from_keras_file(path: Path, options: Options) -> TfModel:
         model, trainable = from_keras_model(network, autograph=options.allow_code)
     model.format = _FORMATS[contents.suffix]
     model.written_by, model.path = f"Keras {contents.version}", path
+    model.keras_version = version_numbers(contents.version)
     model.files = tuple(sorted(path.iterdir())) if path.is_dir() else (path,)
     model.keras_config, model.keras_training_config = (
         contents.config,

@@ -18,7 +18,7 @@ from tf2torch.sources.keras.layers import (
     legal_names,
 )
 from tf2torch.sources.keras.optimizer import arrange_slots
-from tf2torch.sources.model import Signature, TfModel, Variable
+from tf2torch.sources.model import Signature, TfModel, Variable, WeightFormat
 
 _SEED = re.compile("seed_generator_state|StateVar")
 _NO_INPUTS = """\
@@ -53,6 +53,9 @@ def from_concrete_function(function: Any) -> TfModel:
 def from_keras_model(network: Any, autograph: bool = True) -> tuple[TfModel, list[str]]:
     """The traced model, and the nodes of its trainable weights in Keras' order."""
     import tensorflow as tf
+
+    from tf2torch.templates.weights.keras_reading import read_keras
+    from tf2torch.templates.weights.keras_writing import write_keras
 
     inputs, structure = _keras_inputs(network)
 
@@ -92,15 +95,17 @@ def from_keras_model(network: Any, autograph: bool = True) -> tuple[TfModel, lis
         set(trainable),
         [_tf_variable(w.variable) for w in weights.values()],
     )
-    model.reader, model.writer = "read_keras", "write_keras"
-    model.reader_table = {"layers": layer_table(network, weights)}
+    table: dict[str, Any] = {"layers": layer_table(network, weights)}
+    model.kind, model.weight_format = "keras", WeightFormat(
+        read_keras, write_keras, table
+    )
     saved = set(labels.values())
     if zeros := {
         v.key: (v.shape, v.dtype)
         for v in model.variables.values()
         if v.stored and v.key not in saved and not (model.weights or {})[v.key].any()
     }:
-        model.reader_table["zeros"] = zeros
+        table["zeros"] = zeros
     return model, [nodes[handle] for handle in trainable]
 
 
@@ -114,6 +119,7 @@ def from_built_keras_model(network: Any, options: Options) -> TfModel:
         require_tensorflow_backend()
     model, trainable = from_keras_model(network)
     model.format, model.written_by = "Keras model", f"Keras {package.__version__}"
+    model.keras_version = version_numbers(package.__version__)
     # A custom layer need not have a config.
     with contextlib.suppress(NotImplementedError, TypeError, ValueError):
         model.keras_config = json.loads(network.to_json())
@@ -137,6 +143,12 @@ def require_tensorflow_backend() -> None:
         raise Refusal(
             f"Keras is running on {backend}. Set KERAS_BACKEND=tensorflow before it is imported."
         )
+
+
+def version_numbers(version: str) -> tuple[int, ...]:
+    """tf.keras called itself 2.2.4-tf while it behaved as Keras 2.3 does."""
+    version = "2.3.0" if version == "2.2.4-tf" else version
+    return tuple(map(int, re.findall(r"\d{1,4}", version)[:3]))
 
 
 def plain_message(error: BaseException) -> str:
@@ -201,6 +213,7 @@ def _from_traces(
     from tensorflow.python.eager import context
 
     from tf2torch.templates.weights.lazy import LazyArrays
+    from tf2torch.templates.weights.reading import read_checkpoint
 
     with tf.Graph().as_default() as scratch:
         for trace in traces:
@@ -211,7 +224,7 @@ def _from_traces(
         name: builder.holder(name, "Placeholder", spec) + ":0"
         for name, spec in inputs.items()
     }
-    model = TfModel(graph, format="", written_by="")
+    model = TfModel(graph, "", "", "function", WeightFormat(read_checkpoint))
     nodes: dict[int, str] = {}
     values = {}
     taken = set(labels.values())
