@@ -51,15 +51,12 @@ def test_an_abort_while_differentiating_falls_back_on_estimates(tmp_path, monkey
     assert "TensorFlow aborted" in verification.notes[-1]
 
 
-def test_a_loop_that_never_ends_is_stopped(monkeypatch):
-    impatient = "from tf2torch.verification import process; process.TIME_LIMIT_SECONDS = 3\nserve()"
-    monkeypatch.setattr(
-        process, "SPAWNED_MAIN", process.SPAWNED_MAIN.replace("serve()", impatient)
-    )
+def test_a_loop_that_never_ends_is_stopped():
     with tf.Graph().as_default() as graph:
         endless = tf.while_loop(lambda x: x < 1, lambda x: x * 2, [0.0])[0]
     child = process.ReferenceProcess(fork=False)
     child.call("open", graph.as_graph_def().SerializeToString())
+    child.allow(0.5)
     with pytest.raises(Unverifiable, match="still running after"):
         child.call("run", {}, [endless.name], [], [])
     assert not child.running

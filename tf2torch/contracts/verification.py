@@ -4,7 +4,18 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 Status = Literal["verified", "differs", "not verified"]
-Quantity = Literal["output", "layer", "statistic", "gradient", "dropout"]
+Quantity = Literal[
+    "output",
+    "layer",
+    "statistic",
+    "gradient",
+    "dropout",
+    "draws",
+    "loss",
+    "change",
+    "slot",
+]
+Check = Literal["eval", "sizes", "train", "gradients", "trainer"]
 
 
 @dataclass(frozen=True)
@@ -34,6 +45,8 @@ class Verification:
     comparisons: list[Comparison] = field(default_factory=list)
     trials: list[str] = field(default_factory=list)  # the input shapes that were run
     notes: list[str] = field(default_factory=list)  # what applied
+    checks: list[Check] = field(default_factory=list)  # what was compared and agreed
+    reference: str = ""  # what it was compared with, such as "the Keras model"
 
     def of(self, subject: Quantity) -> list[Comparison]:
         return [each for each in self.comparisons if each.subject == subject]
@@ -55,6 +68,10 @@ class Verification:
 
 class Unverifiable(Exception):
     """No comparison can be made. The message says why, as a lower-case clause."""
+
+
+class OutOfTime(Unverifiable):
+    """The time limit of the whole verification has passed."""
 
 
 class WrongInterface(Exception):

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from numpy.typing import NDArray
 
+from tf2torch.sources.originals import Original
+
 if TYPE_CHECKING:
     from tensorflow.core.framework.graph_pb2 import GraphDef
 
@@ -82,6 +84,9 @@ class TfModel:
     weights_problem: str | None = None  # why none were found
     # Whether `read_constants` finds this graph's Const nodes in the file at `path`.
     constants_in_file: bool = False
+    restore_op: str = ""  # the node of the file's own saver, where it names one
+    original: Original | None = None  # what its users run, if that is not `graph`
+    keras_network: Any = None  # the Keras model that was traced
     keras_config: dict[str, Any] | None = None
     keras_training_config: dict[str, Any] | None = None
     keras_optimizer: SavedOptimizer | None = None  # read only for --training

@@ -14,15 +14,16 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from tf2torch.contracts.verification import Unverifiable
+from tf2torch.contracts.verification import OutOfTime, Unverifiable
 from tf2torch.reporting.quiet import import_tensorflow_quietly
 
-TIME_LIMIT_SECONDS = 120  # for one request
+TIME_LIMIT_SECONDS = 120  # for a whole verification
 # With -m, the user's folder would come first on the path, and could shadow a library.
 SPAWNED_MAIN = """\
 import sys
@@ -36,13 +37,26 @@ class TensorFlowError(Exception):
     """TensorFlow declined one request, and can take another."""
 
 
+class Killed(Unverifiable):
+    """The child died with no word of why, as when another process kills it."""
+
+
 class ReferenceProcess:
-    """Calls the methods of a `Runner` that lives in another process."""
+    """Calls functions, and the methods of a `Runner`, in another process."""
 
     def __init__(self, fork: bool) -> None:
         self.owner = os.getpid()
+        self.allow(TIME_LIMIT_SECONDS)
         self.start(fork)
         atexit.register(self.stop)
+
+    def allow(self, seconds: float) -> None:
+        """Give all the requests that follow this long between them."""
+        self.limit, self._deadline = seconds, time.monotonic() + seconds
+
+    @property
+    def seconds_left(self) -> float:
+        return self._deadline - time.monotonic()
 
     def start(self, fork: bool) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
@@ -69,16 +83,19 @@ class ReferenceProcess:
         os.close(child_writes)
         self.running = True
 
-    def call(self, method: str, *arguments: Any) -> Any:
+    def call(self, method: str | Callable[..., Any], *arguments: Any) -> Any:
+        """`method` names one of `Runner`, or is a function that can be pickled."""
+        if (seconds := self.seconds_left) <= 0:
+            raise OutOfTime(f"the time limit of {self.limit:g} seconds passed")
         if not self.running:
             raise Unverifiable("TensorFlow aborted")
         try:
-            _send(self._requests, (method, arguments))
+            _send(self._requests, (seconds, method, arguments))
             succeeded, result = pickle.load(self._replies)
         except (EOFError, OSError, pickle.UnpicklingError):
             cause = self._cause_of_death()
             self.stop()
-            raise Unverifiable(cause) from None
+            raise cause from None
         except BaseException:  # an interrupt leaves a reply in the pipe
             self.stop()
             raise
@@ -99,16 +116,18 @@ class ReferenceProcess:
             with contextlib.suppress(OSError):
                 file.close()
 
-    def _cause_of_death(self) -> str:
+    def _cause_of_death(self) -> Unverifiable:
         self._log.seek(0)
         log = self._log.read().decode(errors="replace")
         if re.search(r"^Timeout \(", log, re.MULTILINE):
-            return f"TensorFlow was still running after {TIME_LIMIT_SECONDS} seconds. If a loop does not end on made-up input, try `tf2torch verify --data`"
+            return OutOfTime(
+                f"TensorFlow was still running after {self.limit:g} seconds. If a loop does not end on made-up input, give real input with --data"
+            )
         if fatal := re.findall(
             r"(?:^F\d{4} |: F )[^\]]*\] (.{1,300})", log, re.MULTILINE
         ):
-            return f"TensorFlow aborted ({fatal[-1]})"
-        return "TensorFlow aborted, or ran out of memory"
+            return Unverifiable(f"TensorFlow aborted ({fatal[-1]})")
+        return Killed("TensorFlow aborted, or ran out of memory")
 
     def _serve_forked(self, requests: int, replies: int) -> None:
         self._requests.close()
@@ -134,17 +153,25 @@ def start_reference_process() -> None:
 
 
 @contextlib.contextmanager
-def reference_process() -> Iterator[ReferenceProcess]:
+def reference_process(seconds: float | None = None) -> Iterator[ReferenceProcess]:
     """Borrow the child, which serves one verification after another."""
     global _process
     with _lock:
+        _clear()  # which also finds out a child that died while it was idle
         if _process is None or not _usable(_process):
             _process = ReferenceProcess(fork=False)
+        _process.allow(seconds or TIME_LIMIT_SECONDS)
         try:
             yield _process
         finally:
-            with contextlib.suppress(Unverifiable):
-                _process.call("close")
+            _clear()
+
+
+def _clear() -> None:
+    if _process is not None and _usable(_process):
+        _process.allow(TIME_LIMIT_SECONDS)
+        with contextlib.suppress(Unverifiable):
+            _process.call("close")
 
 
 def serve() -> None:
@@ -159,11 +186,12 @@ def serve() -> None:
     runner = Runner()
     with contextlib.suppress(EOFError, BrokenPipeError):
         while True:
-            method, arguments = pickle.load(requests)
+            seconds, method, arguments = pickle.load(requests)
+            method = getattr(runner, method) if isinstance(method, str) else method
             # This watchdog needs no lock, so it ends a deadlock as well as a loop.
-            faulthandler.dump_traceback_later(TIME_LIMIT_SECONDS, file=2, exit=True)
+            faulthandler.dump_traceback_later(seconds, file=2, exit=True)
             try:
-                reply = True, getattr(runner, method)(*arguments)
+                reply = True, method(*arguments)
             except MemoryError:  # which leaves TensorFlow's locks held
                 os._exit(1)
             except Exception as error:

@@ -78,9 +78,8 @@ def describe_meta_graph(model: TfModel, meta: Any) -> None:
                     )
         if names:
             model.collections[key] = names
-    model.variables = describe_variables(
-        model, node_of(meta.saver_def.restore_op_name), parts
-    )
+    model.restore_op = node_of(meta.saver_def.restore_op_name)
+    model.variables = describe_variables(model, model.restore_op, parts)
 
 
 def _attach_checkpoint(model: TfModel, located: Path | None, options: Options) -> None:

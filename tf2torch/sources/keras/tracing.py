@@ -99,6 +99,7 @@ def from_keras_model(network: Any, autograph: bool = True) -> tuple[TfModel, lis
     model.kind, model.weight_format = "keras", WeightFormat(
         read_keras, write_keras, table
     )
+    model.keras_network = network
     saved = set(labels.values())
     if zeros := {
         v.key: (v.shape, v.dtype)
