@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from tf2torch.contracts.errors import Refusal
 from tf2torch.contracts.inspection import Problem
 from tf2torch.contracts.options import Options
+from tf2torch.frontend.batch import keeps_samples_apart
 from tf2torch.frontend.constants import Constants
 from tf2torch.frontend.endpoints import choose_endpoints
 from tf2torch.frontend.input_shapes import input_dtype, input_shape
@@ -20,8 +21,6 @@ from tf2torch.ir.op import Type
 from tf2torch.ir.symbols import Dim, Expr, Symbol, substitute
 from tf2torch.ops.control import Store, Stub
 from tf2torch.ops.loops import prune_loops
-from tf2torch.ops.reach import reached_in
-from tf2torch.ops.reductions import Reduce
 from tf2torch.sources.model import TfModel
 from tf2torch.tfgraph.conds import Conds
 from tf2torch.tfgraph.inline import flatten
@@ -64,7 +63,7 @@ def lift(subject: Subject) -> Lifted:
     if freed := _with_free_batch(subject, types):
         batch, symbol, free_types = freed
         lifted = lift_with_types(subject, free_types, (batch, symbol))
-        if _keeps_batch(lifted, symbol):
+        if not lifted.problems and keeps_samples_apart(lifted.graph, symbol):
             note = f"The batch size, fixed at {batch} in the file, is free."
             lifted.graph.notes[note] = None
             return lifted
@@ -171,29 +170,6 @@ def _with_free_batch(
         for t in types
     ]
     return batch, symbol, freed
-
-
-def _keeps_batch(lifted: Lifted, batch: Expr) -> bool:
-    """Whether the batch axis runs from the inputs to every output, whatever its size."""
-    graph = lifted.graph
-
-    def mentions(dims: Sequence[Dim]) -> bool:
-        return any(
-            isinstance(dim, Expr) and batch.symbols <= dim.symbols for dim in dims
-        )
-
-    if lifted.problems or any(mentions([a - b]) for a, b in graph.requirements):
-        return False
-    in_eval = reached_in(graph, training=False)
-    for node in graph.nodes():
-        takes = any(mentions(x.shape or ()) for x in node.inputs)
-        loses = any(
-            y.kind == "tensor" and not mentions(y.shape or ()) for y in node.outputs
-        )
-        # Batch statistics mix the samples, which only training may do.
-        if takes and loses and (node in in_eval or not isinstance(node.op, Reduce)):
-            return False
-    return all(y.shape and y.shape[0] == batch for y in graph.outputs)
 
 
 def _drop_needless_stores(graph: Graph) -> None:

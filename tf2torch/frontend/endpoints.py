@@ -17,6 +17,7 @@ from tf2torch.sources.model import Signature
 from tf2torch.tfgraph.conds import Conds
 from tf2torch.tfgraph.nodes import Nodes, Tensor, TfShape, output_dtypes
 from tf2torch.tfgraph.traits import ASSIGNMENTS, FEEDERS, MERGES
+from tf2torch.tfgraph.twins import training_twins
 from tf2torch.tfgraph.walks import behind_calls, bypass_calls, needed_nodes
 
 
@@ -38,16 +39,20 @@ class Endpoints:
     inputs: list[Endpoint] = field(default_factory=list)
     outputs: list[Endpoint] = field(default_factory=list)
     training_outputs: list[Tensor] | None = None
+    # Where the training trace reads the inputs that are inner tensors.
+    training_inputs: dict[Tensor, Tensor] = field(default_factory=dict)
     flags: dict[Tensor, bool] = field(default_factory=dict)
     dropout_feeds: dict[Tensor, DropoutFeed] = field(default_factory=dict)
     fixed: dict[Tensor, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    differences: list[str] = field(default_factory=list)
 
     @property
     def cut(self) -> set[Tensor]:
         """The tensors whose own nodes are not converted."""
         return {
             *(e.tensor for e in self.inputs),
+            *self.training_inputs,
             *self.flags,
             *self.dropout_feeds,
             *self.fixed,
@@ -90,17 +95,32 @@ def choose_endpoints(
             f"The outputs were found in the graph; --outputs chooses others{such}."
         )
 
-    traced = signature.training_outputs if signature else None
-    on_signature = all(e.key in input_keys for e in chosen.inputs)
-    if traced and on_signature and all(e.key in traced for e in chosen.outputs):
-        chosen.training_outputs = [Tensor.parse(traced[e.key]) for e in chosen.outputs]
-    elif traced:
-        chosen.notes.append(
-            "The training trace is not used where inner tensors are named."
-        )
+    if signature and signature.training_outputs:
+        _join_training_trace(chosen, nodes, signature)
     bypass_calls(nodes, chosen.cut)
     _complete_inputs(chosen, conds, input_keys)
     return chosen
+
+
+def _join_training_trace(chosen: Endpoints, nodes: Nodes, signature: Signature) -> None:
+    """Find the endpoints again in the trace that Keras runs in training."""
+    traced = signature.training_outputs or {}
+    inputs, outputs = ([e.tensor for e in s] for s in (chosen.inputs, chosen.outputs))
+    twins = training_twins(
+        nodes,
+        [Tensor.parse(signature.outputs[key]) for key in traced],
+        map(Tensor.parse, traced.values()),
+        inputs + outputs,
+    )
+    if twins is None:
+        chosen.differences.append(
+            "Train mode is not converted, so it computes what eval mode does: the "
+            "tensors that were named have no counterpart in Keras' training trace. "
+            "Name whole layers to keep it."
+        )
+        return
+    chosen.training_outputs = [twins[tensor] for tensor in outputs]
+    chosen.training_inputs = {twins[t]: t for t in inputs if twins[t] != t}
 
 
 def _choose_modes(
@@ -114,7 +134,19 @@ def _choose_modes(
         chosen.fixed[_endpoint(nodes, name, keys, "--set").tensor] = _parse_value(
             name, text
         )
+    flags = modes.Flags(conds)
+    chosen.flags = dict(flags.found)
+    if options.training_flag:
+        flag = _endpoint(nodes, options.training_flag, keys, "--training-flag").tensor
+        chosen.flags[flag] = flags.trains_when(flag)
+    chosen.notes += [
+        f"Whatever its name suggests, {flag.node} is {str(holds).lower()} in training."
+        for flag, holds in chosen.flags.items()
+        if flags.belies_its_name(flag)
+    ]
     for tensor, keeps in modes.dropout_feeds(nodes).items():
+        if tensor in chosen.flags:
+            continue
         given = chosen.fixed.pop(tensor, None)
         if given is not None and not (
             isinstance(given, int | float) and 0 <= given <= 1
@@ -123,10 +155,6 @@ def _choose_modes(
                 f"--set {tensor} controls dropout, and must be between 0 and 1."
             )
         chosen.dropout_feeds[tensor] = DropoutFeed(keeps, given)
-    chosen.flags = modes.training_flags(nodes, conds)
-    if options.training_flag:
-        flag = _endpoint(nodes, options.training_flag, keys, "--training-flag").tensor
-        chosen.flags[flag] = modes.polarity_votes(nodes, conds)[flag] >= 0
     for tensor in (*chosen.fixed, *(endpoint.tensor for endpoint in chosen.inputs)):
         chosen.flags.pop(tensor, None)
         chosen.dropout_feeds.pop(tensor, None)

@@ -26,6 +26,8 @@ def fed_values(
         values[endpoint.tensor] = value = graph.add(Input(type))
         value.tensors.append(str(endpoint.tensor))
         graph.inputs.append(value)
+    values |= {twin: values[own] for twin, own in endpoints.training_inputs.items()}
+    graph.differences.update(dict.fromkeys(endpoints.differences))
     numbers = {
         tensor: TRAINING if holds else apply("not", TRAINING)
         for tensor, holds in endpoints.flags.items()

@@ -7,6 +7,7 @@ and the body is lifted again.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
@@ -14,6 +15,7 @@ from typing import TYPE_CHECKING, Literal
 from tf2torch.contracts.errors import Refusal
 from tf2torch.frontend.constants import small_array
 from tf2torch.frontend.loop_lists import Results, close_with_lists
+from tf2torch.frontend.overflow import LARGEST_STRIDE, stays_number
 from tf2torch.frontend.trip_counts import trip_count
 from tf2torch.ir.graph import Value, in_order
 from tf2torch.ir.op import Type
@@ -120,7 +122,8 @@ class Loops:
             assert step.symbol is not None
             self._bind(merged, strides, step.symbol, carried, current)
             condition, following = self._lift_body(frame, test, carried)
-            if not sum(map(self._learn, carried, current, following)):
+            learn = functools.partial(self._learn, condition)
+            if not sum(map(learn, carried, current, following)):
                 break
         self.graph.naming = test.name
         results = self._close(step, condition, following)
@@ -161,6 +164,7 @@ class Loops:
                 original(self.nodes, a) == own
                 and amount is not None
                 and not amount.ndim
+                and abs(int(amount)) <= LARGEST_STRIDE
             ):
                 return int(amount) * _STRIDE_SIGNS[node.op]
         return None
@@ -267,12 +271,14 @@ class Loops:
         ]
         return lifter.value(test.inputs[0]), following
 
-    def _learn(self, variable: _Variable, current: Value, following: Value) -> bool:
+    def _learn(
+        self, test: Value, variable: _Variable, current: Value, following: Value
+    ) -> bool:
         """Note what the body changes in a variable. True if it must be lifted again."""
         changes, found = self._changes[variable.name], set[Change]()
         assumed = self._assumed_type(variable).shape
         if current.kind == "number":
-            found = set() if scalar_in(following) is not None else {"number"}
+            found = set() if stays_number(current, following, test) else {"number"}
         elif assumed is None:
             if current.kind == "list" and following.shape is not None and not changes:
                 self._item_ranks[variable.name] = following.rank

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tf2torch.frontend.constants import evaluate
+from tf2torch.frontend.overflow import wrapped
 from tf2torch.ir.bounds import is_whole, never_negative
 from tf2torch.ir.dtypes import FLOATS
 from tf2torch.ir.graph import DEEPEST_SIZE, Value
@@ -89,6 +90,7 @@ _ON_FLOATS: dict[str, Function] = {
     "Maximum": _named("max"),
     "Minimum": _named("min"),
 }
+_WRAP_ALIKE = ("Add", "AddV2", "Sub", "Mul", "Neg", "Square", "AddN", "Prod", "Sum")
 _REDUCERS = {"Prod": "Mul", "Sum": "Add", "Max": "Maximum", "Min": "Minimum"}
 _REDUCERS |= {"All": "LogicalAnd", "Any": "LogicalOr"}
 # Ops that only move elements, with the inputs that hold them.
@@ -121,6 +123,8 @@ def on_numbers(
     if node.op in _MOVERS:
         results = _moved(node, inputs, arrays)
     else:
+        if node.op not in _WRAP_ALIKE:
+            arrays = _in_range(arrays, inputs[-1].dtype, dtypes[0])
         results = _computed(node, inputs[-1].dtype, dtypes[0], arrays)
     if results is None or any(result.size > MOST_NUMBERS for result in results):
         return None
@@ -129,6 +133,14 @@ def on_numbers(
         from_numbers(graph, list(r.flat), r.shape, dtype)
         for r, dtype in zip(results, dtypes)
     ]
+
+
+def _in_range(
+    arrays: list[NDArray[Any]], source: str, target: str
+) -> list[NDArray[Any]]:
+    dtype = target if (source, target) == ("int64", "int32") else source
+    wrap = np.frompyfunc(functools.partial(wrapped, dtype=dtype), 1, 1)
+    return [np.asarray(wrap(array), object) for array in arrays]
 
 
 def _moved(

@@ -23,11 +23,14 @@ from tf2torch.tfgraph.traits import (
     is_optimiser_step,
     writes_variable,
 )
-from tf2torch.tfgraph.walks import forward_order, needed_nodes, original
+from tf2torch.tfgraph.walks import (
+    forward_order,
+    is_moving_average,
+    needed_nodes,
+    original,
+)
 
 Conditions = Sequence[tuple[Number, bool]]
-_DEEPEST_AVERAGE = 5
-_AVERAGING = ("Add", "Sub", "Mul", "Merge", "Select", "FusedBatchNorm")
 
 
 def variable_weight(variable: Variable) -> Weight:
@@ -84,9 +87,7 @@ def optional_updates(nodes: Nodes, model: TfModel, endpoints: Endpoints) -> list
             if writes_variable(node.op) and not is_optimiser_step(node.op):
                 target = original(nodes, node.inputs[0]).node
                 variable = model.variables.get(target)
-                averages = ASSIGNMENTS.get(node.op) == "sub" or _reads(
-                    nodes, node.inputs[-1], target
-                )
+                averages = is_moving_average(nodes, node)
                 # Any other plain assignment that training never runs is an initialiser.
                 recurs = (
                     averages
@@ -103,19 +104,6 @@ def optional_updates(nodes: Nodes, model: TfModel, endpoints: Endpoints) -> list
                     updates.append(node.name)
                     updated.add(target)
     return updates
-
-
-def _reads(nodes: Nodes, tensor: Tensor, variable: str) -> bool:
-    """Whether a tensor is made from a variable by a few steps of arithmetic."""
-    found = [tensor]
-    for _ in range(_DEEPEST_AVERAGE):
-        sources = [nodes[original(nodes, t, ("ReadVariableOp",)).node] for t in found]
-        if any(node.name == variable for node in sources):
-            return True
-        found = [
-            t for node in sources if node.op.startswith(_AVERAGING) for t in node.inputs
-        ]
-    return False
 
 
 def as_read(value: Value) -> Value:

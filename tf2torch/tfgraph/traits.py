@@ -20,6 +20,7 @@ FEEDERS = PLACEHOLDERS | {
 }
 
 SWITCHES, MERGES = _with_refs("Switch"), _with_refs("Merge")
+SELECTS = frozenset({"Select", "SelectV2"})
 ENTERS, EXITS = _with_refs("Enter"), _with_refs("Exit")
 BACK_EDGES = _with_refs("NextIteration")
 # Ops that give their first operand unchanged, be it a tensor or a variable.

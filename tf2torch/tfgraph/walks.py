@@ -16,6 +16,9 @@ from tf2torch.tfgraph.traits import (  # noqa: F401
     VARIABLES,
 )
 
+_DEEPEST_AVERAGE = 5
+_AVERAGING = ("Add", "Sub", "Mul", "Merge", "Select", "FusedBatchNorm")
+
 
 def postorder(roots: Iterable[str], needs: Callable[[str], Iterable[str]]) -> list[str]:
     """Each name after all that it needs."""
@@ -68,6 +71,20 @@ def original(nodes: Nodes, tensor: Tensor, through: Collection[str] = ()) -> Ten
         else:
             break
     return tensor
+
+
+def is_moving_average(nodes: Nodes, write: TfNode) -> bool:
+    """Whether a write makes the variable's new value from its old, in a few steps."""
+    if not write.inputs or ASSIGNMENTS.get(write.op) == "sub":
+        return bool(write.inputs)
+    variable, found = original(nodes, write.inputs[0]).node, write.inputs[-1:]
+    for _ in range(_DEEPEST_AVERAGE):
+        names = {original(nodes, t, ("ReadVariableOp",)).node for t in found}
+        if variable in names:
+            return True
+        steps = (nodes[name] for name in names if nodes[name].op.startswith(_AVERAGING))
+        found = [tensor for node in steps for tensor in node.inputs]
+    return False
 
 
 def behind_calls(nodes: Nodes, tensor: Tensor, cut: Collection[Tensor]) -> Tensor:
