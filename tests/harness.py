@@ -70,7 +70,8 @@ def to_torch(array, port):
         value = torch.from_numpy(array.astype("float32")).bfloat16()
     else:
         value = torch.from_numpy(array.copy())
-    return value.permute(port.permutation) if port.permutation else value
+    # Channels-last strides can crash the backward pass: see docs/troubleshooting.md.
+    return value.permute(port.permutation).contiguous() if port.permutation else value
 
 
 def to_numpy(value, port):
