@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from tf2torch.contracts.errors import Refusal
 from tf2torch.contracts.inspection import Problem
@@ -32,7 +32,7 @@ def problems_of(graph: Graph, reasons: Mapping[Node, str]) -> list[Problem]:
 
 
 def refusal(
-    graph: Graph, problems: Iterable[Problem], can_stub: bool = True
+    graph: Graph, problems: Sequence[Problem], can_stub: bool = True
 ) -> Refusal:
     lines = ["These nodes cannot be converted:"]
     for problem in problems:
@@ -58,7 +58,10 @@ def refusal(
         else "  choose --inputs and --outputs that avoid the loop, which no stub can stand for"
     )
     # Op names and tensor names come from the file, and must not start lines of their own.
-    return Refusal("\n".join(line.replace("\n", "\\n") for line in lines))
+    return Refusal(
+        "\n".join(line.replace("\n", "\\n") for line in lines),
+        causes=tuple(dict.fromkeys(f"the op {each.op}" for each in problems)),
+    )
 
 
 def cut_points(graph: Graph) -> tuple[list[str], list[str]]:
