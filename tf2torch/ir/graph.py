@@ -63,6 +63,9 @@ class Value:
     def made_by(self, kind: builtins.type[OpT]) -> OpT | None:
         return self.node.op if isinstance(self.node.op, kind) else None
 
+    def is_a(self, *kinds: str) -> bool:
+        return self.node.op.is_a(*kinds)
+
 
 class Node:
     def __init__(self, graph: Graph, op: Op, inputs: Sequence[Value]) -> None:
@@ -107,9 +110,8 @@ class Graph:
         self.inputs: list[Value] = []
         self.origins: dict[Symbol, Value] = {}
         self.requirements: dict[tuple[Dim, Dim], None] = {}
-        self.broadcasts: set[tuple[Dim, Dim]] = (
-            set()
-        )  # those that a size of 1 also meets
+        # The requirements that a size of 1 on either side also meets.
+        self.broadcasts: set[tuple[Dim, Dim]] = set()
         self.notes: dict[str, None] = {}  # what was chosen or assumed, for the summary
         self.differences: dict[str, None] = {}
         # What the frontend and the matcher are working on, for the nodes that they add.

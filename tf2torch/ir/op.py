@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import IntEnum
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, TypeAlias
 
 from tf2torch.ir.symbols import Expr, Shape
@@ -19,9 +20,7 @@ Order: TypeAlias = tuple[int, ...] | None
 @dataclass(frozen=True)
 class Type:
     dtype: str
-    shape: (
-        Shape | None
-    )  # None where even the rank is unknown; for a list, its elements'
+    shape: Shape | None  # None if even the rank is unknown; for a list, its items'
     kind: Literal["tensor", "number", "list"] = "tensor"
 
 
@@ -43,14 +42,10 @@ class Layer:
 
     kind: str  # "nn.Conv2d", or a class under templates/layers
     role: str  # its attribute's name where the author gave none: "conv"
-    arguments: Mapping[str, Any] = field(
-        default_factory=dict
-    )  # defaults are not printed
+    arguments: Mapping[str, Any] = field(default_factory=dict)
     parameters: Mapping[str, Weight] = field(default_factory=dict)
     buffers: Mapping[str, Weight] = field(default_factory=dict)
-    identity: str | None = (
-        None  # keeps apart equal layers that must not be one instance
-    )
+    identity: str | None = None  # keeps equal layers from becoming one instance
 
 
 @dataclass(frozen=True)
@@ -81,6 +76,25 @@ class Printer(Protocol):
         """The `dtype=..., device=...` arguments of a new tensor."""
 
 
+# Every value that `Op.kind` can take. An op adds its own as its module is imported.
+KINDS: set[str] = set()
+
+
+def kinds(*names: str) -> frozenset[str]:
+    """These kinds of op. A misspelt one raises, where it would just never match."""
+    if not KINDS.issuperset(names):
+        raise ValueError(f"No op is of the kind {min(set(names) - KINDS)!r}.")
+    return frozenset(names)
+
+
+class Overwrite(IntEnum):
+    """When a tensor may be overwritten without changing any result or gradient."""
+
+    NEVER = 0
+    IN_INFERENCE = 1
+    ALWAYS = 2
+
+
 @dataclass(frozen=True)
 class Op:
     """One operation with its attributes. Subclasses are frozen dataclasses.
@@ -96,10 +110,22 @@ class Op:
 
     input_names: ClassVar[tuple[str, ...]] = ()  # for variables that hold its inputs
 
+    def __init_subclass__(cls, variants: Iterable[str] = ()) -> None:
+        """A class that stands for a table of ops lists their kinds as `variants`."""
+        KINDS.update(variants or [cls.__name__])
+
     @property
     def kind(self) -> str:
-        """The name that patterns know it by."""
+        """The name that patterns know it by. Test it with `is_a`."""
         return type(self).__name__
+
+    def is_a(self, *names: str) -> bool:
+        return self.kind in kinds(*names)
+
+    @property
+    def result_overwrite(self) -> Overwrite:
+        """ALWAYS if its result is a new tensor that its own gradient does not read."""
+        return Overwrite.NEVER
 
     @property
     def data_dependent(self) -> bool:

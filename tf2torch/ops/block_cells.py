@@ -82,9 +82,5 @@ def lift_gru_cell(tf: TfOp) -> Sequence[Value]:
     r, z = _chunks(tf, pointwise("sigmoid", _dense(x, h, gate_kernel, gate_bias)), 2)
     n = pointwise("tanh", _dense(x, pointwise("mul", r, h), kernel, bias))
     rest = pointwise("sub", tf.scalar(1, h.dtype), z)
-    return [
-        r,
-        z,
-        n,
-        pointwise("add", pointwise("mul", z, h), pointwise("mul", rest, n)),
-    ]
+    new_h = pointwise("add", pointwise("mul", z, h), pointwise("mul", rest, n))
+    return [r, z, n, new_h]

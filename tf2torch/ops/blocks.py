@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tf2torch.contracts.errors import Unsupported
 from tf2torch.ir.graph import Node, Value
-from tf2torch.ir.op import Op, Printer, Type
+from tf2torch.ir.op import Op, Overwrite, Printer, Type
 from tf2torch.ir.symbols import Dim
 from tf2torch.ops import windows
 from tf2torch.ops.axes import Spatial
@@ -35,6 +35,9 @@ class PixelBlocks(Spatial):
 
 @dataclass(frozen=True)
 class DepthToSpace(PixelBlocks):
+
+    result_overwrite = Overwrite.IN_INFERENCE
+
     def infer(self, node: Node) -> Type:
         (x,) = node.inputs
         batch, channels, sizes = self.split(x)

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from tf2torch.contracts.errors import Unsupported
 from tf2torch.ir.dtypes import FLOATS
 from tf2torch.ir.graph import Node, Value
-from tf2torch.ir.op import Layer, Printer, Type
+from tf2torch.ir.op import Layer, Overwrite, Printer, Type
 from tf2torch.ir.symbols import Dim, product
 from tf2torch.ops import windows
 from tf2torch.ops.axes import Spatial
@@ -55,6 +55,8 @@ class Conv(Convolution):
 
     # Other than zeros only for a layer whose padding is the same on both sides.
     padding_mode: Literal["zeros", "reflect", "replicate"] = "zeros"
+
+    result_overwrite = Overwrite.ALWAYS
 
     def infer(self, node: Node) -> Type:
         x, weight = node.inputs[:2]

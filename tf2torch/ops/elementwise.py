@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tf2torch.ir.dtypes import COMPLEX, FLOATS, INTEGERS, short_float
 from tf2torch.ir.graph import Node, Value
-from tf2torch.ir.op import Printer, Type
+from tf2torch.ir.op import Overwrite, Printer, Type
 from tf2torch.ir.symbols import Number
 from tf2torch.ops.axes import Elementwise, broadcast
 from tf2torch.ops.control import select
@@ -29,12 +29,22 @@ class Row:
     commutative: bool = False
     scalars: tuple[int, ...] = ()  # the inputs that may be printed as Python numbers
     module: str | None = None  # the nn class of an activation, for use in nn.Sequential
+    in_place: Overwrite = Overwrite.NEVER  # when it may overwrite its first input
 
 
 def _infix(
     sign: str, tensorflow: str, dtype: str | None = None, commutative: bool = False
 ) -> Row:
     return Row(f"{{0}} {sign} {{1}}", tensorflow, dtype, commutative, scalars=(0, 1))
+
+
+def _activation(
+    name: str,
+    tensorflow: str,
+    module: str,
+    in_place: Overwrite = Overwrite.IN_INFERENCE,
+) -> Row:
+    return Row(f"F.{name}({{0}})", tensorflow, module=module, in_place=in_place)
 
 
 def _method(name: str, tensorflow: str, dtype: str | None = None) -> Row:
@@ -60,9 +70,11 @@ _SAME_NAME = """Abs Square Sqrt Rsqrt Exp Expm1 Log Log1p Erf Erfc Erfinv Lgamma
     Floor Ceil Sin Cos Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh"""
 
 ROWS: dict[str, Row] = {
-    "add": _infix("+", "Add AddV2", commutative=True),
+    "add": replace(
+        _infix("+", "Add AddV2", None, True), in_place=Overwrite.IN_INFERENCE
+    ),
     "sub": _infix("-", "Sub"),
-    "mul": _infix("*", "Mul", commutative=True),
+    "mul": replace(_infix("*", "Mul", None, True), in_place=Overwrite.IN_INFERENCE),
     "div": _infix("/", ""),
     "pow": _infix("**", "Pow"),
     "truncate_div": Row('torch.div({0}, {1}, rounding_mode="trunc")', scalars=(1,)),
@@ -116,26 +128,28 @@ ROWS: dict[str, Row] = {
         "torch.where({0}[(..., *[None] * ({1}.dim() - {0}.dim()))], {1}, {2})"
     ),
     "softsign": Row("F.softsign({0})", "Softsign", module="nn.Softsign"),
-    "relu": Row("F.relu({0})", "Relu", module="nn.ReLU"),
-    "relu6": Row("F.relu6({0})", "Relu6", module="nn.ReLU6"),
-    "leaky_relu": Row("F.leaky_relu({0}, {1})", module="nn.LeakyReLU"),
-    "elu": Row("F.elu({0})", "Elu", module="nn.ELU"),
-    "selu": Row("F.selu({0})", "Selu", module="nn.SELU"),
+    "relu": _activation("relu", "Relu", "nn.ReLU", Overwrite.ALWAYS),
+    "relu6": _activation("relu6", "Relu6", "nn.ReLU6", Overwrite.ALWAYS),
+    "leaky_relu": Row(
+        "F.leaky_relu({0}, {1})", module="nn.LeakyReLU", in_place=Overwrite.ALWAYS
+    ),
+    "elu": _activation("elu", "Elu", "nn.ELU"),
+    "selu": _activation("selu", "Selu", "nn.SELU"),
     "softplus": Row("F.softplus({0})", "Softplus", module="nn.Softplus"),
     "sigmoid": Row("{0}.sigmoid()", "Sigmoid", module="nn.Sigmoid"),
     "tanh": Row("{0}.tanh()", "Tanh", module="nn.Tanh"),
-    "silu": Row("F.silu({0})", module="nn.SiLU"),
-    "mish": Row("F.mish({0})", module="nn.Mish"),
+    "silu": _activation("silu", "", "nn.SiLU"),
+    "mish": _activation("mish", "", "nn.Mish"),
     "gelu": Row("F.gelu({0})", module="nn.GELU"),
     "gelu_tanh": Row('F.gelu({0}, approximate="tanh")'),
-    "hardsigmoid": Row("F.hardsigmoid({0})", module="nn.Hardsigmoid"),
-    "hardswish": Row("F.hardswish({0})", module="nn.Hardswish"),
+    "hardsigmoid": _activation("hardsigmoid", "", "nn.Hardsigmoid"),
+    "hardswish": _activation("hardswish", "", "nn.Hardswish"),
     "clamp": Row("{0}.clamp({1}, {2})"),
 }
 
 
 @dataclass(frozen=True)
-class Pointwise(Elementwise):
+class Pointwise(Elementwise, variants=ROWS):
     name: str
     parameters: tuple[Any, ...] = ()
 
@@ -146,6 +160,11 @@ class Pointwise(Elementwise):
     @property
     def commutative(self) -> bool:
         return ROWS[self.name].commutative
+
+    @property
+    def result_overwrite(self) -> Overwrite:
+        in_place = min(ROWS[self.name].in_place, Overwrite.IN_INFERENCE)
+        return Overwrite.ALWAYS if self.is_a("add") else in_place
 
     def infer(self, node: Node) -> Type:
         dtype = node.inputs[-1].dtype
@@ -203,21 +222,18 @@ def _without_fills(inputs: Sequence[Value]) -> list[Value]:
     for position, x in enumerate(inputs):
         others = plain[:position] + plain[position + 1 :]
         if x.shape and any(other.shape == x.shape for other in others):
-            if x.node.op.kind == "Fill":
+            if x.is_a("Fill"):
                 plain[position] = x.node.inputs[0]
-            elif (number := _LIKES.get(x.node.op.kind)) is not None:
-                plain[position] = constant(x.node.graph, number, x.dtype)
+            elif x.is_a("zeros_like", "ones_like"):
+                plain[position] = constant(x.node.graph, filled_with(x), x.dtype)
     return plain
-
-
-_LIKES = {"zeros_like": 0, "ones_like": 1}
 
 
 def filled_with(x: Value) -> Number | None:
     """The number in every element of a constant, a Fill, a ZerosLike or an OnesLike."""
-    if x.node.op.kind == "Fill":
+    if x.is_a("Fill"):
         return scalar_in(x.node.inputs[0])
-    return _LIKES.get(x.node.op.kind, uniform_value(x))
+    return 0 if x.is_a("zeros_like") else 1 if x.is_a("ones_like") else uniform_value(x)
 
 
 @lifts(

@@ -61,7 +61,7 @@ def _window_step(indices: Value) -> int | None:
         rows, columns = np.indices(array.shape)
         step = int(array[1, 0])
         return step if step > 0 and (array == rows * step + columns).all() else None
-    if indices.node.op.kind != "add":
+    if not indices.is_a("add"):
         return None
     starts, offsets = indices.node.inputs
     if (starts.shape, offsets.shape) != ((indices.dims[0], 1), (1, indices.dims[1])):
@@ -79,9 +79,7 @@ def _count_step(x: Value) -> int | None:
         )
     x = x.node.inputs[0] if x.made_by(Reshape) else x
     scale = 1
-    if x.node.op.kind == "mul" and isinstance(
-        factor := scalar_in(x.node.inputs[1]), int
-    ):
+    if x.is_a("mul") and isinstance(factor := scalar_in(x.node.inputs[1]), int):
         x, scale = x.node.inputs[0], factor
     op = x.made_by(Range)
     return scale if op and (op.start, op.step) == (0, 1) and scale > 0 else None

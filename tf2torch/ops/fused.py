@@ -53,11 +53,7 @@ def _with_fused_ops(tf: TfOp, y: Value) -> Value:
     return y
 
 
-@lifts(
-    "_FusedConv2D",
-    attrs=f"{CONV_ATTRS} {_FUSION_ATTRS}",
-    limits=_LIMITS,
-)
+@lifts("_FusedConv2D", attrs=f"{CONV_ATTRS} {_FUSION_ATTRS}", limits=_LIMITS)
 def lift_fused_conv(tf: TfOp) -> Value:
     if tf.attrs.get("filter_format", "HWIO") != "HWIO":
         raise Unsupported(f"its filter format is {tf.attrs['filter_format']}")

@@ -108,7 +108,7 @@ def _mask_behind(indices: Value) -> Value | None:
     if not indices.made_by(Reshape) or indices.rank != 1:
         return None
     found = indices.node.inputs[0].node
-    mask = found.inputs[0] if found.op.kind == "NonZero" else None
+    mask = found.inputs[0] if found.op.is_a("NonZero") else None
     return (
         mask if mask and mask.dtype == "bool" and len(mask.shape or ()) == 1 else None
     )

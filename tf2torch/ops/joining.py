@@ -141,9 +141,7 @@ def lift_unpack(tf: TfOp) -> Sequence[Value]:
 @dataclass(frozen=True)
 class Split(AlongAxes):
     axis: int
-    sizes: (
-        tuple[Dim, ...] | int
-    )  # or the number of equal pieces, if the rank is unknown
+    sizes: tuple[Dim, ...] | int  # or, at an unknown rank, how many equal pieces
 
     def infer(self, node: Node) -> list[Type]:
         (x,) = node.inputs

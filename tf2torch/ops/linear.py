@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from tf2torch.contracts.errors import Unsupported
 from tf2torch.ir.dtypes import COMPLEX, FLOATS
 from tf2torch.ir.graph import Node, Value
-from tf2torch.ir.op import Layer, Op, Order, Placement, Printer, Type
+from tf2torch.ir.op import Layer, Op, Order, Overwrite, Placement, Printer, Type
 from tf2torch.ir.symbols import Shape
 from tf2torch.ir.weights import Weight
 from tf2torch.ops.axes import broadcast, permuted
@@ -29,6 +29,8 @@ def weight_and_bias(node: Node) -> dict[str, Weight] | None:
 @dataclass(frozen=True)
 class Linear(Op):
     """Takes x, a weight of shape [out, in], and perhaps a bias."""
+
+    result_overwrite = Overwrite.IN_INFERENCE
 
     def infer(self, node: Node) -> Type:
         x, weight = node.inputs[:2]

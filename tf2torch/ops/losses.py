@@ -29,7 +29,7 @@ class CrossEntropy(Op):
 
     def code(self, node: Node, p: Printer) -> str:
         logits, labels = node.inputs
-        source = labels.node.inputs[0] if labels.node.op.kind == "detach" else labels
+        source = labels.node.inputs[0] if labels.is_a("detach") else labels
         if labels.rank == 2 and not source.made_by(Softmax):
             return f"softmax_cross_entropy({p(logits)}, {p(labels)})"
         return f'F.cross_entropy({p(logits)}, {p(labels)}, reduction="none")'

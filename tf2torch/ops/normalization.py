@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias
 from tf2torch.contracts.errors import Refusal, Unsupported
 from tf2torch.ir.dtypes import short_float
 from tf2torch.ir.graph import Node, Value
-from tf2torch.ir.op import Layer, Op, Printer, Type
+from tf2torch.ir.op import Layer, Op, Overwrite, Printer, Type
 from tf2torch.ir.symbols import apply, maximum, product
 from tf2torch.ir.weights import Weight
 from tf2torch.ops import windows
@@ -77,6 +77,8 @@ class BatchNorm(Spatial):
     caveats: tuple[str, ...] = ()  # how its updates differ from TensorFlow's
     # Whether other calls of the layer follow the mode, where this one does not.
     borrowed: bool = False
+
+    result_overwrite = Overwrite.ALWAYS
 
     def infer(self, node: Node) -> Type:
         return node.inputs[0].type

@@ -102,9 +102,8 @@ def lift_pool(tf: TfOp) -> Value:
         kernel, stride = tf.ints(1, "window"), tf.ints(2, "strides")
     else:
         kernel, stride = tuple(tf.attrs["ksize"]), tuple(tf.attrs["strides"])
-    x, channels_last = with_rank(tf.inputs[0], len(kernel)), windows.is_channels_last(
-        tf
-    )
+    x = with_rank(tf.inputs[0], len(kernel))
+    channels_last = windows.is_channels_last(tf)
     method: Literal["Max", "Avg"] = "Max" if tf.op.startswith("Max") else "Avg"
     pools_channels = channels_last and kernel == stride == (1, 1, 1, kernel[-1])
     if method == "Max" and pools_channels and kernel[-1] > 1:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from tf2torch.ir.graph import Graph, Node
 from tf2torch.ir.symbols import TRAINING
 from tf2torch.ops.control import LoopEnd, Select, Store
@@ -12,11 +14,12 @@ def selects_mode(node: Node) -> bool:
 
 
 def reached_in(graph: Graph, training: bool) -> set[Node]:
-    pending = [
-        node
-        for node in graph.roots
-        if training or not (isinstance(node.op, Store) and node.op.optional)
-    ]
+    optional = {n for n in graph.roots if isinstance(n.op, Store) and n.op.optional}
+    return reached_from(graph.roots.keys() - (() if training else optional), training)
+
+
+def reached_from(roots: Iterable[Node], training: bool) -> set[Node]:
+    pending = list(roots)
     reached = set(pending)
     while pending:
         node = pending.pop()

@@ -20,11 +20,13 @@ from tf2torch.ops.slicing import Flip
 from tf2torch.ops.unknown_rank import measured_by
 from tf2torch.ops.values import Item
 
+_METHODS = {"Sum": "sum", "Mean": "mean", "Max": "amax", "Min": "amin"}
+_METHODS |= {"Prod": "prod", "All": "all", "Any": "any"}
+
 
 @dataclass(frozen=True)
-class Reduce(AlongAxes):
-    """Its kind is the tensor method: sum, mean, var, prod, amax, amin, all, any,
-    argmax or argmin. `prod` and the last two take one axis."""
+class Reduce(AlongAxes, variants=[*_METHODS.values(), "var", "argmax", "argmin"]):
+    """Its kind is the tensor method. `prod`, `argmax` and `argmin` take one axis."""
 
     method: str
     axes: tuple[int, ...]
@@ -71,10 +73,6 @@ def reduce(method: str, x: Value, axes: Sequence[int], keepdim: bool = False) ->
             x = reduce(method, x, [axis], keepdim)
         return x
     return x.node.graph.add(Reduce(method, unique, keepdim), x) if unique else x
-
-
-_METHODS = {"Sum": "sum", "Mean": "mean", "Max": "amax", "Min": "amin"}
-_METHODS |= {"Prod": "prod", "All": "all", "Any": "any"}
 
 
 def _is_every_axis(axes: Value, x: Value) -> bool:
@@ -137,11 +135,9 @@ class Accumulate(AlongAxes):
         (x,) = node.inputs
         dim = f"dim={dim_argument(self.axis, x)}"
         totals = f"{p(x)}.{self.method}({dim})"
-        return (
-            totals
-            if self.first is None
-            else f"shift_in({totals}, {p(self.first)}, {dim})"
-        )
+        if self.first is None:
+            return totals
+        return f"shift_in({totals}, {p(self.first)}, {dim})"
 
 
 _ACCUMULATIONS = {
@@ -151,10 +147,7 @@ _ACCUMULATIONS = {
 }
 
 
-@lifts(
-    *_ACCUMULATIONS,
-    attrs="exclusive reverse",
-)
+@lifts(*_ACCUMULATIONS, attrs="exclusive reverse")
 def lift_accumulation(tf: TfOp) -> Value:
     x, (method, first) = tf.inputs[0], _ACCUMULATIONS[tf.op]
     axis = tf.axis(1, x)

@@ -96,7 +96,9 @@ class Registration:
     family: str
 
 
-_entries: dict[str, Registration] = {}
+Registry: TypeAlias = Mapping[str, Registration]  # by TensorFlow's name for the op
+
+_built_in: dict[str, Registration] = {}
 
 
 def lifts(*ops: str, attrs: str = "", limits: str = "") -> Callable[[LiftT], LiftT]:
@@ -122,12 +124,18 @@ def structural(*ops: str, family: str, limits: str = "") -> None:
 
 def _register(ops: Sequence[str], entry: Registration) -> None:
     for op in ops:
-        if _entries.setdefault(op, entry) is not entry:
+        if _built_in.setdefault(op, entry) is not entry:
             raise ValueError(f"{op} is registered twice")
 
 
 @functools.cache
-def registry() -> Mapping[str, Registration]:
+def load_ops() -> None:
+    """Import every module of this package, each of which declares its ops."""
     for module in pkgutil.iter_modules(tf2torch.ops.__path__):
         importlib.import_module(f"tf2torch.ops.{module.name}")
-    return _entries
+
+
+def registry(own: Registry | None = None) -> Registry:
+    """The ops of one conversion: the built-in ones, and the user's `own` over them."""
+    load_ops()
+    return {**_built_in, **(own or {})}

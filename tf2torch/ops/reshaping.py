@@ -202,12 +202,7 @@ def lift_reshape(tf: TfOp) -> Value:
     if sizes.shape != () and (is_opaque or sizes.static_shape is None):
         return tf.add(ReshapeTo(), x, sizes)
     shape = list(tf.sizes(1))
-    if (
-        tf.freed_batch
-        and x.shape
-        and shape
-        and (shape[0], x.shape[0]) == tf.freed_batch
-    ):
+    if x.shape and shape and (shape[0], x.shape[0]) == tf.freed_batch:
         shape[0] = x.shape[0]
     return reshape(x, shape)
 

@@ -56,10 +56,8 @@ class GroupNorm(Spatial):
     def layer(self, node: Node) -> Layer:
         x, gamma, _ = node.inputs
         parameters, channels = _parameters_if_any(node), gamma.dims[0]
-        kind, sizes = "nn.GroupNorm", {
-            "num_groups": self.groups,
-            "num_channels": channels,
-        }
+        kind = "nn.GroupNorm"
+        sizes = {"num_groups": self.groups, "num_channels": channels}
         if self.groups == channels and 3 <= x.rank <= 5:
             kind, sizes = f"InstanceNorm{x.rank - 2}d", {"num_features": channels}
         arguments = {**sizes, "eps": self.epsilon, "affine": bool(parameters)}

@@ -26,6 +26,12 @@ _STATELESS = (
     "With a seed from a variable or a random op, draws from PyTorch's generator. "
     "With a constant seed and shape, is a stored tensor. Other seeds are refused."
 )
+_DISTRIBUTIONS = {
+    "RandomUniform": "random_uniform",
+    "RandomStandardNormal": "random_normal",
+    "TruncatedNormal": "truncated_normal",
+    "RandomUniformInt": "random_integers",
+}
 _PHILOX, _AUTOMATIC = 1, 3  # the algorithms that the ops without a V2 stand for
 
 structural(
@@ -36,8 +42,8 @@ structural(
 
 
 @dataclass(frozen=True)
-class Random(Op):
-    """Its kind is random_uniform, random_normal, truncated_normal or random_integers."""
+class Random(Op, variants=_DISTRIBUTIONS.values()):
+    """Its kind is its distribution."""
 
     distribution: str
     shape: Shape
@@ -80,12 +86,6 @@ class RandomLike(Op):
 
 
 _FUNCTIONS = {"random_uniform": "rand", "random_normal": "randn"}
-_DISTRIBUTIONS = {
-    "RandomUniform": "random_uniform",
-    "RandomStandardNormal": "random_normal",
-    "TruncatedNormal": "truncated_normal",
-    "RandomUniformInt": "random_integers",
-}
 _STATELESS_DISTRIBUTIONS = {
     f"Stateless{op.replace('Standard', '')}{version}": distribution
     for op, distribution in _DISTRIBUTIONS.items()
@@ -174,7 +174,7 @@ def lift_stateless_multinomial(tf: TfOp) -> Value:
 
 
 @dataclass(frozen=True)
-class Shuffle(Op):
+class RandomShuffle(Op):
     random = True
 
     def infer(self, node: Node) -> Type:
@@ -188,4 +188,4 @@ class Shuffle(Op):
 @lifts("RandomShuffle", attrs="seed seed2", limits=_STATEFUL)
 def lift_shuffle(tf: TfOp) -> Value:
     (x,) = tf.inputs
-    return x if x.shape == () else tf.add(Shuffle(), x)
+    return x if x.shape == () else tf.add(RandomShuffle(), x)

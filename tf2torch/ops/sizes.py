@@ -8,13 +8,11 @@ from tf2torch.ops.unknown_rank import Measure
 
 @lifts("Shape", "ShapeN")
 def lift_shape(tf: TfOp) -> list[Value]:
+    dtype = tf.dtypes[0]
+    size = Measure("size", dtype)
     return [
-        (
-            tf.add(Measure("size", dtype), x)
-            if x.shape is None
-            else tf.vector(x.shape, dtype)
-        )
-        for x, dtype in zip(tf.inputs, tf.dtypes)
+        tf.add(size, x) if x.shape is None else tf.vector(x.dims, dtype)
+        for x in tf.inputs
     ]
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from tf2torch.contracts.errors import Unsupported
 from tf2torch.ir.graph import Node, Value
-from tf2torch.ir.op import Layer, Printer, Type
+from tf2torch.ir.op import Layer, Overwrite, Printer, Type
 from tf2torch.ir.symbols import Dim, Shape
 from tf2torch.ops import windows
 from tf2torch.ops.convolution import CONV_ATTRS, Convolution, torch_filter
@@ -32,6 +32,8 @@ class ConvTranspose(Convolution):
     """Takes x, a weight of shape [in, out / groups, *kernel], and perhaps a bias."""
 
     sizes: Shape  # of the output
+
+    result_overwrite = Overwrite.IN_INFERENCE
 
     def infer(self, node: Node) -> Type:
         x, weight = node.inputs[:2]

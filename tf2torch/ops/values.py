@@ -78,7 +78,7 @@ class Item(Op):
         if len(node.outputs) != 1:
             return f"{p(x)}{'' if x.rank == 1 else '.flatten()'}.tolist()"
         kind = "bool" if x.dtype == "bool" else "float" if x.dtype in FLOATS else "int"
-        if kind == "int" and x.node.op.kind == "Cast" and x.dtype in ("int32", "int64"):
+        if kind == "int" and x.is_a("Cast") and x.dtype in ("int32", "int64"):
             (x,) = x.node.inputs  # int() truncates as the cast does
         return f"{kind}({p(x)})"
 
@@ -114,7 +114,7 @@ def numbers_in(value: Value) -> tuple[Number, ...] | None:
 
 def joined_parts(value: Value) -> Sequence[Value]:
     """The operands of a vector that is stacked or concatenated, or else just itself."""
-    joins = value.node.op.kind in ("Stack", "Concat") and len(value.shape or ()) == 1
+    joins = value.is_a("Stack", "Concat") and len(value.shape or ()) == 1
     return value.node.inputs if joins else [value]
 
 
@@ -122,7 +122,7 @@ def numbers_of(value: Value) -> tuple[Number, ...]:
     """The elements of a small tensor, read at run time where they are not known."""
     numbers: list[Number] = []
     for part in (x for piece in joined_parts(value) for x in joined_parts(piece)):
-        if part.node.op.kind == "Reshape" and part.node.inputs[0].shape == ():
+        if part.is_a("Reshape") and part.node.inputs[0].shape == ():
             part = part.node.inputs[0]
         if (known := numbers_in(part)) is not None:
             numbers += known

@@ -26,7 +26,7 @@ MOST_BETWEEN = 64  # nodes between the two ends; keeps the search linear in the 
 
 
 @dataclass(frozen=True, order=True)
-class Shuffle:
+class FeatureShuffle:
     """The features from `start` on, seen with `sizes`, are held in `order`."""
 
     start: int
@@ -37,7 +37,7 @@ class Shuffle:
 class FeatureOrder:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self._pending: dict[tuple[Node, int], list[Shuffle]] = defaultdict(list)
+        self._pending: dict[tuple[Node, int], list[FeatureShuffle]] = defaultdict(list)
         self._uses = Counter(
             source
             for node in graph.nodes()
@@ -55,7 +55,7 @@ class FeatureOrder:
             elif isinstance(op, Reshape) and node.output in image_maps:
                 self._unflatten(node)
 
-    def absorb_in_users(self, y: Value, axis: int, shuffle: Shuffle) -> bool:
+    def absorb_in_users(self, y: Value, axis: int, shuffle: FeatureShuffle) -> bool:
         """Let `y` be held shuffled, if it ends only in layers whose weights can follow."""
         inside, pending, changes = {y: shuffle}, [y], {}
         while pending and len(inside) <= MOST_BETWEEN:
@@ -101,7 +101,9 @@ class FeatureOrder:
             if shuffles := self._pending.pop((node, axis), None):
                 self._reorder(node, axis, sorted(shuffles))
 
-    def _absorb_in_producer(self, user: Node, axis: int, shuffle: Shuffle) -> bool:
+    def _absorb_in_producer(
+        self, user: Node, axis: int, shuffle: FeatureShuffle
+    ) -> bool:
         """Let the input of `user` be made shuffled, if one layer makes it for `user` alone."""
         (x,), between = user.inputs, []
         inside, last = [x], None
@@ -132,7 +134,7 @@ class FeatureOrder:
         channels, places = deep.dims[axis], op.block**2
         if not isinstance(channels, int) or channels == places or op.channel_major:
             return
-        shuffle = Shuffle(0, (places, channels // places), (1, 0))
+        shuffle = FeatureShuffle(0, (places, channels // places), (1, 0))
         if isinstance(op, DepthToSpace):
             absorbed = self._absorb_in_producer(node, axis, shuffle)
         else:
@@ -147,7 +149,7 @@ class FeatureOrder:
         if 1 in (sizes[-1], math.prod(sizes[:-1])):
             return
         order = channels_first(y.rank)
-        shuffle = Shuffle(0, sizes, tuple(axis - 1 for axis in order[1:]))
+        shuffle = FeatureShuffle(0, sizes, tuple(axis - 1 for axis in order[1:]))
         if self._absorb_in_producer(node, 1, shuffle):
             self.graph.naming = node.name
             maps = reshape(x, permuted(y.dims, order))
@@ -167,16 +169,16 @@ class FeatureOrder:
         )
 
     def _note(
-        self, changes: dict[tuple[Node, int], Shuffle], values: Collection[Value]
+        self, changes: dict[tuple[Node, int], FeatureShuffle], values: Collection[Value]
     ) -> None:
         for key, shuffle in changes.items():
             self._pending[key].append(shuffle)
         for value in values:
-            value.tensors = (
-                []
-            )  # TensorFlow's are in another order, so cannot be compared
+            value.tensors = []  # TensorFlow's are in another order
 
-    def _reorder(self, node: Node, axis: int, shuffles: Sequence[Shuffle]) -> None:
+    def _reorder(
+        self, node: Node, axis: int, shuffles: Sequence[FeatureShuffle]
+    ) -> None:
         """`axis` is the weight's for a layer that mixes features, and else the result's."""
         inputs = list(node.inputs)
         for position, x in enumerate(inputs):
@@ -194,7 +196,7 @@ class FeatureOrder:
             node.op = replace(node.op, moving=(mean, variance))
 
 
-def _shuffled(weight: Weight, axis: int, shuffles: Sequence[Shuffle]) -> Weight:
+def _shuffled(weight: Weight, axis: int, shuffles: Sequence[FeatureShuffle]) -> Weight:
     before, after = weight.shape[:axis], weight.shape[axis + 1 :]
     parts, done = [], 0
     for shuffle in shuffles:
@@ -223,7 +225,9 @@ def _is_featurewise(node: Node, axis: int) -> bool:
     if isinstance(node.op, Elementwise):
         ranks = [None if x.shape is None else x.rank for x in node.inputs]
         return None not in ranks and len(node.outputs) == 1
-    return node.op.kind in ("BatchNorm", "PReLU") and channel_axis(node) == axis
+    # PRelu is featurewise too, but must not be listed: released checkpoints hold the
+    # weights around it in TensorFlow's order, under the keys that are still in use.
+    return isinstance(node.op, BatchNorm) and channel_axis(node) == axis
 
 
 def _feature_axis(node: Node, x: Value, axis: int) -> int | None:

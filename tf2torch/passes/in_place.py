@@ -6,22 +6,9 @@ from dataclasses import dataclass
 
 from tf2torch.ir.dtypes import FLOATS
 from tf2torch.ir.graph import Graph, Node, Value
-from tf2torch.ir.op import Printer
-from tf2torch.ops.elementwise import Pointwise
+from tf2torch.ir.op import Overwrite, Printer
+from tf2torch.ops.elementwise import ROWS, Pointwise
 from tf2torch.ops.loops import loops_in
-
-# Kinds whose result is a new tensor, and which their own gradient does not need.
-_NOT_SAVED = frozenset({"Conv", "BatchNorm", "add"})
-_RECTIFIERS = frozenset({"relu", "relu6", "leaky_relu"})
-# With no gradients, any new tensor may be overwritten by any op that has such a form.
-_ACTIVATIONS = _RECTIFIERS | {"elu", "selu", "silu", "mish", "hardsigmoid", "hardswish"}
-_METHODS = frozenset({"add", "mul"})
-_NEW = (
-    _NOT_SAVED
-    | _ACTIVATIONS
-    | _METHODS
-    | {"ConvTranspose", "ConcatConv", "DepthToSpace", "Linear"}
-)
 
 
 @dataclass(frozen=True)
@@ -29,7 +16,7 @@ class InPlace(Pointwise):
     """Overwrites its first input."""
 
     def code(self, node: Node, p: Printer) -> str:
-        if self.name in _METHODS:
+        if len(node.inputs) == 2:
             return f"{p(node.inputs[0])}.{self.name}_({p.scalar(node.inputs[1])})"
         arguments = ", ".join(map(p, [*node.inputs, *self.parameters]))
         return f"F.{self.name}({arguments}, inplace=True)"
@@ -37,14 +24,12 @@ class InPlace(Pointwise):
 
 def work_in_place(graph: Graph, for_inference: bool) -> None:
     """Unless `for_inference`, change only what leaves the gradients as they are."""
-    kinds, sources = (
-        (_ACTIVATIONS | _METHODS, _NEW) if for_inference else (_RECTIFIERS, _NOT_SAVED)
-    )
+    needed = Overwrite.IN_INFERENCE if for_inference else Overwrite.ALWAYS
     # A result made outside a loop is read again on every step.
     loop_of = {node: loop for loop in loops_in(graph)[::-1] for node in loop.inside()}
     for node in graph.nodes():
         op = node.op
-        if not isinstance(op, Pointwise) or op.name not in kinds:
+        if not isinstance(op, Pointwise) or ROWS[op.name].in_place < needed:
             continue
         # A negative slope hides the input's sign from the gradient.
         if any(not isinstance(n, int | float) or n < 0 for n in op.parameters):
@@ -52,7 +37,7 @@ def work_in_place(graph: Graph, for_inference: bool) -> None:
         spare = [
             x
             for x in node.inputs
-            if x.node.op.kind in sources
+            if x.node.op.result_overwrite >= needed
             and _is_spare(x, node)
             and loop_of.get(x.node) is loop_of.get(node)
         ]

@@ -86,12 +86,12 @@ def normalised_layer(m: Match) -> Value | None:
 
 @rule(layer * constant | layer / constant | layer + constant | layer - constant)
 def scaled_or_shifted_layer(m: Match) -> Value | None:
-    y, kind = m["layer"], m.root.node.op.kind
+    y, root = m["layer"], m.root
     if (vector := _per_channel(m, y, channel_axis(y.node))) is None:
         return None
-    if kind in ("mul", "div"):
-        return _with_affine(y, vector if kind == "mul" else vector**-1, None)
-    return _with_affine(y, None, vector if kind == "add" else vector * -1)
+    if root.is_a("mul", "div"):
+        return _with_affine(y, vector if root.is_a("mul") else vector**-1, None)
+    return _with_affine(y, None, vector if root.is_a("add") else vector * -1)
 
 
 _scaled = (var("x") * constant | var("x") / constant).named("scaled")
@@ -112,7 +112,7 @@ def layer_of_scaled_input(m: Match) -> Value | None:
         return None
     if isinstance(node.op, Convolution) and node.op.groups > 1 and vector.size > 1:
         return None
-    vector = vector if m["scaled"].node.op.kind == "mul" else vector**-1
+    vector = vector if m["scaled"].is_a("mul") else vector**-1
     kernel = parameters["weight"] * _along(vector, 1, parameters["weight"])
     return _rebuilt(node, m["x"], kernel, parameters.get("bias"))
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tf2torch.ir.graph import Node, Value
-from tf2torch.ir.op import Layer, Order, Placement, Printer, Type
+from tf2torch.ir.op import Layer, Order, Overwrite, Placement, Printer, Type
 from tf2torch.ir.weights import Weight
 from tf2torch.ops import windows
 from tf2torch.ops.axes import Spatial, dim_argument
@@ -30,6 +30,8 @@ class ConcatConv(Spatial):
 
     weight: Weight
     bias: Weight | None
+
+    result_overwrite = Overwrite.IN_INFERENCE
 
     def infer(self, node: Node) -> Type:
         batch, _, sizes = self.split(node.inputs[0])
@@ -89,11 +91,7 @@ def sub_pixel_convolution(m: Match) -> Value | None:
     spare = [-size % step for size in kernel]
     spans = []
     for (before, after), extra in zip(op.crops(node), spare):
-        if (
-            not isinstance(before, int)
-            or not isinstance(after, int)
-            or after + extra < 0
-        ):
+        if not (isinstance(before, int) and isinstance(after, int)) or after < -extra:
             return None
         spans.append(Span(before, -(after + extra) or None))
     rows, columns = ((size + extra) // step for size, extra in zip(kernel, spare))

@@ -37,7 +37,7 @@ def reaching_dense_layers(nodes: Sequence[Node]) -> set[Value]:
     """The sequences that reach a dense layer, through ops that keep the rank."""
     return _reaching(
         nodes,
-        lambda node: node.op.kind == "Linear" and len(node.inputs[0].shape or ()) == 3,
+        lambda node: node.op.is_a("Linear") and len(node.inputs[0].shape or ()) == 3,
     )
 
 

@@ -16,7 +16,7 @@ from tf2torch.ops.creation import Fill
 from tf2torch.ops.reshaping import Reshape, reshape, transpose
 from tf2torch.ops.sampling import Random
 from tf2torch.ops.values import Input, Stored
-from tf2torch.passes.feature_order import FeatureOrder, Shuffle
+from tf2torch.passes.feature_order import FeatureOrder, FeatureShuffle
 from tf2torch.passes.io_layout import reaching_dense_layers, reaching_image_ops
 
 
@@ -166,6 +166,6 @@ class _Layout:
             return None
         if order[:kept] != tuple(range(kept)):
             return None
-        shuffle = Shuffle(0, sizes, tuple(axis - kept for axis in order[kept:]))
+        shuffle = FeatureShuffle(0, sizes, tuple(axis - kept for axis in order[kept:]))
         is_absorbed = self.features.absorb_in_users(y, kept, shuffle)
         return Placement(node.op, [order]) if is_absorbed else None

@@ -189,7 +189,7 @@ def _masks_queries(mask: Value) -> bool:
     return any(
         value.rank >= 2 and value.dims[-2] != 1 and value.dims[-1] == 1
         for value in _feeders(mask)
-        if value.shape is not None and value.node.op.kind == "Reshape"
+        if value.shape is not None and value.is_a("Reshape")
     )
 
 

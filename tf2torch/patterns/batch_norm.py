@@ -24,7 +24,7 @@ Moving = tuple[Weight, Weight]
 
 
 @dataclass(frozen=True)
-class _Found:
+class _FoundNorm:
     node: Node
     axis: int  # of the channels
     op: BatchNorm
@@ -54,7 +54,7 @@ def fold_batch_norms(graph: Graph) -> None:
     graph.sweep()
 
 
-def _layer(found: _Found) -> Value:
+def _layer(found: _FoundNorm) -> Value:
     x, axis = found.node.inputs[0], found.axis
     order = list(range(x.rank))
     if not found.op.channels_last:
@@ -67,7 +67,7 @@ def _layer(found: _Found) -> Value:
     return as_layer(found.node.output, [axis], layer)
 
 
-def _recognise(node: Node, averages: dict[Value, list[Average]]) -> _Found | None:
+def _recognise(node: Node, averages: dict[Value, list[Average]]) -> _FoundNorm | None:
     assert isinstance(node.op, Normalize)
     x, *statistics = node.inputs[:3]
     if (axis := _channel_axis(x, statistics)) is None or node.output.shape != x.shape:
@@ -92,7 +92,7 @@ def _recognise(node: Node, averages: dict[Value, list[Average]]) -> _Found | Non
         op = replace(
             op, moving=(mean, variance), momentum=updates[0].momentum, caveats=caveats
         )
-    return _Found(node, axis, op, updates)
+    return _FoundNorm(node, axis, op, updates)
 
 
 def _updates(
@@ -153,7 +153,7 @@ def _as_weights(statistics: Sequence[Value]) -> Moving | None:
 def reshaped_batch_norm(m: Match) -> Value | None:
     """The fused op takes images only, so other ranks are reshaped around it."""
     op, inner, shape = m.op("norm", BatchNorm), m["x"], m.root.dims
-    if inner.node.op.kind != "Reshape" or inner.node.inputs[0].shape != shape:
+    if not inner.is_a("Reshape") or inner.node.inputs[0].shape != shape:
         return None
     channels = slice(-1, None) if op.channels_last else slice(2)
     if not 2 <= len(shape) <= 5 or shape[channels] != inner.dims[channels]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tf2torch.ir.graph import Value
-from tf2torch.ops.axes import Spatial
+from tf2torch.ops.convolution import channel_axis
 from tf2torch.ops.reshaping import reshape
 from tf2torch.patterns.matcher import Match, call, rule, var, weight
 
@@ -25,8 +25,7 @@ def per_channel(value: Value, like: Value, axis: int) -> Value | None:
 @rule(layer.named("layer") + weight("bias"))
 def added_bias(m: Match) -> Value | None:
     y, op = m["layer"], m["layer"].node.op
-    axis = 1 if isinstance(op, Spatial) and not op.channels_last else y.rank - 1
-    if (bias := per_channel(m["bias"], y, axis)) is None:
+    if (bias := per_channel(m["bias"], y, channel_axis(y.node))) is None:
         return None
     m.graph.naming = y.node.name
     return m.graph.add(op, m["x"], m["w"], bias)

@@ -64,10 +64,8 @@ def double_cast(m: Match) -> Value | None:
 @rule(call("detach", x))
 def idle_detach(m: Match) -> Value | None:
     source = m["x"].node
-    is_count = (
-        source.op.kind == "Cast" and source.inputs[0].dtype not in FLOATS | COMPLEX
-    )
-    return m["x"] if is_count or source.op.kind in ("detach", "FromNumbers") else None
+    is_count = source.op.is_a("Cast") and source.inputs[0].dtype not in FLOATS | COMPLEX
+    return m["x"] if is_count or source.op.is_a("detach", "FromNumbers") else None
 
 
 @rule(call("Reshape", x).named("outer"), shared=True)

@@ -109,7 +109,7 @@ def scaled_filter(m: Match) -> Value | None:
     while isinstance(scaled.node.op, Reshape | Transpose):
         views.append(scaled.node.op)
         scaled = scaled.node.inputs[0]
-    if scaled.node.op.kind != "mul":
+    if not scaled.is_a("mul"):
         return None
     kernel, factor = sorted(scaled.node.inputs, key=lambda v: v.shape == ())
     if not kernel.made_by(Stored) or scalar_in(factor) is None:

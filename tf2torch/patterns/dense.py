@@ -102,7 +102,7 @@ def _on_flattened_rows(m: Match) -> Value | None:
     """Move a reshape to rows past an op that treats each row alike, until it cancels."""
     node, op = m.root.node, m.root.node.op
     data, *others = node.inputs
-    is_layer = op.kind in ("Linear", "LayerNorm", "RmsNorm")
+    is_layer = op.is_a("Linear", "LayerNorm", "RmsNorm")
     operands = (
         [data]
         if is_layer
@@ -112,7 +112,7 @@ def _on_flattened_rows(m: Match) -> Value | None:
     if len(leading) != 1 or (sizes := leading.pop()) is None or m.root.rank != 2:
         return None
     if (isinstance(op, Dropout) and op.mask) or (
-        op.kind == "LayerNorm" and others[0].rank > 1
+        op.is_a("LayerNorm") and others[0].rank > 1
     ):
         return None
     inputs = [

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeAlias, TypeVar
 
+from tf2torch.contracts.errors import Unsupported
 from tf2torch.ir.check import check_graph
 from tf2torch.ir.graph import Graph, Node, Value
-from tf2torch.ir.op import Op
+from tf2torch.ir.op import Op, kinds
+from tf2torch.ops.registry import load_ops
 from tf2torch.ops.values import uniform_value
 
 OpT = TypeVar("OpT", bound=Op)
@@ -167,6 +170,8 @@ def number(expected: float) -> Formula:
 
 def call(kind: str, *operands: Term) -> Formula:
     """The result of an op of this kind, on any inputs if none are given."""
+    load_ops()
+    kinds(kind)
     formulas = tuple(o if isinstance(o, Formula) else number(o) for o in operands)
     return Formula(kind, formulas or None)
 
@@ -197,7 +202,9 @@ class Rule:
         for match in self.formula.matches(value, Match(value)):
             if self.shared or _is_closed(match):
                 match.graph.naming = value.node.name
-                replacement = self.rewrite(match)
+                replacement = None
+                with contextlib.suppress(Unsupported):  # as where a rank is unknown
+                    replacement = self.rewrite(match)
                 if replacement is not None and replacement is not value:
                     match.graph.replace(value, replacement)
                     return True
@@ -225,13 +232,8 @@ def apply_rules(graph: Graph, rules: Sequence[Rule]) -> None:
     while by_kind := _index(rules, {node.op.kind for node in graph.members}):
         changed = False
         for node in graph.nodes():
-            candidates = by_kind.get(node.op.kind)
-            if (
-                candidates
-                and node in graph.members
-                and node.outputs
-                and node.output.users
-            ):
+            if node in graph.members and node.outputs and node.output.users:
+                candidates = by_kind.get(node.op.kind, ())
                 changed |= any(each.apply(node.output) for each in candidates)
         graph.sweep()
         if not changed:

@@ -99,7 +99,7 @@ def _for_both(trained: Value, evaluated: Value) -> Value | None:
     """The one of the two that is right in both modes, if either is."""
     if (key := constant_key(trained)) and key == constant_key(evaluated):
         return evaluated
-    if trained.node.op.kind == "FromNumbers" and trained.node.op == evaluated.node.op:
+    if trained.is_a("FromNumbers") and trained.node.op == evaluated.node.op:
         return evaluated
     source: Value | None = trained
     while source is not None:

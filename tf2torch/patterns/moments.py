@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from tf2torch.ir.dtypes import FLOATS
 from tf2torch.ir.graph import Value
@@ -28,7 +29,7 @@ def is_constant_along(value: Value, like: Value, axes: Sequence[int]) -> bool:
 
 
 def behind(value: Value, *kinds: str) -> Value:
-    while value.node.op.kind in kinds:
+    while value.is_a(*kinds):
         value = value.node.inputs[0]
     return value
 
@@ -78,10 +79,7 @@ _sums = call("sum", x).named("sum"), call("sum", ones.named("ones")).named("coun
 @rule(call("div_no_nan", *_sums) | call("div", *_sums), shared=True)
 def sum_over_count(m: Match) -> Value | None:
     op = m.op("sum", Reduce)
-    if m["x"].shape is None or (m["ones"].shape, m["count"].node.op) != (
-        m["x"].shape,
-        op,
-    ):
+    if m["ones"].dims != m["x"].dims or m["count"].node.op != op:
         return None
     return reduce("mean", m["x"], op.axes, op.keepdim)
 
@@ -116,10 +114,7 @@ def mean_squared_deviation(m: Match) -> Value | None:
 )
 def difference_of_moments(m: Match) -> Value | None:
     first, second = m.op("first", Reduce), m.op("second", Reduce)
-    if m["x"].shape is None or (first.axes, first.keepdim) != (
-        second.axes,
-        second.keepdim,
-    ):
+    if m["x"].shape is None or first != replace(second, method="mean"):
         return None
     if centre := m.get("shift"):
         is_mean = moment_axes("mean", centre, m["x"], _IDLE) == first.axes

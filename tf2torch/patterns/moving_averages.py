@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from tf2torch.ir.dtypes import short_fraction
 from tf2torch.ir.graph import Graph, Node, Value
+from tf2torch.ir.op import kinds
 from tf2torch.ir.symbols import product
 from tf2torch.ir.weights import Weight
 from tf2torch.ops.control import Store, in_mode
@@ -39,7 +40,7 @@ class Average:
 def plain(value: Value, training: bool) -> Value:
     """What `value` is in one mode, behind any reshapes."""
     value = in_mode(value, training)
-    while value.node.op.kind == "Reshape":
+    while value.is_a("Reshape"):
         value = in_mode(value.node.inputs[0], training)
     return value
 
@@ -116,8 +117,8 @@ class _Trial:
         return 1 / max(self.probe(product(x.dims[axis] for axis in op.axes)) - 1, 1)
 
     def is_average(self) -> bool:
-        kinds = {value.node.op.kind for value in self.new}
-        if kinds not in ({"mean"}, {"var"}) or not self.keeps_own:
+        found = {value.node.op.kind for value in self.new}
+        if found not in (kinds("mean"), kinds("var")) or not self.keeps_own:
             return False
         # Keras 2 applies Bessel's correction twice to the fused op's variance.
         slack = (
@@ -142,12 +143,12 @@ class _Trial:
         return self._known[value]
 
     def _parts(self, value: Value) -> list[tuple[Value, float]]:
-        kind, inputs = value.node.op.kind, value.node.inputs
-        if kind in ("detach", "Cast"):
+        inputs = value.node.inputs
+        if value.is_a("detach", "Cast"):
             return [(inputs[0], 1.0)]
-        if kind in ("add", "sub"):
-            return [(inputs[0], 1.0), (inputs[1], 1.0 if kind == "add" else -1.0)]
-        if kind == "mul":
+        if value.is_a("add", "sub"):
+            return [(inputs[0], 1.0), (inputs[1], 1.0 if value.is_a("add") else -1.0)]
+        if value.is_a("mul"):
             for operand, factor in (inputs, inputs[::-1]):
                 if factor.shape == ():
                     return [(operand, self.probe(factor))]
@@ -156,8 +157,6 @@ class _Trial:
 
 def _is_debiased(value: Value) -> bool:
     """Whether it is `average / (1 - decay ** step)`."""
-    if value.node.op.kind != "div" or not is_single(divisor := value.node.inputs[1]):
+    if not value.is_a("div") or not is_single(divisor := value.node.inputs[1]):
         return False
-    return (
-        divisor.node.op.kind == "sub" and divisor.node.inputs[1].node.op.kind == "pow"
-    )
+    return divisor.is_a("sub") and divisor.node.inputs[1].is_a("pow")

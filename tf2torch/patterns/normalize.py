@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from tf2torch.ir.graph import Value
 from tf2torch.ir.weights import Weight
 from tf2torch.ops.axes import Spatial
+from tf2torch.ops.convolution import channel_axis
 from tf2torch.ops.elementwise import filled_with, pointwise
 from tf2torch.ops.normalization import Normalize, is_absent
 from tf2torch.ops.reshaping import reshape
@@ -65,8 +66,7 @@ def later_affine(m: Match) -> Value | None:
     if not is_constant_along(added, y, ()):
         return None
     if isinstance(op := y.node.op, Spatial):
-        axis = y.rank - 1 if op.channels_last else 1
-        if (vector := per_channel(added, y, axis)) is None:
+        if (vector := per_channel(added, y, channel_axis(y.node))) is None:
             return None
         added = vector
     m.graph.naming = y.node.name

@@ -54,7 +54,7 @@ def before_dropout(value: Value) -> Value | None:
     """The value that `value` equals in eval mode, if dropout is all that lies between."""
     if _is_dropout(value):
         return value.node.inputs[0]
-    if value.node.op.kind == "mul":
+    if value.is_a("mul"):
         # A recurrent cell multiplies by a mask that is drawn once for all its steps.
         for x, mask in (value.node.inputs, value.node.inputs[::-1]):
             is_mask = _is_dropout(mask) and filled_with(mask.node.inputs[0]) == 1

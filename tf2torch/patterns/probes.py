@@ -27,7 +27,7 @@ _FUNCTIONS: dict[str, Callable[..., float]] = {
     "div": operator.truediv,
     "neg": operator.neg,
     "reciprocal": lambda x: 1 / x,
-    **dict.fromkeys(("Reshape", "detach"), float),
+    **dict.fromkeys(("Reshape", "detach", "Cast"), float),
 }
 
 
@@ -67,13 +67,13 @@ class Probe:
     def _value(self, value: Value, depth: int) -> float:
         value = in_mode(value, self.training)
         if value not in self.values:
-            kind, inputs = value.node.op.kind, value.node.inputs
-            function = float if kind == "Cast" else _FUNCTIONS.get(kind)
+            inputs = value.node.inputs
             if numbers := numbers_in(value):
                 result = self._number(numbers[0])
-            elif kind == "prod" and (factors := numbers_in(inputs[0])):
+            elif value.is_a("prod") and (factors := numbers_in(inputs[0])):
                 result = math.prod(map(self._number, factors))
-            elif depth and function and value.dtype in FLOATS:
+            elif depth and value.is_a(*_FUNCTIONS) and value.dtype in FLOATS:
+                function = _FUNCTIONS[value.node.op.kind]
                 result = function(*(self._value(x, depth - 1) for x in inputs))
             else:
                 result = self._fraction()

@@ -46,7 +46,7 @@ def _run_before(value: Value) -> list[Node]:
         if isinstance(node.op, Reshape):
             return run[::-1]
         is_bias = (
-            node.op.kind == "add"
+            node.op.is_a("add")
             and node.inputs[1].weight is not None
             and node.inputs[0].shape == value.shape
         )

@@ -69,7 +69,7 @@ def affine(value: Value) -> Affine | None:
         if isinstance(node.op, Linear):
             if not _add_product(found, node, start, width):
                 return None
-        elif node.op.kind == "add":
+        elif node.op.is_a("add"):
             pending += [(operand, start, full) for operand in node.inputs[::-1]]
         elif term.weight and term.weight.size == full:
             found.biases.append(Rows.of(term.weight.reshape(full), start, width))

@@ -13,6 +13,7 @@ from tf2torch.ops.lists import StackItems
 from tf2torch.ops.loops import Loop
 from tf2torch.ops.reshaping import Transpose, reshape, transpose
 from tf2torch.ops.slicing import WHOLE, Flip, ReverseSequence, Slice, Span, sliced
+from tf2torch.patterns.canonical import repeated_transpose
 from tf2torch.patterns.matcher import Match, call, rule, var
 
 x = var("x")
@@ -75,11 +76,6 @@ def _order(m: Match) -> tuple[int, ...]:
 def element_of_transposed(m: Match) -> Value | None:
     axis = _moved_axis(_order(m), m.op("element", Element).axis)
     return None if axis is None else m.graph.add(Element(axis), m["x"], m["step"])
-
-
-@rule(call("Transpose", transposed).named("outer"), shared=True)
-def transposed_twice(m: Match) -> Value:
-    return transpose(m["transposed"], m.op("outer", Transpose).order)
 
 
 @rule(call("Flip", transposed).named("flip"), shared=True)
@@ -155,7 +151,7 @@ def slices_joined(m: Match) -> Value | None:
 
 RULES = [
     element_of_transposed,
-    transposed_twice,
+    repeated_transpose,
     flip_of_transposed,
     one_step_of_transposed,
     stacked_in_place,

@@ -6,7 +6,7 @@ A gate is known by what its value does, so neither its name nor its position cou
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tf2torch.ir.graph import Graph, Node, Value
@@ -39,7 +39,7 @@ Feeds = dict[Value, list[Value]]
 
 
 @dataclass(frozen=True)
-class _Found:
+class _FoundCell:
     form: CellForm
     inputs: list[Value]  # side by side, these are x
     states: list[Value]
@@ -61,7 +61,7 @@ def find_cells(graph: Graph) -> None:
     for loop in loops_in(graph):
         for variable in loop.carried:
             node = variable.following.node
-            for value in node.inputs[1:] if node.op.kind == "where" else ():
+            for value in node.inputs[1:] if node.op.is_a("where") else ():
                 feeds[value].append(variable.current)
             feeds[variable.following].append(variable.current)
     nodes = graph.nodes()
@@ -84,7 +84,7 @@ def _spread(state: Value, shape: Sequence[Dim]) -> Value:
     return expand(state, shape) if state.rank < 2 or 1 in state.dims else state
 
 
-def _cell_at(node: Node, feeds: Feeds) -> _Found | None:
+def _cell_at(node: Node, feeds: Feeds) -> _FoundCell | None:
     if node.op.kind not in _READERS:
         return None
     formula, read = _READERS[node.op.kind]
@@ -93,8 +93,8 @@ def _cell_at(node: Node, feeds: Feeds) -> _Found | None:
 
 
 def _owning_their_weights(
-    cells: list[_Found], nodes: Sequence[Node], assigned: set[Weight]
-) -> list[_Found]:
+    cells: list[_FoundCell], nodes: Sequence[Node], assigned: set[Weight]
+) -> list[_FoundCell]:
     """Leave out cells whose variables are used in other ways, which would untie them."""
     uses: dict[Weight, set[Node]] = defaultdict(set)
     for node in nodes if cells else ():
@@ -136,7 +136,7 @@ def _hidden_input(m: Match, gate: Affine, feeds: Feeds) -> Value | None:
     return (own or fitting)[-1] if fitting else None
 
 
-def _read_lstm(m: Match, feeds: Feeds) -> _Found | None:
+def _read_lstm(m: Match, feeds: Feeds) -> _FoundCell | None:
     gates = _sums(m, "ifgo")
     h = _hidden_input(m, gates[0], feeds) if gates else None
     if h is None or m["c"].shape is None:
@@ -144,7 +144,7 @@ def _read_lstm(m: Match, feeds: Feeds) -> _Found | None:
     return _found(m, "LSTM", gates, [h, m["c"]], [m.root, m["new_c"]])
 
 
-def _read_gru(m: Match, _: Feeds) -> _Found | None:
+def _read_gru(m: Match, _: Feeds) -> _FoundCell | None:
     if not (sums := _sums(m, ["r", "z", "n", "hn"])):
         return None
     r, z, n, hn = sums
@@ -159,7 +159,7 @@ def _read_gru(m: Match, _: Feeds) -> _Found | None:
     return _found(m, "GRU", [r, z, n], [m["h"]], [m.root])
 
 
-def _read_rnn(m: Match, feeds: Feeds) -> _Found | None:
+def _read_rnn(m: Match, feeds: Feeds) -> _FoundCell | None:
     gates = _sums(m, ["sum"]) if m.root in feeds else []
     h = _hidden_input(m, gates[0], feeds) if gates else None
     if h is None or not any(x.made_by(LoopStart) for x in (h, *h.node.inputs)):
@@ -173,7 +173,7 @@ def _found(
     gates: Sequence[Affine],
     states: list[Value],
     results: list[Value],
-) -> _Found | None:
+) -> _FoundCell | None:
     """The cell with these gates, which are in PyTorch's order."""
     first, h = gates[0], states[0]
     inputs = [x for x in first.products if x is not h]
@@ -199,7 +199,7 @@ def _found(
     nonlinearity = m.root.node.op.kind if family == "RNN" else "tanh"
     form = CellForm(family, len(weights) > 2, nonlinearity)
     nodes = {*m.inner}.union(*(gate.nodes for gate in gates))
-    return _Found(form, inputs, states, weights, results, nodes)
+    return _FoundCell(form, inputs, states, weights, results, nodes)
 
 
 def _biases(
@@ -218,10 +218,5 @@ def _biases(
     return [first, second]
 
 
-_Reader = Callable[[Match, Feeds], _Found | None]
-_READERS: dict[str, tuple[Formula, _Reader]] = {
-    "mul": (_LSTM, _read_lstm),
-    "add": (_GRU, _read_gru),
-    "tanh": (_RNN, _read_rnn),
-    "relu": (_RNN, _read_rnn),
-}
+_CELLS = (_LSTM, _read_lstm), (_GRU, _read_gru), (_RNN, _read_rnn)
+_READERS = {kind: cell for cell in _CELLS for kind in cell[0].kinds}

@@ -10,7 +10,7 @@ from tf2torch.ir.graph import Graph, Node, Value
 from tf2torch.ir.op import Op
 from tf2torch.ir.weights import Weight
 from tf2torch.ops.control import Store
-from tf2torch.ops.convolution import Conv
+from tf2torch.ops.convolution import Conv, channel_axis
 from tf2torch.ops.elementwise import pointwise
 from tf2torch.ops.joining import Split, Unstack
 from tf2torch.ops.linear import Linear, matmul
@@ -142,10 +142,9 @@ def join_gates(graph: Graph) -> None:
             graph.naming = nodes[0].name
             weights = (stored(graph, _spanning(runs)) for runs in columns)
             joint = graph.add(op, x, *weights)
-            axis = (
-                1 if isinstance(op, Conv) and not op.channels_last else joint.rank - 1
+            split = Split(
+                channel_axis(joint.node), tuple(run.length for run in columns[0])
             )
-            split = Split(axis, tuple(run.length for run in columns[0]))
             for node, part in zip(nodes, graph.add_node(split, joint).outputs):
                 graph.replace(node.output, part)
 

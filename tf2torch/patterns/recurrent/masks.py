@@ -18,11 +18,8 @@ def fold_masks(graph: Graph) -> None:
         mask.hint = "dropout_mask"
         product, *others = mask.users
         factors = [x for x in product.inputs if x is not mask]
-        if (
-            others
-            or product.op.kind != "mul"
-            or [x.shape for x in factors] != [mask.shape]
-        ):
+        fits = [x.shape for x in factors] == [mask.shape]
+        if others or not product.op.is_a("mul") or not fits:
             continue
         if all((node in body) == (product in body) for body in bodies):
             graph.naming = node.name

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-from tf2torch.ir.graph import Graph, Node, Value
+from tf2torch.ir.graph import Graph, Value
 from tf2torch.ir.symbols import TRAINING
-from tf2torch.ops.control import Element, Select, select
+from tf2torch.ops.control import Element, select
 from tf2torch.ops.loops import Loop, loops_in
+from tf2torch.ops.reach import reached_from, reached_in
 from tf2torch.patterns.recurrent.axes import move_axis
 
 
@@ -16,7 +17,7 @@ def fuse_modes(graph: Graph) -> None:
     while pairs := _pairs(graph):
         for trained, evaluated in pairs:
             _fuse(trained, evaluated)
-    in_training = _needed(graph, True)
+    in_training = reached_in(graph, True)
     masked = {
         loop.end in in_training
         for loop in loops_in(graph)
@@ -29,23 +30,11 @@ def fuse_modes(graph: Graph) -> None:
         ] = None
 
 
-def _needed(graph: Graph, training: bool) -> set[Node]:
-    found = set(graph.roots)
-    pending = list(found)
-    while pending:
-        node = pending.pop()
-        operands = node.operands
-        if isinstance(node.op, Select) and node.op.condition == TRAINING:
-            operands = [node.inputs[0 if training else 1]]
-        fresh = {value.node for value in operands} - found
-        found |= fresh
-        pending += fresh
-    return found
-
-
 def _pairs(graph: Graph) -> list[tuple[Loop, Loop]]:
     """Like loops, taken in the same order on both sides, so that no cycle is made."""
-    in_training, in_inference = _needed(graph, True), _needed(graph, False)
+    in_training, in_inference = reached_in(graph, True), reached_from(
+        graph.roots, False
+    )
     loops = [(loop, _outline(loop)) for loop in loops_in(graph)]
     others = [pair for pair in loops if pair[0].end not in in_training]
     pairs = []

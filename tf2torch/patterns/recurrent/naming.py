@@ -20,7 +20,7 @@ def name_variables(loop: Loop) -> None:
     names = [_state_name(variable.current) for variable in tensors]
     is_cell = "h" in names
     for variable, name in zip(tensors, names):
-        is_gated = any(user.op.kind == "mul" for user in variable.current.users)
+        is_gated = any(user.op.is_a("mul") for user in variable.current.users)
         _name(variable, name or "c" * (is_cell and is_gated))
     for node in loop.inside() if is_cell else ():
         if isinstance(node.op, Split):
@@ -33,7 +33,7 @@ def _name(variable: Carried, name: str) -> None:
     if name:
         variable.initial.hint = variable.initial.hint or name
         last = variable.following
-        for value in last.node.inputs[1:] if last.node.op.kind == "where" else [last]:
+        for value in last.node.inputs[1:] if last.is_a("where") else [last]:
             if value is not variable.current and value.shape:
                 value.hint = f"new_{name}"
 
@@ -42,7 +42,7 @@ def _state_name(state: Value) -> str:
     for user in state.users:
         if isinstance(user.op, Cell) and state in (states := user.op.states(user)):
             return user.op.form.state_names[states.index(state)]
-    return "h" if any(node.op.kind in _MIXERS for node in _uses(state)) else ""
+    return "h" if any(node.op.is_a(*_MIXERS) for node in _uses(state)) else ""
 
 
 def _uses(value: Value) -> Iterator[Node]:
@@ -52,10 +52,10 @@ def _uses(value: Value) -> Iterator[Node]:
     while pending:
         for user in pending.pop().users.keys() - seen:
             seen.add(user)
-            scales = user.op.kind == "mul" and any(
+            scales = user.op.is_a("mul") and any(
                 x.shape == () or x.hint == "dropout_mask" for x in user.inputs
             )
-            if user.op.kind in _TRANSPARENT or scales:
+            if user.op.is_a(*_TRANSPARENT) or scales:
                 pending.append(user.output)
             else:
                 yield user
@@ -67,7 +67,7 @@ def _name_gates(split: Node) -> None:
     if len(set(roles)) < len(roles):
         return
     # Keras keeps the input's and the state's share of each gate apart.
-    sums = (user for user in parts[0].users if user.op.kind == "add")
+    sums = (user for user in parts[0].users if user.op.is_a("add"))
     is_share = any(all(x.shape for x in node.inputs) for node in sums)
     of_state = any(x.hint == "h" for x in split.inputs[0].node.inputs)
     prefix = ("h_" if of_state else "x_") * is_share
@@ -76,11 +76,11 @@ def _name_gates(split: Node) -> None:
 
 
 def _scales_c(node: Node) -> bool:
-    return node.op.kind == "mul" and any(x.hint == "c" for x in node.inputs)
+    return node.op.is_a("mul") and any(x.hint == "c" for x in node.inputs)
 
 
 def _lstm_role(part: Value) -> str:
-    products = [node for node in _uses(part) if node.op.kind == "mul"]
+    products = [node for node in _uses(part) if node.op.is_a("mul")]
     if not products:
         return "g"
     if any(map(_scales_c, products)):
@@ -90,7 +90,9 @@ def _lstm_role(part: Value) -> str:
 
 
 def _gru_role(part: Value) -> str:
-    kinds = {node.op.kind for node in _uses(part)}
-    is_raw = part.node.inputs[0].node.op.kind not in _SQUASHES
-    is_scaled = is_raw and any(user.op.kind == "mul" for user in part.users)
-    return "z" if "sub" in kinds else "r" if kinds == {"mul"} and not is_scaled else "n"
+    uses = [node.op for node in _uses(part)]
+    is_raw = not part.node.inputs[0].is_a(*_SQUASHES)
+    is_scaled = is_raw and any(user.op.is_a("mul") for user in part.users)
+    if any(op.is_a("sub") for op in uses):
+        return "z"
+    return "r" if uses and all(op.is_a("mul") for op in uses) and not is_scaled else "n"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tf2torch.ir.graph import Value
 from tf2torch.ops.creation import fill
-from tf2torch.ops.elementwise import filled_with
+from tf2torch.ops.elementwise import Pointwise, filled_with
 from tf2torch.ops.lists import (
     GetItem,
     StackItems,
@@ -59,7 +59,7 @@ def _are_twins(a: Carried, b: Carried) -> bool:
         return False
     first, second = a.following.node, b.following.node
     operands = [b.current if value is a.current else value for value in first.inputs]
-    keeps = first.op.kind == second.op.kind == "where" and operands == second.inputs
+    keeps = first.op == second.op == Pointwise("where") and operands == second.inputs
     return is_same_start(a.initial, b.initial) and (keeps or a.following is b.following)
 
 
@@ -67,7 +67,7 @@ def _are_twins(a: Carried, b: Carried) -> bool:
 def filled_like_a_probe(m: Match) -> Value | None:
     """Keras runs the cell once before its loop, just to learn the shape of the result."""
     model, number = m["x"], filled_with(m.root)
-    is_probe = all(user.op.kind.endswith("_like") for user in model.users)
+    is_probe = all(user.op.is_a("zeros_like", "ones_like") for user in model.users)
     if model.shape is None or not is_probe or not all(map(is_positive, model.shape)):
         return None
     return fill(constant(m.graph, number, model.dtype), model.shape)
