@@ -37,7 +37,7 @@ class CrossEntropy(Op):
 
 def _with_gradient(tf: TfOp, loss: Value, chances: Value) -> list[Value]:
     """The ops also give the loss's gradient, for TensorFlow's own backward pass."""
-    predicted = tf.add(Softmax("softmax", 1), tf.inputs[0])
+    predicted = tf.add(Softmax(1), tf.inputs[0])
     return [loss, pointwise("sub", predicted, chances)]
 
 

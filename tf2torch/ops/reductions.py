@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 from tf2torch.contracts.errors import Unsupported
 from tf2torch.ir.dtypes import FLOATS, INTEGERS
@@ -160,9 +161,12 @@ def lift_accumulation(tf: TfOp) -> Value:
 
 
 @dataclass(frozen=True)
-class Softmax(AlongAxes):
-    method: str  # softmax or log_softmax
+class OverClasses(AlongAxes):
+    """What softmax and its logarithm share."""
+
     axis: int
+
+    method: ClassVar[str]
 
     def infer(self, node: Node) -> Type:
         return node.inputs[0].type
@@ -172,8 +176,18 @@ class Softmax(AlongAxes):
         return f"{p(x)}.{self.method}(dim={dim_argument(self.axis, x)})"
 
 
+@dataclass(frozen=True)
+class Softmax(OverClasses):
+    method = "softmax"
+
+
+@dataclass(frozen=True)
+class LogSoftmax(OverClasses):
+    method = "log_softmax"
+
+
 @lifts("Softmax", "LogSoftmax")
 def lift_softmax(tf: TfOp) -> Value:
     (x,) = tf.inputs
-    method = "softmax" if tf.op == "Softmax" else "log_softmax"
-    return tf.add(Softmax(method, positive_axis(-1, x)), x)
+    kind = Softmax if tf.op == "Softmax" else LogSoftmax
+    return tf.add(kind(positive_axis(-1, x)), x)

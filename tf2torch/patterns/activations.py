@@ -37,9 +37,11 @@ def _is_elementwise(m: Match) -> bool:
 
 
 def _activation(name: str, formula: Formula) -> Rule:
-    return rule(formula)(
-        lambda m: pointwise(name, m["x"]) if _is_elementwise(m) else None
-    )
+    def rewrite(m: Match) -> Value | None:
+        return pointwise(name, m["x"]) if _is_elementwise(m) else None
+
+    rewrite.__name__ = name  # for near misses
+    return rule(formula)(rewrite)
 
 
 def _scaled_product(factor: float, a: Formula, b: Formula) -> Formula:
@@ -148,7 +150,7 @@ def softmax(m: Match) -> Value | None:
         return None
     if m.get("peak") and m["peak"].node.op != Reduce("amax", total.axes, keepdim=True):
         return None
-    return m.graph.add(Softmax("softmax", total.axes[0]), m["x"])
+    return m.graph.add(Softmax(total.axes[0]), m["x"])
 
 
 RULES = [*_SMOOTH_RULES, clip, leaky_relu, prelu, softmax]

@@ -9,10 +9,10 @@ from tf2torch.ir.graph import Value
 from tf2torch.ir.symbols import TRAINING, TRAINING_SYMBOL, Expr, Number, substitute
 from tf2torch.ops.control import Select, select
 from tf2torch.ops.elementwise import cast
-from tf2torch.ops.reductions import Reduce, Softmax
+from tf2torch.ops.reductions import OverClasses, Reduce
 from tf2torch.ops.reshaping import Reshape, Transpose, reshape, transpose
 from tf2torch.ops.values import numbers_in, uniform_value
-from tf2torch.patterns.matcher import Match, call, maybe, rule, scalar, var
+from tf2torch.patterns.matcher import Formula, Match, call, maybe, rule, scalar, var
 
 x = var("x")
 # The dtypes that hold every value of each dtype.
@@ -26,19 +26,23 @@ _HOLDERS = {
 }
 
 
-@rule(call("Reshape", call("Softmax", call("Reshape", x)).named("softmax")))
+def _softmax(logits: Formula) -> Formula:
+    return call("Softmax", logits) | call("LogSoftmax", logits)
+
+
+@rule(call("Reshape", _softmax(call("Reshape", x)).named("softmax")))
 def softmax_of_any_rank(m: Match) -> Value | None:
     """TensorFlow 1 flattens to a matrix around its softmax."""
     softmax = m["softmax"]
     if not m["x"].shape or m["x"].shape[-1] != softmax.dims[-1]:
         return None
-    if m.op("softmax", Softmax).axis != softmax.rank - 1:
+    if m.op("softmax", OverClasses).axis != softmax.rank - 1:
         return None
-    y = m.graph.add(replace(m.op("softmax", Softmax), axis=m["x"].rank - 1), m["x"])
+    y = m.graph.add(replace(m.op("softmax", OverClasses), axis=m["x"].rank - 1), m["x"])
     return reshape(y, m.root.dims)
 
 
-@rule(call("Softmax", x + scalar("shift")))
+@rule(_softmax(x + scalar("shift")))
 def shifted_softmax(m: Match) -> Value | None:
     """A shift changes no softmax. Some libraries add a tiny one to dodge a compiler bug."""
     shift = uniform_value(m["shift"])

@@ -33,7 +33,7 @@ offset |= -mean * inverse * gamma + beta
 centred = x - mean
 
 
-def _normalized(m: Match) -> Value | None:
+def normalization(m: Match) -> Value | None:
     data = m["x"]
     one, zero = (constant(m.graph, number, data.dtype) for number in (1, 0))
     operands = [m["mean"], m["variance"], m.get("gamma") or one, m.get("beta") or zero]
@@ -45,14 +45,14 @@ def _normalized(m: Match) -> Value | None:
 
 
 # Both are shared, since a variance is made of x - mean too.
-scale_and_offset = rule(x * scale + offset, shared=True)(_normalized)
+scale_and_offset = rule(x * scale + offset, shared=True)(normalization)
 centre_and_scale = rule(
     centred * scale
     | centred / deviation
     | centred * gamma / deviation
     | centred * gamma * inverse,
     shared=True,
-)(_normalized)
+)(normalization)
 norm = (call("Normalize") | call("BatchNorm") | call("GroupNorm")).named("norm")
 
 

@@ -149,5 +149,5 @@ def _roll_outputs(joining: Node, follows_loop: bool) -> None:
     top = table.add(tuple(joining.inputs))
     given = [column.values for column in table.columns if column.kind == "given"]
     is_worthwhile = follows_loop or any(node.op.layer(node) for node in table.rolled)
-    if top.is_a("computed") and is_worthwhile and given and all(map(cut_from, given)):
+    if top.kind == "computed" and is_worthwhile and given and all(map(cut_from, given)):
         table.write()

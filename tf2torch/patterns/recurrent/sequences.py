@@ -13,7 +13,7 @@ from tf2torch.ops.gathering import Embedding
 from tf2torch.ops.joining import Concat
 from tf2torch.ops.linear import Linear
 from tf2torch.ops.loops import Loop, is_steady
-from tf2torch.ops.reductions import Softmax
+from tf2torch.ops.reductions import OverClasses
 from tf2torch.ops.reshaping import Reshape, reshape, unsqueeze
 from tf2torch.ops.values import scalar_in
 from tf2torch.patterns.recurrent.axes import move_axis
@@ -58,7 +58,7 @@ def _is_movable(node: Node, loop: Loop, inside: set[Node]) -> bool:
         return all(x.node not in inside for x in node.inputs[1:])
     if isinstance(op, Dropout):
         return op.mask is None
-    return isinstance(op, Pointwise | Cast | Reshape | Concat | Softmax | Select)
+    return isinstance(op, Pointwise | Cast | Reshape | Concat | OverClasses | Select)
 
 
 def take_out(loop: Loop, plan: Plan) -> None:
@@ -110,7 +110,7 @@ def _over_time(node: Node, loop: Loop, axis: int) -> Value:
     inputs = [sequence_of(loop, x, axis) for x in node.inputs]
     if isinstance(op, Reshape):
         return reshape(inputs[0], (*y.dims[:axis], loop.trips, *y.dims[axis:]))
-    if isinstance(op, Concat | Softmax):
+    if isinstance(op, Concat | OverClasses):
         op = replace(op, axis=op.axis + (op.axis >= axis))
     return graph.add_node(op, *inputs, after=loop.start.anchors * op.random).output
 
