@@ -64,7 +64,8 @@ class Applied(Atom):
         self.symbols = frozenset().union(*(e.symbols for e in exprs))
 
     def __repr__(self) -> str:
-        return f"{self.function}{self.arguments}"
+        operands = (f"({a})" if " " in repr(a) else a for a in self.arguments)
+        return FUNCTIONS[self.function][1].format(*operands)
 
 
 Monomial: TypeAlias = tuple[Atom, ...]
@@ -87,7 +88,10 @@ class Expr:
         return isinstance(other, Expr) and self.terms == other.terms
 
     def __repr__(self) -> str:
-        return " + ".join("*".join(map(repr, (c, *m))) for m, c in self.terms)
+        terms = (m if m and c == 1 else (c, *m) for m, c in self.terms)
+        return " + ".join("*".join(map(repr, factors)) for factors in terms).replace(
+            "+ -", "- "
+        )
 
     @property
     def atom(self) -> Atom | None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,10 +10,12 @@ from typing import TypeAlias, TypeVar
 
 from tf2torch.contracts.errors import Unsupported
 from tf2torch.ir.check import check_graph
+from tf2torch.ir.debug import is_debugging
 from tf2torch.ir.graph import Graph, Node, Value
 from tf2torch.ir.op import Op, kinds
 from tf2torch.ops.registry import load_ops
 from tf2torch.ops.values import uniform_value
+from tf2torch.patterns.near_misses import NearMiss, with_last_line
 
 OpT = TypeVar("OpT", bound=Op)
 
@@ -26,6 +27,7 @@ class Match:
     root: Value
     bound: dict[str, Value] = field(default_factory=dict)
     inner: tuple[Node, ...] = ()
+    miss: NearMiss | None = None  # only while debugging
 
     @property
     def graph(self) -> Graph:
@@ -36,6 +38,11 @@ class Match:
 
     def get(self, name: str) -> Value | None:
         return self.bound.get(name)
+
+    def fail(self, value: Value, wanted: object) -> None:
+        if self.miss:
+            reason = f"{len(self.inner)} ops matched, but {value} is not {wanted}"
+            self.miss.note(len(self.inner), reason)
 
     def number(self, name: str) -> float:
         found = _number_in(self.bound[name])
@@ -95,6 +102,16 @@ class Formula:
         """Those that its root may have."""
         return {k for choice in self.choices for k in choice.kinds} or {self.kind}
 
+    @cached_property
+    def wanted(self) -> str:
+        """In words, for a near miss."""
+        options = " or ".join(sorted(kind or "" for kind in self.kinds))
+        return (
+            options
+            if None not in self.kinds
+            else f"a fitting {self.name or 'constant'}"
+        )
+
     def can_match(self, present: Collection[str]) -> bool:
         if self.choices:
             return any(choice.can_match(present) for choice in self.choices)
@@ -105,14 +122,18 @@ class Formula:
         if self.name in so_far.bound:
             if so_far.bound[self.name] is value:
                 yield so_far
+            else:
+                so_far.fail(value, f"the same {self.name!r} as before")
             return
         if None not in self.kinds and value.node.op.kind not in self.kinds:
+            so_far.fail(value, self.wanted)
             return
         if self.test and not self.test(value):
+            so_far.fail(value, self.wanted)
             return
         bound = {**so_far.bound, self.name: value} if self.name else so_far.bound
         inner = (*so_far.inner, value.node) if self.kind else so_far.inner
-        match, inputs = Match(so_far.root, bound, inner), value.node.inputs
+        match, inputs = Match(so_far.root, bound, inner, so_far.miss), value.node.inputs
         if self.choices:
             for choice in self.choices:
                 yield from choice.matches(value, match)
@@ -160,10 +181,12 @@ def _number_in(value: Value) -> float | None:
 
 def number(expected: float) -> Formula:
     """A constant of one element, equal to `expected` but for round-off."""
+    # A whole number has no round-off: 0.9999999 is there to stay short of 1.
+    slack = 0 if float(expected).is_integer() else 1e-6
 
     def test(value: Value) -> bool:
         found = _number_in(value)
-        return found is not None and math.isclose(found, expected, rel_tol=1e-6)
+        return found is not None and math.isclose(found, expected, rel_tol=slack)
 
     return Formula(test=test)
 
@@ -199,27 +222,52 @@ class Rule:
     shared: bool  # whether the match's inner values may be used elsewhere too
 
     def apply(self, value: Value) -> bool:
-        for match in self.formula.matches(value, Match(value)):
-            if self.shared or _is_closed(match):
-                match.graph.naming = value.node.name
-                replacement = None
-                with contextlib.suppress(Unsupported):  # as where a rank is unknown
-                    replacement = self.rewrite(match)
-                if replacement is not None and replacement is not value:
-                    match.graph.replace(value, replacement)
-                    return True
+        miss = NearMiss() if is_debugging() else None
+        for match in self.formula.matches(value, Match(value, miss=miss)):
+            outcome = self._replacement(match)
+            if isinstance(outcome, Value):
+                match.graph.replace(value, outcome)
+                return True
+            if miss:
+                miss.note(math.inf if len(match.inner) > 1 else 0, outcome)
+        if miss:
+            miss.report(self.rewrite.__name__, value)
         return False
+
+    def _replacement(self, match: Match) -> Value | str:
+        """The value that stands for the match, or the reason why none does."""
+        if not self.shared and (user := _outside_user(match)):
+            return f"{user.op.kind} at {user.name} uses a value inside the match"
+        match.graph.naming = match.root.node.name
+        try:
+            if match.miss:
+                new, line = with_last_line(lambda: self.rewrite(match))
+            else:
+                new, line = self.rewrite(match), ""
+        except Unsupported as problem:  # as where a rank is unknown
+            return str(problem)
+        if new is None or new is match.root:
+            return f"declined at {line}"
+        return new if _has_type_of(new, match.root) else f"{new} has another type"
 
 
 def rule(formula: Formula, shared: bool = False) -> Callable[[Rewrite], Rule]:
     return lambda rewrite: Rule(formula, rewrite, shared)
 
 
-def _is_closed(match: Match) -> bool:
+def _has_type_of(new: Value, old: Value) -> bool:
+    """A constant of one element can add axes by broadcasting, which formulas do not see."""
+    ranks = {len(value.shape) for value in (new, old) if value.shape is not None}
+    return new.dtype == old.dtype and len(ranks) < 2
+
+
+def _outside_user(match: Match) -> Node | None:
     inner = set(match.inner)
-    hidden = (v for node in inner if node is not match.root.node for v in node.outputs)
+    hidden = (
+        v for node in match.inner if node is not match.root.node for v in node.outputs
+    )
     users = (user for value in hidden if not value.weight for user in value.users)
-    return all(user in inner or _is_leftover(user) for user in users)
+    return next((u for u in users if u not in inner and not _is_leftover(u)), None)
 
 
 def _is_leftover(node: Node) -> bool:
@@ -247,6 +295,7 @@ def _index(
     """The rules that a graph of such ops could match, by the kind of their root."""
     by_kind: dict[str | None, list[Rule]] = {}
     for each in rules:
-        for kind in each.formula.kinds if each.formula.can_match(present) else ():
+        is_tried = each.formula.can_match(present) or is_debugging()
+        for kind in each.formula.kinds if is_tried else ():
             by_kind.setdefault(kind, []).append(each)
     return by_kind
