@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import ast
 from typing import TYPE_CHECKING
 
-from tf2torch.emit.expressions import tidy
-from tf2torch.emit.lines import INDENT, as_test, assignments, indented
 from tf2torch.emit.structure import Statement
+from tf2torch.emit.trees import as_test, assign, assignments, lines_of
 
 if TYPE_CHECKING:
     from tf2torch.emit.function import Writer
@@ -14,29 +14,26 @@ if TYPE_CHECKING:
 WIDEST_LINE = 80  # leaves room for a method's indent
 
 
-def branch_lines(writer: Writer, statement: Statement) -> list[str]:
+def write_branch(writer: Writer, statement: Statement) -> list[ast.stmt]:
     (first, last), steps = writer.liveness.spans[statement], statement.steps
-    test = writer.text(steps[0], steps[0].parts[0], first)
-    sides = []
+    test = writer.tree(steps[0].parts[0], first)
+    bodies, values = [], []
     for side, block in enumerate(statement.inner, 1):
         with writer.sometimes():
-            lines = writer.block(block)
-            texts = [writer.text(step, step.parts[side], last) for step in steps]
-        sides.append((lines, texts))
+            bodies.append(writer.block(block))
+            values.append([writer.tree(step.parts[side], last) for step in steps])
     targets = [writer.name(step, step.results[0], last) for step in steps]
-    taken, other = (lines + assignments(targets, texts) for lines, texts in sides)
+    taken, other = (a + assignments(targets, b) for a, b in zip(bodies, values))
     if not taken:
-        return [f"if {as_test(test, negated=True)}:", *indented(other)] if other else []
-    if len(steps) == len(taken) == len(other) == 1 and not _is_else(writer, statement):
-        (first_text,), (second_text,) = (texts for _, texts in sides)
-        choice = tidy(f"({first_text}) if ({as_test(test)}) else ({second_text})")
-        is_plain = not any(lines for lines, _ in sides)
-        if is_plain and len(line := f"{targets[0]} = {choice}") <= WIDEST_LINE:
-            return [line]
-    lines = [f"if {as_test(test)}:", *indented(taken)]
-    if _is_one_if(other):
-        return [*lines, f"el{other[0]}", *other[1:]]
-    return [*lines, "else:", *indented(other)] if other else lines
+        return [ast.If(as_test(test, negated=True), other, [])] if other else []
+    is_plain = len(steps) == len(other) == 1 and not any(bodies)
+    if is_plain and not _is_else(writer, statement):
+        choice = [
+            assign(targets[0], ast.IfExp(as_test(test), values[0][0], values[1][0]))
+        ]
+        if len(lines_of(choice)[0]) <= WIDEST_LINE:
+            return choice
+    return [ast.If(as_test(test), taken, other)]
 
 
 def _is_else(writer: Writer, statement: Statement) -> bool:
@@ -45,8 +42,3 @@ def _is_else(writer: Writer, statement: Statement) -> bool:
     if owner is None or owner.is_loop or block is not owner.inner[1]:
         return False
     return list(writer.liveness.shown(block)) == [statement]
-
-
-def _is_one_if(lines: list[str]) -> bool:
-    follow = (line.startswith((INDENT, "elif ", "else:")) for line in lines[1:])
-    return bool(lines) and lines[0].startswith("if ") and all(follow)

@@ -9,13 +9,18 @@ from dataclasses import dataclass, replace
 from tf2torch.emit.constructors import Construct, construct_of
 from tf2torch.emit.expressions import tidy
 from tf2torch.emit.freezing import freezing_lines, tying_lines
-from tf2torch.emit.function import Context, function_lines
+from tf2torch.emit.function import Context, function_lines, printed_lines
 from tf2torch.emit.hints import argument_names, standing_names, value_hints
-from tf2torch.emit.members import entries, walk
+from tf2torch.emit.names import global_names
 from tf2torch.emit.parameters import Constructor, Parameter
-from tf2torch.emit.steps import MARK, Body, Family, Member, Step
+from tf2torch.emit.printer import MARK, Part, Printed, print_steps
+from tf2torch.emit.trees import parse
+from tf2torch.emit.variants import own_attribute, split_variants, with_margins
 from tf2torch.ir.graph import Value
-from tf2torch.modules.blocks import PADDING, families_in
+from tf2torch.modules.blocks import families_in
+from tf2torch.modules.members import entries, walk
+from tf2torch.modules.names import Namespace
+from tf2torch.modules.steps import Body, Family, Member
 
 
 @dataclass(frozen=True)
@@ -44,12 +49,14 @@ class Interface:
 
 
 def write_classes(body: Body, interface: Interface) -> list[Class]:
-    for family in families_in(body.family):
-        if family.name in (interface.name, interface.result_class):
-            family.name += "Block"
+    split_variants(body.family)
+    families = [family for family in families_in(body.family) if family.is_class]
+    namespace = Namespace(global_names())
+    for family in families:
+        is_taken = family.name in (interface.name, interface.result_class)
+        family.name = namespace.claim(family.name + "Block" * is_taken)
     writer = _Writer(body, interface.arguments)
-    blocks = [writer.block_class(f) for f in families_in(body.family) if f.is_class]
-    return [*blocks, writer.root_class(interface)]
+    return [*map(writer.block_class, families), writer.root_class(interface)]
 
 
 class _Writer:
@@ -65,18 +72,10 @@ class _Writer:
             return construct_of(member)
         if member.block.family.is_class:
             return self.calls[member.block]
-        kind = (
-            "nn.Sequential"
-            if member.block.family.kind == "sequence"
-            else "nn.ModuleList"
-        )
-        return Construct(
-            kind,
-            member.role,
-            {},
-            {},
-            [self._construct(m) for m in member.block.members],
-        )
+        is_sequence = member.block.family.kind == "sequence"
+        kind = "nn.Sequential" if is_sequence else "nn.ModuleList"
+        items = [self._construct(item) for item in member.block.members]
+        return Construct(kind, member.role, {}, {}, items)
 
     def block_class(self, family: Family) -> Class:
         model, count = family.bodies[0], len(family.bodies)
@@ -91,14 +90,11 @@ class _Writer:
         has_skip = None
         if family.skip_is_optional:
             skips = [
-                i
-                for i, body in enumerate(family.bodies)
-                if len(body.steps) == len(steps)
+                i for i, b in enumerate(family.bodies) if len(b.steps) == len(steps)
             ]
-            has_skip = constructor.test(
-                skips, [i for i in range(count) if i not in skips], "residual"
-            )
-            steps = _with_optional_skip(steps)
+            others = [i for i in range(count) if i not in skips]
+            has_skip = constructor.test(skips, others, "residual")
+            _make_skip_optional(steps[-2], model.steps[-2].operands[0])
         constructor.finish()
         for instance, body in enumerate(family.bodies):
             self.calls[body] = constructor.call(family.name, "block", instance)
@@ -119,7 +115,7 @@ class _Writer:
             "forward",
             [f"{name}: Tensor" for name in arguments.values()],
             "Tensor" if results == 1 else f"tuple[{', '.join(['Tensor'] * results)}]",
-            function_lines(steps, self._context(model, arguments)),
+            printed_lines(steps, self._context(model, arguments)),
         )
         lines += self.freezing.get(family, [])
         return Class(
@@ -136,13 +132,9 @@ class _Writer:
             result_class=interface.result_class,
         )
         forward = function_lines(body.steps, context)
-        read = "\n".join(forward)
+        read = {s for step in body.steps for s in step.settings}
         lines = ["super().__init__()"]
-        lines += [
-            f"self.{s.name} = {s.name}"
-            for s in body.settings
-            if f"self.{s.name}" in read
-        ]
+        lines += [f"self.{s.name} = {s.name}" for s in body.settings if s in read]
         lines += [
             line for m in body.members for line in _chosen(m, [self._construct(m)], [])
         ]
@@ -173,7 +165,7 @@ class _Writer:
             if e.key.count(".") < 2 and e.weight.dtype == "float32"
         )
         return Context(
-            lambda step: f"self.{step.member.name}" if step.member else "",
+            own_attribute,
             lambda step, value: self.hints[body].get(value, "y"),
             arguments,
             standing_names(body, self.hints),
@@ -185,35 +177,26 @@ class _Writer:
 
 def _with_kept_paddings(
     family: Family, constructor: Constructor
-) -> tuple[list[Step], list[Parameter]]:
+) -> tuple[list[Printed], list[Parameter]]:
     """The printed steps, with each padding that varies read from an attribute."""
-    steps, kept = list(family.bodies[0].steps), list[Parameter]()
-    for position, step in enumerate(steps):
-        if not PADDING.search(step.parts[0]):
-            continue
-        found = (
-            PADDING.search(body.steps[position].parts[0]) for body in family.bodies
-        )
-        amounts = {
-            i: ast.literal_eval(match[2]) for i, match in enumerate(found) if match
-        }
-        if len(set(amounts.values())) > 1:
-            name = f"pads{len(kept) + 1 if kept else ''}"
-            while any(member.name == name for member in family.bodies[0].members):
-                name += "_"
-            kept.append(Parameter(name, amounts))
-            steps[position] = replace(
-                step, parts=[PADDING.sub(rf"\1self.{name}", step.parts[0], count=1)]
-            )
+    steps, kept = print_steps(family.bodies[0].steps, own_attribute), list[Parameter]()
+    namespace = Namespace(member.name for member in family.bodies[0].members)
+    for step, *column in zip(steps, *(body.steps for body in family.bodies)):
+        if len({each.margins for each in column}) > 1:
+            amounts = dict(enumerate(each.margins for each in column))
+            kept.append(Parameter(namespace.claim("pads"), amounts))
+            step.parts = [with_margins(step, f"self.{kept[-1].origin}")]
     constructor.parameters += kept
     return steps, kept
 
 
-def _with_optional_skip(steps: list[Step]) -> list[Step]:
-    """The sum's first operand is the main path, whose dropout is idle where there is no skip."""
-    *before, join, ending = steps
-    code = f"{join.parts[0]} if self.residual else {MARK}0"
-    return [*before, replace(join, parts=[code]), ending]
+def _make_skip_optional(join: Printed, main: Value) -> None:
+    """Where there is no skip, the main path's last dropout is idle."""
+    (part,) = join.parts
+    alone = parse(f"{MARK}{part.operands.index(main)}")
+    join.parts = [
+        Part(ast.IfExp(parse("self.residual"), part.tree, alone), part.operands)
+    ]
 
 
 def _chosen(

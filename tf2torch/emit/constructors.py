@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 
 from tf2torch.emit.definitions import definitions
-from tf2torch.emit.members import is_literal
 from tf2torch.emit.printer import literal
-from tf2torch.emit.steps import Member
 from tf2torch.ir.dtypes import FLOATS, python_number
 from tf2torch.ir.op import Code, Layer
 from tf2torch.ir.symbols import Expr, Setting
+from tf2torch.modules.members import is_literal
+from tf2torch.modules.steps import Member
 
 REQUIRED = inspect.Parameter.empty
 SHORTEST_COMPREHENSION = 3
@@ -72,12 +72,13 @@ class Construct:
     defaults: Mapping[str, Any]
     arguments: Mapping[str, Any]
     children: Sequence[Construct] = ()  # of a container
+    is_tensor: bool = False
 
     def outline(self) -> Hashable:
         return self.kind, tuple(child.outline() for child in self.children)
 
     def text(self) -> str:
-        if "(" in self.kind:
+        if self.is_tensor:
             return self.kind.format(
                 **{k: argument_text(v) for k, v in self.arguments.items()}
             )
@@ -105,22 +106,19 @@ class Construct:
         return f"{self.kind}({', '.join(texts)})"
 
     def _container_text(self) -> str:
-        items, done = [], 0
+        runs, done = [], 0  # each a comprehension, or else one item
         while done < len(self.children):
             count, formula = _progression(self.children, done)
             if count < SHORTEST_COMPREHENSION:
-                items.append(self.children[done].text())
-                done += 1
-                continue
+                count, formula = 1, self.children[done]
             counter = "_" if formula == self.children[done] else "i"
-            items.append(f"*[{formula.text()} for {counter} in range({count})]")
+            loop = f"[{formula.text()} for {counter} in range({count})]"
+            runs.append(("*", loop) if count > 1 else ("", formula.text()))
             done += count
-        if self.kind != "nn.ModuleList":
-            return f"{self.kind}({', '.join(items)})"
-        is_whole = len(items) == 1 and items[0].startswith("*")
-        return (
-            f"{self.kind}({items[0][1:] if is_whole else '[' + ', '.join(items) + ']'})"
-        )
+        items = ", ".join(star + text for star, text in runs)
+        if self.kind == "nn.ModuleList":
+            items = runs[0][1] if len(runs) == 1 and runs[0][0] else f"[{items}]"
+        return f"{self.kind}({items})"
 
 
 def _progression(children: Sequence[Construct], start: int) -> tuple[int, Construct]:
@@ -129,25 +127,17 @@ def _progression(children: Sequence[Construct], start: int) -> tuple[int, Constr
     items = children[start : start + LONGEST_PROGRESSION]
     following = (children[index] for index in range(start, len(children)))
     count = sum(1 for _ in itertools.takewhile(first.__eq__, following))
-    if (
-        count > 1
-        or len(items) <= SHORTEST_COMPREHENSION
-        or items[1].outline() != first.outline()
-    ):
+    is_short = len(items) <= SHORTEST_COMPREHENSION
+    if count > 1 or is_short or items[1].outline() != first.outline():
         return count, first
     rules: dict[str, tuple[str, Callable[[int], int]]] = {}
     for name, a in first.arguments.items():
         b, c = (item.arguments.get(name) for item in items[1:3])
         if a != b and type(a) is type(b) is int:
-            doubles = (b, c) == (2 * a, 4 * a)
-            rules[name] = (
-                ("2**i" if a == 1 else f"{a} * 2**i", a.__lshift__)
-                if doubles
-                else (
-                    f"{a} + {b - a} * i",
-                    range(a, a + (b - a) * len(items), b - a).__getitem__,
-                )
-            )
+            line = range(a, a + (b - a) * len(items), b - a)
+            rules[name] = f"{a} + {b - a} * i", line.__getitem__
+            if (b, c) == (2 * a, 4 * a):
+                rules[name] = "2**i" if a == 1 else f"{a} * 2**i", a.__lshift__
 
     def fits(index: int) -> bool:
         values = {name: rule(index) for name, (_, rule) in rules.items()}
@@ -167,7 +157,7 @@ def construct_of(member: Member) -> Construct:
             layer.kind, member.role, signature(layer.kind), layer_arguments(layer)
         )
     form, arguments = tensor_arguments(member)
-    return Construct(form, member.role, {}, arguments)
+    return Construct(form, member.role, {}, arguments, is_tensor=True)
 
 
 def tensor_arguments(member: Member) -> tuple[str, dict[str, Any]]:

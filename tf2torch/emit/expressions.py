@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from tf2torch.emit.lines import INDENT
-from tf2torch.emit.steps import FLOAT, MEMBER, OPERAND, Repeat, Step
+from tf2torch.emit.printer import FLOAT, Part, Printed
 from tf2torch.emit.structure import Block, Structure
+from tf2torch.emit.trees import INDENT, parse, rewritten, text_of, variable
 from tf2torch.ir.graph import Return, Value
 from tf2torch.ir.op import Type
 from tf2torch.modules.blocks import is_activation
+from tf2torch.modules.steps import Repeat
 from tf2torch.ops.control import Element, LoopEnd, LoopStart, Select, State
 from tf2torch.ops.values import Stored
 
@@ -24,28 +24,30 @@ MOST_CALLS = 3  # of layers, in one statement
 
 @dataclass
 class _Bulk:
+    """How much an expression holds, with all that is written inside it."""
+
     width: int
     calls: int
     has_major: bool
     reads_state: bool
 
+    def add(self, inner: _Bulk, growth: int) -> None:
+        self.width += growth
+        self.calls += inner.calls
+        self.has_major |= inner.has_major
+        self.reads_state |= inner.reads_state
+
 
 class Expressions:
     def __init__(
-        self,
-        structure: Structure,
-        member: Callable[[Step], str],
-        names: Mapping[Value, str],
-        dtype: str,
+        self, structure: Structure, names: Mapping[Value, str], dtype: str
     ) -> None:
         """`names` and `dtype` are how values and float32 are likely to be spelled."""
-        self.structure, self.member = structure, member
+        self.structure = structure
         self._names, self._dtype = names, dtype
         self.inlined: set[Value] = set()
         steps = structure.steps
-        self.counts = Counter(
-            v for s in steps for part in s.parts for v in s.reads(part)
-        )
+        self.counts = Counter(v for s in steps for part in s.parts for v in part.reads)
         self._bulks: dict[Value, _Bulk] = {}
         for step in steps:
             if isinstance(step.op, Stored):
@@ -54,56 +56,52 @@ class Expressions:
                 bulk = self._absorb(step, part, block)
                 self._bulks.update(dict.fromkeys(step.results, bulk))
 
-    def _absorb(self, step: Step, part: str, block: Block) -> _Bulk:
-        calls = int(step.member is not None and step.member.tensor is None)
-        major = bool(
-            step.member and (step.member.is_major or step.member.block)
-        ) or isinstance(step.op, Element)
-        named = part.replace(MEMBER, self.member(step)) if step.member else part
-        operands = step.reads(part)
-        width = len(OPERAND.sub("", named)) + sum(map(self._width, operands))
-        width += len(self._dtype) * named.count(FLOAT)
-        bulk = _Bulk(width, calls, major, isinstance(step.op, State))
-        line = WIDEST - len(INDENT) * _indents(block)
+    def _absorb(self, step: Printed, part: Part, block: Block) -> _Bulk:
+        """Inline the operands that fit into a part."""
+        bulk = self._own_bulk(step, part)
+        is_major, line = bulk.has_major, WIDEST - len(INDENT) * _indents(block)
         if len(step.parts) == 1:
             line -= max(sum(map(self._width, step.results)) - 4, 0)
-        candidates = [
-            v for v in operands if v in self.inlined or self._is_movable(v, block)
-        ]
-        if isinstance(step.op, Repeat) and part != step.parts[0]:
-            candidates = [value for value in candidates if value in self.inlined]
-        if isinstance(step.op, Return) and len(step.parts) > 1:
-            candidates = [
-                v for v in candidates if v in self.inlined or v.hint != "new_h"
-            ]
         # A list reads well with one whole call to a line.
-        is_list = part.count(",") >= len(operands) - 1 > 1 and "[" in part
-        stays_whole = isinstance(step.op, Return) and len(step.parts) == 1
-        # A long test reads better than `while True` and `break`.
-        stays_whole |= any(y.type == Type("bool", (), "number") for y in step.results)
-        stays_whole |= isinstance(step.op, LoopEnd) and part == step.parts[1]
-        for value in candidates:
+        has_list = any(isinstance(node, ast.List) for node in ast.walk(part.tree))
+        item_width = WIDEST if has_list and len(part.reads) > 2 else 0
+        for value in self._candidates(step, part, block):
             inner = self._bulks[value]
-            if (
-                inner.reads_state and not step.results
-            ):  # stores and the return follow other stores
-                continue
             # Leave room for the norm and the activation that usually follow a major layer.
-            widest = WIDEST - ROOM if major and inner.calls else line
+            widest = WIDEST - ROOM if is_major and inner.calls else line
             growth = inner.width - self._width(value)
             fits = (
                 bulk.width + growth <= widest and bulk.calls + inner.calls <= MOST_CALLS
             )
-            if value in self.inlined or (
-                (fits or (is_list and inner.width <= WIDEST) or stays_whole)
-                and not (major and inner.has_major)
-            ):
+            fits |= inner.width <= item_width or _stays_whole(step, part)
+            if value in self.inlined or (fits and not (is_major and inner.has_major)):
                 self.inlined.add(value)
-                bulk.width += growth
-                bulk.calls += inner.calls
-                bulk.has_major |= inner.has_major
-                bulk.reads_state |= inner.reads_state
+                bulk.add(inner, growth)
         return bulk
+
+    def _own_bulk(self, step: Printed, part: Part) -> _Bulk:
+        width = len(ast.unparse(part.tree)) + len(self._dtype) * part.names.count(FLOAT)
+        for name in part.names:
+            width += (
+                self._width(part.values[name]) - len(name) if name in part.values else 0
+            )
+        member = step.member
+        calls = int(member is not None and member.tensor is None)
+        is_major = bool(member and (member.is_major or member.block))
+        is_major |= isinstance(step.op, Element)
+        return _Bulk(width, calls, is_major, isinstance(step.op, State))
+
+    def _candidates(self, step: Printed, part: Part, block: Block) -> Iterator[Value]:
+        is_repeated = isinstance(step.op, Repeat) and part is not step.parts[0]
+        returns_several = isinstance(step.op, Return) and len(step.parts) > 1
+        for value in part.reads:
+            keeps_name = is_repeated or (returns_several and value.hint == "new_h")
+            is_free = self._is_movable(value, block) and not keeps_name
+            # Stores and the return come after other stores, too late to read state.
+            if (value in self.inlined or is_free) and (
+                step.results or not self._bulks[value].reads_state
+            ):
+                yield value
 
     def _width(self, value: Value) -> int:
         return max(len(self._names.get(value, "")), 2)
@@ -131,26 +129,34 @@ class Expressions:
             and self._bulks[value].calls > 0
         )
 
-    def leaves(self, step: Step, part: str) -> Iterator[Value]:
+    def leaves(self, part: Part) -> Iterator[Value]:
         """The variables that a part reads, with its inlined values."""
-        for value in step.reads(part):
+        for value in part.reads:
             if value in self.inlined:
-                producer = self.structure.producers[value]
-                yield from self.leaves(producer, producer.parts[0])
+                yield from self.leaves(self.structure.producers[value].parts[0])
             else:
                 yield value
 
-    def text(self, step: Step, part: str, name: Callable[[Value], str]) -> str:
-        def operand(token: re.Match[str]) -> str:
-            value = step.operands[int(token[1])]
-            if value not in self.inlined:
-                return name(value)
-            producer = self.structure.producers[value]
-            return f"({self.text(producer, producer.parts[0], name)})"
+    def tree(self, part: Part, names: Mapping[Value, str]) -> ast.expr:
+        def operand(node: ast.AST) -> ast.AST:
+            if not (isinstance(node, ast.Name) and (value := part.values.get(node.id))):
+                return node
+            if value in self.inlined:
+                return self.tree(self.structure.producers[value].parts[0], names)
+            return variable(names[value])
 
-        return OPERAND.sub(
-            operand, part.replace(MEMBER, self.member(step)) if step.member else part
+        return rewritten(part.tree, operand)
+
+
+def _stays_whole(step: Printed, part: Part) -> bool:
+    """A long result reads well as it is, and a long test better than `break`."""
+    if isinstance(step.op, Return | LoopEnd):
+        return (
+            part is step.parts[1]
+            if isinstance(step.op, LoopEnd)
+            else not step.parts[1:]
         )
+    return any(y.type == Type("bool", (), "number") for y in step.results)
 
 
 def _indents(block: Block) -> int:
@@ -163,6 +169,4 @@ def _indents(block: Block) -> int:
 
 def tidy(expression: str) -> str:
     """Without the parentheses that it does not need, and with numbers as people write them."""
-    text = ast.unparse(ast.parse(expression, mode="eval"))
-    text = re.sub(r"(?<![\w.])(\d)(0{6,})\.0\b", lambda m: f"{m[1]}e{len(m[2])}", text)
-    return re.sub(r" \+ -(?=\d)", " - ", text)
+    return text_of(parse(expression))

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 
-from tf2torch.emit.members import StoredTensor, entries, walk
-from tf2torch.emit.steps import Body, Family, Member
 from tf2torch.ir.weights import Weight
 from tf2torch.modules.blocks import families_in
+from tf2torch.modules.members import StoredTensor, entries, walk
+from tf2torch.modules.steps import Body, Family, Member
 
 
 def attribute_path(key: str) -> str:

@@ -6,29 +6,36 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 
-from tf2torch.emit.members import walk
-from tf2torch.emit.names import Namespace, global_names, snake_case
-from tf2torch.emit.steps import Body, Repeat, Step
+from tf2torch.emit.names import global_names
 from tf2torch.ir.graph import Value
 from tf2torch.modules.author_names import words_of
+from tf2torch.modules.blocks import is_pointwise
+from tf2torch.modules.members import walk
+from tf2torch.modules.names import Namespace, snake_case
+from tf2torch.modules.steps import Body, Repeat, Step
+from tf2torch.ops.control import State
+from tf2torch.ops.elementwise import Cast
+from tf2torch.ops.joining import Concat, Split, Stack
+from tf2torch.ops.linear import MatMul
+from tf2torch.ops.reductions import Reduce, Softmax
+from tf2torch.ops.values import FromNumbers
 
 Hints = dict[Body, dict[Value, str]]
-_BY_KIND = {
-    "Concat": "joined",
-    "Stack": "stacked",
-    "Softmax": "probabilities",
-    "MatMul": "product",
+_BY_CLASS: dict[object, str] = {
+    Concat: "joined",
+    Stack: "stacked",
+    Softmax: "probabilities",
+    MatMul: "product",
+}
+_BY_CLASS |= {State: "state", Split: "part", FromNumbers: "sizes"}
+_BY_REDUCTION = {
     "amax": "largest",
     "amin": "smallest",
     "sum": "total",
     "var": "variance",
     "mean": "mean",
-    "State": "state",
-    "Split": "part",
-    "FromNumbers": "sizes",
 }
 LONGEST_HINT = 20
-_GATES = frozenset({"sigmoid", "hardsigmoid"})
 
 
 def value_hints(root: Body, arguments: Mapping[Value, str]) -> Hints:
@@ -51,7 +58,7 @@ def _hints_in(body: Body, hints: dict[Value, str]) -> dict[Value, str]:
             hints[value] = _hint(step, value, hints)
     uses = Counter(value for step in body.steps for value in step.operands)
     for step in body.steps:
-        if step.op and step.op.kind == "Concat" and not step.loops:
+        if isinstance(step.op, Concat) and not step.loops:
             skips = (
                 v for v in step.operands if uses[v] > 1 and v not in body.arguments
             )
@@ -65,46 +72,34 @@ def _hint(step: Step, value: Value, known: Mapping[Value, str]) -> str:
     if value.kind == "list":
         return "outputs"
     if value.kind == "number":
-        return (
-            "flag"
-            if value.dtype == "bool"
-            else "count" if "int" in value.dtype else "number"
-        )
-    member, kind = step.member, step.op.kind if step.op else ""
+        whole = "count" if "int" in value.dtype else "number"
+        return "flag" if value.dtype == "bool" else whole
+    member = step.member
     if member and (
         member.is_major or member.block or member.tensor or words_of(member)
     ):
         words = member.name.split("_")
-        while len(words) > 1 and (
-            len("_".join(words)) > LONGEST_HINT or words[0].isdigit()
-        ):
+        while words[1:] and (len("_".join(words)) > LONGEST_HINT or words[0].isdigit()):
             del words[0]
         return snake_case("_".join(words))
-    if value.dtype == "bool":
-        return "mask"
-    if kind in _GATES or kind in _BY_KIND:
-        return _BY_KIND.get(kind, "gate")
-    if (
-        kind == "add"
-        and all(x.weight is None for x in step.operands)
-        and len(step.operands) > 1
-    ):
-        return "residual"
-    inherited = (
-        known[x]
-        for x in step.operands
-        if x in known
-        and (x.dtype == value.dtype or kind == "Cast")
-        and x.weight is None
+    if name := "mask" if value.dtype == "bool" else _by_op(step):
+        return name
+    alike = (
+        x for x in step.operands if x.dtype == value.dtype or isinstance(step.op, Cast)
     )
-    return next(
-        inherited,
-        (
-            "indices"
-            if "int" in value.dtype
-            else "mask" if _is_mask(step, known) else "features"
-        ),
-    )
+    inherited = (known[x] for x in alike if x in known and x.weight is None)
+    floats = "mask" if _is_mask(step, known) else "features"
+    return next(inherited, "indices" if "int" in value.dtype else floats)
+
+
+def _by_op(step: Step) -> str | None:
+    if isinstance(step.op, Reduce):
+        return _BY_REDUCTION.get(step.op.method)
+    if is_pointwise(step.op, "sigmoid", "hardsigmoid"):
+        return "gate"
+    if is_pointwise(step.op, "add") and step.operands[1:]:
+        return None if any(x.weight for x in step.operands) else "residual"
+    return _BY_CLASS.get(type(step.op))
 
 
 def _is_mask(step: Step, known: Mapping[Value, str]) -> bool:

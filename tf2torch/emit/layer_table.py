@@ -2,25 +2,17 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Iterator, Sequence
+import ast
+from collections.abc import Callable, Sequence
 
 from tf2torch.contracts.results import LayerEntry
-from tf2torch.emit.members import walk
-from tf2torch.emit.steps import MEMBER, Body, Step
+from tf2torch.emit.printer import print_step
 from tf2torch.ir.graph import Value
+from tf2torch.modules.members import walk
+from tf2torch.modules.steps import Body, Step, flat_steps
 
 MOST_FEEDERS = 16
 Describe = Callable[[Value], list[int | str | None] | None]
-
-
-def flat_steps(body: Body) -> Iterator[Step]:
-    """The steps in the order that they run, with each block's in place of its call."""
-    for step in body.steps:
-        if step.member and step.member.block:
-            yield from flat_steps(step.member.block)
-        elif step.node is not None:
-            yield step
 
 
 def layer_table(
@@ -38,13 +30,8 @@ def layer_table(
         )
         if step.member and (layer := step.member.layer):
             y = step.results[0]
-            is_repeat = step in listed
+            comparable = y.tensors and step not in listed and _ends_with_its_layer(step)
             listed.add(step)
-            comparable = not is_repeat and (
-                y.tensors
-                and not step.loops
-                and re.fullmatch(rf"{MEMBER}\(.*\)", step.parts[0])
-            )
             table.append(
                 LayerEntry(
                     paths[step.member],
@@ -60,3 +47,11 @@ def layer_table(
             sources = (len(table) - 1,)
         feeders.update(dict.fromkeys(step.results, sources[:MOST_FEEDERS]))
     return table
+
+
+def _ends_with_its_layer(step: Step) -> bool:
+    """Whether the step's result is what a hook on the layer sees, once in a call."""
+    match step.is_call or print_step(step, "layer").parts[0].tree:
+        case True | ast.Call(ast.Name("layer")):
+            return not step.loops
+    return False

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterable, Iterator
 
 from tf2torch.emit.expressions import Expressions
-from tf2torch.emit.steps import Step
+from tf2torch.emit.printer import Part
 from tf2torch.emit.structure import Block, Statement
 from tf2torch.ir.graph import Value
 from tf2torch.ops.control import LoopEnd
@@ -39,46 +39,44 @@ class Liveness:
             if statement.is_loop:
                 last, steps = self._number_loop(statement, first, around), steps[-1:]
             elif statement.inner:
-                self._read(steps[0], steps[0].parts[:1], first, around)
+                self._read(steps[0].parts[:1], first, around)
                 for side, inner in enumerate(statement.inner, 1):
                     self._number(inner, around)
                     last = next(self._lines)
                     for step in steps:
-                        self._read(step, [step.parts[side]], last, around)
+                        self._read([step.parts[side]], last, around)
             else:
-                self._read(steps[0], steps[0].parts, first, around)
+                self._read(steps[0].parts, first, around)
             self.defined_at.update({v: last for step in steps for v in step.results})
             self.spans[statement] = first, last
 
     def _number_loop(self, loop: Statement, first: int, around: Around) -> int:
         (start, *elements, end), (test, body) = loop.steps, loop.inner
         assert isinstance(end.op, LoopEnd)
-        self._read(start, start.parts, first, around)
+        self._read(start.parts, first, around)
         # The `for` line comes after the variables are set, and is evaluated once.
         head = next(self._lines)
         for step in elements:
-            self._read(step, step.parts, head, around)
+            self._read(step.parts, head, around)
         if end.op.counted and not elements:
-            self._read(end, end.parts[1:2], head, around)
+            self._read(end.parts[1:2], head, around)
         self.defined_at.update({v: head for s in loop.steps[:-1] for v in s.results})
         outer: list[Value] = []
         inside = [*around, (first, outer)]
         self._number(test, inside)
         self.tests[loop] = next(self._lines)
         if not end.op.counted:
-            self._read(end, end.parts[1:2], self.tests[loop], inside)
+            self._read(end.parts[1:2], self.tests[loop], inside)
         self._number(body, inside)
-        self._read(end, end.parts[2:], next(self._lines), inside)
+        self._read(end.parts[2:], next(self._lines), inside)
         # What the loop reads from outside is needed again on its next step.
         last = next(self._lines)
         self.last_use.update(dict.fromkeys(outer, last))
         return last
 
-    def _read(
-        self, step: Step, parts: Iterable[str], line: int, around: Around
-    ) -> None:
+    def _read(self, parts: Iterable[Part], line: int, around: Around) -> None:
         for part in parts:
-            for value in self.expressions.leaves(step, part):
+            for value in self.expressions.leaves(part):
                 self.last_use[value] = line
                 for first, outer in around:
                     if self.defined_at.get(value, 0) < first:

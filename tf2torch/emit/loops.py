@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import re
+import ast
 from typing import TYPE_CHECKING
 
-from tf2torch.emit.lines import as_test, assignments, indented
-from tf2torch.emit.steps import Step
+from tf2torch.emit.printer import Part, Printed
 from tf2torch.emit.structure import Statement
+from tf2torch.emit.trees import as_test, assign, assignments, call, parse, variable
 from tf2torch.ir.graph import Value
 from tf2torch.ops.control import LoopEnd
 
@@ -25,39 +25,40 @@ class LoopWriter:
         self.step, *self.carried = self.start.results
         self._earlier = set(self.variables.names.values())
 
-    def lines(self) -> list[str]:
+    def lines(self) -> list[ast.stmt]:
         writer, start, end = self.writer, self.start, self.end
         assert isinstance(end.op, LoopEnd)
-        initial = [writer.text(start, part, self.first) for part in start.parts]
+        initial = [writer.tree(part, self.first) for part in start.parts]
         reserved = dict(writer.reserved)
         names = [self._variable(*pair) for pair in zip(self.carried, start.parts)]
         lists = [self._keep(items) for items in end.results[len(start.results) :]]
-        lines = assignments(names, initial) + [f"{name} = []" for name in lists]
+        lines = assignments(names, initial) + [assign(n, parse("[]")) for n in lists]
         lines = [self._annotated(line) for line in lines]
         counter = None
         if self.step in self.last_use or end.results[0] in self.last_use:
             counter = self._keep(self.step, "step", "i", "j")
 
-        header = self._for_header(counter) if end.op.counted else ""
+        header = self._for_header(counter) if end.op.counted else None
         with writer.sometimes(), writer.repeating():
             test = writer.block(self.statement.inner[0])
-            condition = "" if header else self._text(end.parts[1])
+            condition = parse("True") if header else self._tree(end.parts[1])
             body = self._body(names, lists)
         writer.reserved = reserved
         for result, name in zip(end.results, [counter, *names, *lists]):
             if name:
                 self.variables.bind(result, name, reserved.get(name, 0))
         if header:
-            return [*lines, header, *indented(body)]
+            return [*lines, ast.For(variable(header[0]), header[1], body, [])]
         if counter:
-            lines, body = [*lines, f"{counter} = 0"], [*body, f"{counter} += 1"]
+            lines.append(assign(counter, parse("0")))
+            body.append(ast.AugAssign(variable(counter), ast.Add(), parse("1")))
         if test:
-            leave = [f"if {as_test(condition, negated=True)}:", *indented(["break"])]
-            return [*lines, "while True:", *indented([*test, *leave, *body])]
-        return [*lines, f"while {as_test(condition)}:", *indented(body)]
+            leave = ast.If(as_test(condition, negated=True), [ast.Break()], [])
+            return [*lines, ast.While(parse("True"), [*test, leave, *body], [])]
+        return [*lines, ast.While(as_test(condition), body, [])]
 
-    def _text(self, part: str) -> str:
-        return self.writer.text(self.end, part, self.last - 1)
+    def _tree(self, part: Part) -> ast.expr:
+        return self.writer.tree(part, self.last - 1)
 
     def _keep(self, value: Value, *wanted: str) -> str:
         """Name a value, and keep that name from other values until the loop is over."""
@@ -70,9 +71,9 @@ class LoopWriter:
         self.writer.reserved[name] = self.last + 1
         return name
 
-    def _variable(self, value: Value, initial: str) -> str:
+    def _variable(self, value: Value, initial: Part) -> str:
         """A carried variable takes over the name of a first value that ends here."""
-        (source,) = self.start.reads(initial)
+        (source,) = initial.reads
         name = self.variables.names.get(source)
         ends_here = self.last_use.get(source) == self.first
         if name and ends_here and self.variables.bound.get(name) is source:
@@ -84,40 +85,46 @@ class LoopWriter:
         returned = None if value.hint else self.writer.context.results.get(result)
         return self._keep(value, *filter(None, [returned]))
 
-    def _annotated(self, line: str) -> str:
+    def _annotated(self, line: ast.stmt) -> ast.stmt:
         """With a type, where a checker would infer none, or that of a buffer."""
-        name, _, text = line.partition(" = ")
-        is_member = re.fullmatch(r"self\.\w+", text)
-        if name in self._earlier or not (text == "[]" or is_member):
-            return line
-        return f"{name}: {'Tensor' if is_member else 'list[Tensor]'} = {text}"
+        match line:
+            case ast.Assign(
+                [ast.Name(name)],
+                ast.List([]) | ast.Attribute(ast.Name("self")) as value,
+            ) if (
+                name not in self._earlier
+            ):
+                kind = "list[Tensor]" if isinstance(value, ast.List) else "Tensor"
+                return ast.AnnAssign(variable(name), parse(kind), value, 1)
+        return line
 
-    def _for_header(self, counter: str | None) -> str:
+    def _for_header(self, counter: str | None) -> tuple[str, ast.expr]:
+        """The loop's targets, and what it runs over."""
         writer, head = self.writer, self.first + 1
         if not self.elements:
-            trips = writer.text(self.end, self.end.parts[1], head)
-            return f"for {counter or '_'} in range({trips}):"
-        sources = [writer.text(step, step.parts[0], head) for step in self.elements]
+            return counter or "_", call("range", writer.tree(self.end.parts[1], head))
+        sources = [writer.tree(step.parts[0], head) for step in self.elements]
         target = ", ".join(self._element(step, head) for step in self.elements)
-        source = f"zip({', '.join(sources)})" if sources[1:] else sources[0]
+        source = call("zip", *sources) if sources[1:] else sources[0]
         if counter:
             target = f"{counter}, ({target})" if sources[1:] else f"{counter}, {target}"
-            source = f"enumerate({source})"
-        return f"for {target} in {source}:"
+            source = call("enumerate", source)
+        return target, source
 
-    def _element(self, step: Step, line: int) -> str:
+    def _element(self, step: Printed, line: int) -> str:
         (value,) = step.results
         stem = value.hint or ("mask_t" if value.dtype == "bool" else "x_t")
         return self.variables.choose(value, line, [], stem)
 
-    def _body(self, names: list[str], lists: list[str]) -> list[str]:
+    def _body(self, names: list[str], lists: list[str]) -> list[ast.stmt]:
         parts = self.end.parts[2:]
         tested = self.writer.liveness.tests[self.statement]
         for value, part in zip(self.carried, parts):
-            (following,) = self.end.reads(part)
+            (following,) = part.reads
             if self.writer.liveness.defined_at.get(following, 0) > tested:
                 self.writer.successors.setdefault(following, value)
         lines = self.writer.block(self.statement.inner[1])
-        texts = [self._text(part) for part in parts]
-        lines += [f"{n}.append({text})" for n, text in zip(lists, texts[len(names) :])]
-        return lines + assignments(names, texts)
+        trees = [self._tree(part) for part in parts]
+        for name, item in zip(lists, trees[len(names) :]):
+            lines.append(ast.Expr(call(f"{name}.append", item)))
+        return lines + assignments(names, trees)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from tf2torch.contracts.record import Port, Record
 from tf2torch.emit.classes import Interface, write_classes
 from tf2torch.emit.render import render_python
-from tf2torch.emit.steps import Body
+from tf2torch.modules.steps import Body
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Provenance:
 def module_source(body: Body, record: Record, provenance: Provenance) -> str:
     arguments = dict(zip(body.arguments, (port.name for port in record.inputs)))
     ending = body.steps[-1]
-    values = [ending.reads(part)[0] for part in ending.parts]
+    values = [ending.operands[slot.position] for slot in ending.outline]
     fields = [port.name for port in record.outputs] if len(values) > 1 else []
     outputs_class = (
         "" if not fields else "Results" if record.class_name == "Outputs" else "Outputs"

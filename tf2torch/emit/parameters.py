@@ -6,14 +6,15 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import Any
 
 from tf2torch.emit.constructors import REQUIRED, Construct, argument_text
-from tf2torch.emit.names import Namespace, global_names
+from tf2torch.emit.names import global_names
 from tf2torch.ir.op import Code
 from tf2torch.ir.symbols import Expr
+from tf2torch.modules.names import Namespace
 
 Column = dict[int, Any]  # an argument's value in each instance that has it
 _WIDTH = re.compile(
@@ -158,7 +159,7 @@ class Constructor:
             for position in range(len(first.children))
         ]
         ordered = {name: arguments[name] for name in names}
-        return Construct(first.kind, first.role, first.defaults, ordered, children)
+        return replace(first, arguments=ordered, children=children)
 
     def _argument(self, name: str, column: Column, default: Any) -> Any:
         first = next(iter(column.values()))
@@ -309,9 +310,7 @@ class Constructor:
             for name, value in construct.arguments.items()
         }
         children = [self.resolved(child) for child in construct.children]
-        return Construct(
-            construct.kind, construct.role, construct.defaults, arguments, children
-        )
+        return replace(construct, arguments=arguments, children=children)
 
     def declarations(self) -> list[str]:
         return [

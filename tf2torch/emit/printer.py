@@ -1,17 +1,74 @@
-"""Spell one node's operands, sizes and literals."""
+"""Turn steps into expression trees. An op spells its own, which is parsed once."""
 
 from __future__ import annotations
 
+import ast
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from tf2torch.emit.steps import DEVICE, FLOAT, MARK
-from tf2torch.ir.graph import Node, Value
+from tf2torch.emit.trees import parse
+from tf2torch.ir.graph import Return, Value
 from tf2torch.ir.op import Code
-from tf2torch.ir.symbols import FUNCTIONS, Applied, Atom, Dim, Expr, Setting, Symbol
-from tf2torch.ops.control import Select
+from tf2torch.ir.symbols import FUNCTIONS, Dim, Expr, Setting
+from tf2torch.modules.blocks import is_sum
+from tf2torch.modules.sizes import Formula, formula
+from tf2torch.modules.steps import Repeat, Step
+from tf2torch.ops.control import LoopEnd, LoopStart, Select, Store
 from tf2torch.ops.values import scalar_in
+
+# Variables that stand in a tree until its function's names are chosen. All other
+# names are ASCII, so none can be taken for one of these.
+MARK = "\u01c2"
+DEVICE, FLOAT = f"{MARK}device", f"{MARK}float"
+
+
+class Part:
+    """An expression, and the value for which each operand's variable in it stands."""
+
+    def __init__(self, tree: ast.expr, operands: Sequence[Value]) -> None:
+        self.tree, self.operands = tree, operands
+        self.values = {f"{MARK}{i}": value for i, value in enumerate(operands)}
+        names = [node for node in ast.walk(tree) if isinstance(node, ast.Name)]
+        names.sort(key=lambda name: getattr(name, "col_offset", 0))
+        self.names = [name.id for name in names]
+        self.reads = [self.values[name] for name in self.names if name in self.values]
+
+
+@dataclass(eq=False)
+class Printed(Step):
+    # One expression; or those of an `if`, a loop or a `return`.
+    parts: list[Part] = field(default_factory=list)
+    attribute: str = ""  # its member, as source
+
+
+def print_steps(steps: Sequence[Step], member: Callable[[Step], str]) -> list[Printed]:
+    """`member` gives the source of the attribute that a step uses."""
+    made = {value: index for index, step in enumerate(steps) for value in step.results}
+    uses = Counter(value for step in steps for value in step.operands)
+    printed = []
+    for step in steps:
+        attribute = member(step) if step.member else ""
+        if is_sum(step):
+            main, skip = step.operands
+            if (
+                uses[skip] > 1
+                and not skip.weight
+                and made.get(skip, -1) < made.get(main, -1)
+            ):
+                step = replace(step, operands=[skip, main])  # x + f(x)
+        printed.append(print_step(step, attribute))
+    return printed
+
+
+def print_step(step: Step, attribute: str) -> Printed:
+    p = _NodePrinter(step)
+    texts = p.texts(attribute)
+    operands = [*step.operands, *list(p.positions)[len(step.operands) :]]
+    parts = [Part(parse(text), operands) for text in texts]
+    return Printed(**vars(step), parts=parts, attribute=attribute)
 
 
 def literal(item: Any) -> str:
@@ -20,91 +77,60 @@ def literal(item: Any) -> str:
         return item.text
     if isinstance(item, tuple | list):
         return _sequence(item, [literal(each) for each in item])
-    if isinstance(item, float) and not math.isfinite(item):
-        return (
-            "math.nan"
-            if math.isnan(item)
-            else "math.inf" if item > 0 else "(-math.inf)"
-        )
     text = ascii(item)
+    if isinstance(item, float) and not math.isfinite(item):
+        text = "-" * (item < 0) + f"math.{abs(item)}"
     return f"({text})" if text.startswith("-") else text
 
 
 def _sequence(like: tuple[Any, ...] | list[Any], items: list[str]) -> str:
     inner = ", ".join(items)
-    return (
-        f"[{inner}]"
-        if isinstance(like, list)
-        else f"({inner}{',' * (len(items) == 1)})"
-    )
+    if isinstance(like, list):
+        return f"[{inner}]"
+    return f"({inner}{',' * (len(items) == 1)})"
 
 
-class SizeSources:
-    """For each size, the tensors so far from which it can be read.
-
-    Those that have passed a weight are kept apart from those, such as masks, that have
-    not. Reading within its own kind keeps a block from needing a further argument.
-    """
-
-    def __init__(self, nodes: Sequence[Node]) -> None:
-        self.position = {node: index for index, node in enumerate(nodes)}
-        self.deep: set[Node] = set()
-        for node in nodes:
-            if any(
-                x.node in self.deep or (x.weight and x.weight.sources)
-                for x in node.inputs
-            ):
-                self.deep.add(node)
-        self.offered: dict[tuple[Expr, bool], list[tuple[Value, int]]] = (
-            {}
-        )  # with last uses
-
-    def offer(self, node: Node) -> None:
-        for y in node.outputs:
-            last_use = max((self.position.get(user, 0) for user in y.users), default=0)
-            for dim in y.shape or () if y.kind == "tensor" else ():
-                if isinstance(dim, Expr):
-                    self.offered.setdefault((dim, node in self.deep), []).append(
-                        (y, last_use)
-                    )
-
-    def nearest(self, size: Expr, reader: Node) -> Value | None:
-        """The latest that is still needed anyway, or else the one that was needed longest."""
-        deep = reader in self.deep or not reader.inputs
-        offered = self.offered.get((size, deep)) or self.offered.get(
-            (size, not deep), []
-        )
-        while len(offered) > 1 and offered[-1][1] < self.position[reader]:
-            offered[-2:] = [max(offered[:-3:-1], key=lambda entry: entry[1])]
-        return offered[-1][0] if offered else None
-
-
-class NodePrinter:
-    """The Printer that ops are given. It gathers the values that their code reads."""
+class _NodePrinter:
+    """The Printer that ops are given."""
 
     device = DEVICE
 
-    def __init__(self, node: Node, sources: SizeSources) -> None:
-        self.node, self.sources = node, sources
-        self.operands: dict[Value, int] = {}
+    def __init__(self, step: Step) -> None:
+        self.step = step
+        self.positions = {value: i for i, value in enumerate(step.originals)}
+
+    def texts(self, attribute: str) -> list[str]:
+        op, node, member = self.step.op, self.step.node, self.step.member
+        if op is None or isinstance(op, Return | Repeat | LoopStart | LoopEnd):
+            operands = [f"{MARK}{slot.position}" for slot in self.step.outline]
+            return operands if op else [f"{attribute}({', '.join(operands)})"]
+        assert node is not None
+        if isinstance(op, Store):
+            return [f"{self(node.inputs[0])}.detach().clone()"]
+        if isinstance(op, Select):
+            return [self(op.condition), *map(self, node.inputs)]
+        if member:
+            return [op.call(node, self, attribute) if member.layer else attribute]
+        return [op.code(node, self)]
 
     def __call__(self, item: Any) -> str:
         if isinstance(item, Value):
-            return f"{MARK}{self.operands.setdefault(item, len(self.operands))}"
+            if item not in self.positions and (number := scalar_in(item)) is not None:
+                return f"torch.tensor({self(number)}, {self.factory(item.dtype)})"
+            return f"{MARK}{self.positions.setdefault(item, len(self.positions))}"
         if isinstance(item, Expr):
-            return f"({self._expr(item)})"
+            return self._text(self._formula(item))
         if isinstance(item, tuple | list):
             return _sequence(item, [self(each) for each in item])
         return literal(item)
 
     def sizes(self, sizes: Sequence[Dim]) -> str:
-        texts = [self(size) for size in sizes]
-        for x, index in self.operands.items() if len(texts) > 1 else ():
-            start = len(x.shape or ()) - len(texts)
-            own = [f"({MARK}{index}.shape[{start + i}])" for i in range(len(texts))]
-            if texts == own:
-                return f"{MARK}{index}.shape{f'[{start}:]' * bool(start)}"
-        return _sequence((), texts)
+        match formulas := [self._formula(size) for size in sizes]:
+            case [("size", x, start), _, *_] if formulas == [
+                ("size", x, axis) for axis in range(start, x.rank)
+            ]:
+                return f"{self(x)}.shape{f'[{start}:]' * bool(start)}"
+        return self(tuple(sizes))
 
     def scalar(self, value: Value) -> str:
         number = scalar_in(value)
@@ -118,48 +144,15 @@ class NodePrinter:
     def factory(self, dtype: str) -> str:
         return f"dtype={self.dtype(dtype)}, device={DEVICE}"
 
-    def _expr(self, expr: Expr) -> str:
-        # A condition that read a branch's result would pull the branch out of its `if`.
-        inputs = [] if isinstance(self.node.op, Select) else self.node.inputs
-        own = [x for x in inputs if x.kind == "tensor" and x.shape]
-        for x in own:
-            if expr in x.dims:
-                return self._size(x, expr)
-        for x in own:
-            for dim in x.dims:
-                if isinstance(dim, Expr) and (text := self._in_terms_of(expr, x, dim)):
-                    return text
-        if source := self.sources.nearest(expr, self.node):
-            return self._size(source, expr)
-        if atom := expr.atom:
-            return self._atom(atom)
-        text = ""
-        for monomial, coefficient in sorted(expr.terms, key=lambda term: term[1] < 0):
-            factors = [self(atom.expr) for atom in monomial]
-            factors += [str(abs(coefficient))] * (abs(coefficient) != 1 or not factors)
-            text += f"{' - ' if coefficient < 0 else ' + '}{' * '.join(factors)}"
-        return text.removeprefix(" + ").strip()
+    def _formula(self, size: Dim) -> Formula:
+        assert self.step.node is not None
+        return formula(size, self.step.node, self.step.size_sources.get)
 
-    def _in_terms_of(self, expr: Expr, x: Value, dim: Expr) -> str | None:
-        """`expr` as a whole multiple of one of an input's sizes, plus a number."""
-        (monomial, unit), coefficients = dim.terms[0], dict(expr.terms)
-        scale = coefficients.get(monomial, 0) // unit
-        offset = expr - dim * scale
-        if scale < 1 or not isinstance(offset, int):
-            return None
-        text = self._size(x, dim) + (f" * {scale}" if scale != 1 else "")
-        return f"{text} {'+' if offset > 0 else '-'} {abs(offset)}" if offset else text
-
-    def _size(self, x: Value, dim: Expr) -> str:
-        return f"{self(x)}.shape[{x.dims.index(dim)}]"
-
-    def _atom(self, atom: Atom) -> str:
-        if isinstance(atom, Applied):
-            return FUNCTIONS[atom.function][1].format(*map(self, atom.arguments))
-        if isinstance(atom, Setting):
-            return f"self.{atom.name}"
-        assert isinstance(atom, Symbol)
-        origin = self.node.graph.origins[atom]
-        return (
-            self._size(origin, atom.expr) if origin.kind == "tensor" else self(origin)
-        )
+    def _text(self, item: Formula) -> str:
+        match item:
+            case ("size", x, axis):
+                return f"{self(x)}.shape[{axis}]"
+            case (function, *arguments):
+                form = "-{}" if function == "negative" else FUNCTIONS[function][1]
+                return f"({form.format(*map(self._text, arguments))})"
+        return f"self.{item.name}" if isinstance(item, Setting) else self(item)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
-from tf2torch.emit.steps import Step
+from tf2torch.emit.printer import Part, Printed
+from tf2torch.emit.trees import parse
 from tf2torch.ir.graph import Node, Value
 from tf2torch.ops.control import Element, LoopEnd, LoopStart, Select
 
-Sharing = Callable[[Step, Select], Hashable]
+Sharing = Callable[[Printed, Select], Hashable]
 # Selects on one condition share an `if`, unless one of them needs another. Then only
 # those of one cond do, or else none.
 _SHARINGS: tuple[Sharing, ...] = (
@@ -32,7 +33,7 @@ class Statement:
     """A plain step; the selects of one `if`; or a loop's start, elements and end."""
 
     block: Block
-    steps: list[Step]
+    steps: list[Printed]
     # An `if` has its two sides. A loop has its test, and inside that its body.
     inner: list[Block] = field(default_factory=list)
     needs: dict[Statement, None] = field(default_factory=dict)
@@ -43,25 +44,20 @@ class Statement:
 
 
 class Structure:
-    def __init__(self, steps: list[Step]) -> None:
-        self.steps = steps
+    def __init__(self, steps: list[Printed]) -> None:
+        self.steps = steps = _needed(steps)
         self.producers = {value: step for step in steps for value in step.results}
         is_ordered = any(map(self._build, _SHARINGS))
         assert is_ordered, "the statements need one another"
-        self.steps = [self._tested_once(step) for step in steps]
+        # Of the selects of one `if`, only the first reads the condition.
+        for step in steps:
+            if (
+                isinstance(step.op, Select)
+                and step is not self.statements[step].steps[0]
+            ):
+                step.parts = [Part(parse("None"), []), *step.parts[1:]]
 
-    def _tested_once(self, step: Step) -> Step:
-        """Of the selects of one `if`, only the first reads the condition."""
-        statement = self.statements[step]
-        if not isinstance(step.op, Select) or step is statement.steps[0]:
-            return step
-        silent = replace(step, parts=["", *step.parts[1:]])
-        statement.steps[statement.steps.index(step)] = silent
-        self.statements[silent] = statement
-        self.producers[step.results[0]] = silent
-        return silent
-
-    def uses(self, step: Step) -> Iterator[tuple[str, Block]]:
+    def uses(self, step: Printed) -> Iterator[tuple[Part, Block]]:
         """Each part of a step, with the block in which it is computed."""
         statement = self.statements[step]
         blocks = [statement.block] * len(step.parts)
@@ -75,17 +71,17 @@ class Structure:
 
     def _build(self, sharing: Sharing) -> bool:
         self.top = Block()
-        self.statements: dict[Step, Statement] = {}
+        self.statements: dict[Printed, Statement] = {}
         self._place(sharing)
         for step in self.steps:
             for part, block in self.uses(step):
-                for value in step.reads(part):
+                for value in part.reads:
                     self._link(step, block, value)
         return self._order()
 
     def _place(self, sharing: Sharing) -> None:
         """Sink each step into the innermost block that holds all its uses."""
-        homes: dict[Step, Block] = {}
+        homes: dict[Printed, Block] = {}
         compound: dict[Hashable, Statement] = {}
         for step in reversed(self.steps):
             block = _outside_other_loops(homes.get(step, self.top), step)
@@ -99,11 +95,11 @@ class Structure:
             self.statements[step] = statement = compound[key]
             statement.steps.insert(0, step)
             for part, where in self.uses(step):
-                for value in step.reads(part):
+                for value in part.reads:
                     if producer := self.producers.get(value):
                         homes[producer] = _common(homes.get(producer, where), where)
 
-    def _link(self, step: Step, block: Block, value: Value) -> None:
+    def _link(self, step: Printed, block: Block, value: Value) -> None:
         if (producer := self.producers.get(value)) is None:
             return
         needed, user = self.statements[producer], self.statements[step]
@@ -137,7 +133,22 @@ class Structure:
         return True
 
 
-def _new_statement(block: Block, step: Step) -> Statement:
+def _needed(steps: list[Printed]) -> list[Printed]:
+    """Without the steps whose results no printed expression reads."""
+    needed: set[Value] = set()
+    kept = []
+    for step in reversed(steps):
+        if (
+            not step.results
+            or isinstance(step.op, LoopStart)
+            or needed & {*step.results}
+        ):
+            needed.update(value for part in step.parts for value in part.reads)
+            kept.append(step)
+    return kept[::-1]
+
+
+def _new_statement(block: Block, step: Printed) -> Statement:
     statement = Statement(block, [])
     if isinstance(step.op, Select):
         statement.inner = [Block(statement, block, block.depth + 1) for _ in range(2)]
@@ -147,14 +158,14 @@ def _new_statement(block: Block, step: Step) -> Statement:
     return statement
 
 
-def _loop_start(step: Step) -> Node:
+def _loop_start(step: Printed) -> Node:
     assert step.node is not None
     if isinstance(step.op, LoopStart):
         return step.node
     return step.node.inputs[isinstance(step.op, Element)].node
 
 
-def _outside_other_loops(block: Block, step: Step) -> Block:
+def _outside_other_loops(block: Block, step: Printed) -> Block:
     """Leave the loops that a step does not depend on.
 
     A step that only a branch needs stays in it, unless it would then draw anew each time.

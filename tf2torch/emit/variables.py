@@ -6,8 +6,9 @@ import bisect
 import heapq
 from collections.abc import Iterable, Mapping
 
-from tf2torch.emit.names import global_names, numbered
+from tf2torch.emit.names import global_names
 from tf2torch.ir.graph import Value
+from tf2torch.modules.names import numbered
 
 SCRATCH = ("x", "y", "z")
 BRIEF = 4  # lines over which a reader keeps track of a scratch name

@@ -12,11 +12,11 @@ import numpy as np
 
 from tf2torch.contracts.record import FORMAT_VERSION, Record
 from tf2torch.contracts.results import LayerEntry
-from tf2torch.emit.members import StoredTensor
 from tf2torch.emit.printer import literal
 from tf2torch.emit.render import render_python
 from tf2torch.ir.dtypes import COMPLEX, python_number
 from tf2torch.ir.weights import Weight
+from tf2torch.modules.members import StoredTensor
 from tf2torch.sources.model import TfModel
 
 LONGEST_LIST = 64

@@ -6,8 +6,8 @@ import itertools
 import re
 from collections.abc import Sequence
 
-from tf2torch.emit.names import snake_case
-from tf2torch.emit.steps import Member
+from tf2torch.modules.names import snake_case
+from tf2torch.modules.steps import Member
 
 Words = tuple[str, ...]
 # What libraries call a layer or a weight when the author does not.

@@ -5,20 +5,16 @@ Steps are in dependency order, so no path leaves a run of them and comes back.
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 
-from tf2torch.emit.constructors import tensor_arguments
-from tf2torch.emit.steps import MARK, MEMBER, Body, Family, Member, Step
 from tf2torch.ir.graph import Return, Value
-from tf2torch.ops.control import Select
+from tf2torch.ir.op import Op
+from tf2torch.modules.members import is_literal
+from tf2torch.modules.steps import Body, Family, Member, Step, slots
 from tf2torch.ops.elementwise import ROWS, Pointwise
 
-CALL = f"{MEMBER}({MARK}0)"
-# The amounts may differ between instances, as those of causal convolutions do.
-PADDING = re.compile(rf"(F\.pad\({MARK}\d+, )(\(\d+(?:, \d+)+\))")
 Span = tuple[int, int]  # of a body's steps, as in a slice
 
 
@@ -35,12 +31,23 @@ def token(step: Step) -> Hashable:
         kind = member.layer.kind.removeprefix("nn.").removesuffix("Same")
         held = kind, is_depthwise(step)
     else:
-        held = tensor_arguments(member)[0]
-    parts = tuple(
-        PADDING.sub(lambda pad: pad[1] + "," * pad[2].count(","), part, count=1)
-        for part in step.parts
-    )
-    return parts, held, len(step.results), isinstance(step.op, Select)
+        held = _tensor_kind(member)
+    return step.outline, held, len(step.results)
+
+
+def _tensor_kind(member: Member) -> Hashable:
+    weight = member.tensor
+    assert weight is not None
+    if not is_literal(member):
+        return (
+            bool(weight.trainable and not member.is_state),
+            weight.dtype,
+            len(weight.shape),
+        )
+    if weight.step == "full":
+        return "full", weight.dtype, len(weight.shape)
+    has_unit_axes = len(weight.shape) > 1 and not {0, 1}.isdisjoint(weight.shape)
+    return "literal", weight.dtype, has_unit_axes and weight.shape
 
 
 def wiring(steps: Sequence[Step]) -> Hashable:
@@ -71,6 +78,17 @@ def inputs_of(steps: Sequence[Step]) -> list[Value]:
 
 def family_of(step: Step) -> Family | None:
     return step.member.block.family if step.member and step.member.block else None
+
+
+def is_pointwise(op: Op | None, *names: str) -> bool:
+    """Whether it is one of these rows of ROWS. A name that is no row is an error."""
+    assert all(name in ROWS for name in names)
+    return isinstance(op, Pointwise) and op.name in names
+
+
+def is_sum(step: Step) -> bool:
+    """Whether it adds two tensors, and overwrites neither."""
+    return step.outline == (Pointwise, "add", *slots(2))
 
 
 def is_activation(step: Step) -> bool:
@@ -109,13 +127,11 @@ def is_worth_a_class(steps: Sequence[Step], uses: int) -> bool:
 def block_step(steps: Sequence[Step], results: Sequence[Value], family: Family) -> Step:
     """The call of a new instance of `family` that runs these steps."""
     arguments = inputs_of(steps)
-    ending = Step(
-        Return(), [f"{MARK}{i}" for i in range(len(results))], list(results), []
-    )
+    ending = Step(Return(), slots(len(results)), list(results), [])
     body = Body(arguments, [*steps, ending], family)
     family.bodies.append(body)
-    call = f"{MEMBER}({', '.join(f'{MARK}{i}' for i in range(len(arguments)))})"
-    return Step(None, [call], arguments, list(results), Member("block", (), block=body))
+    member = Member("block", (), block=body)
+    return Step(None, slots(len(arguments)), arguments, list(results), member)
 
 
 def collapse(parent: Family, spans: Sequence[Span], families: Sequence[Family]) -> None:

@@ -6,10 +6,10 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
-from tf2torch.emit.steps import Body, Family, Step
 from tf2torch.ir.graph import Node
-from tf2torch.modules.blocks import block_step, inputs_of, majors, wiring
+from tf2torch.modules.blocks import block_step, inputs_of, is_pointwise, majors, wiring
 from tf2torch.modules.order import can_move
+from tf2torch.modules.steps import Body, Family, Step
 from tf2torch.ops.control import Element, LoopEnd, LoopStart, Scalar
 from tf2torch.ops.values import Stored
 
@@ -38,7 +38,7 @@ def _is_cell(steps: Sequence[Step]) -> bool:
     layers = [step.member.layer for step in steps if step.member and step.member.layer]
     if any(layer.kind.endswith("Cell") for layer in layers) or not majors(steps):
         return False
-    is_gated = any(step.op and step.op.kind in _GATES for step in steps)
+    is_gated = any(is_pointwise(step.op, *_GATES) for step in steps)
     return is_gated and all(
         can_move(replace(step, loops=frozenset())) for step in steps
     )

@@ -7,18 +7,21 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import takewhile
 
-from tf2torch.emit.layer_table import flat_steps
-from tf2torch.emit.names import Namespace, camel_case, global_names
-from tf2torch.emit.steps import Family, Member, Step
-from tf2torch.ir.op import Layer
+from tf2torch.ir.op import Layer, Op
 from tf2torch.modules.author_names import (
     common_start,
     has_weights,
     series_of,
     words_of,
 )
-from tf2torch.modules.blocks import is_depthwise
-from tf2torch.ops.elementwise import ROWS
+from tf2torch.modules.blocks import is_activation, is_depthwise, is_pointwise
+from tf2torch.modules.names import Namespace, camel_case
+from tf2torch.modules.steps import Body, Family, Member, Step, flat_steps
+from tf2torch.ops.attention import Attention
+from tf2torch.ops.joining import Concat
+from tf2torch.ops.linear import MatMul
+from tf2torch.ops.reductions import OverClasses, Reduce
+from tf2torch.ops.reshaping import Transpose
 
 _SAYS_NOTHING = re.compile(
     r"(block|unit|layer|stage|module|conv|fc|dense|res|net|h|v)?\d*[a-z]?"
@@ -32,13 +35,12 @@ def note_suffixes(families: Sequence[Family]) -> None:
         family.is_anonymous = len(names) > 1 == len(set(names)) and family.is_class
         if len(set(names)) > 1 and all(names):
             ending = common_start([name[::-1][:-1] for name in names])
-            family.suffix = tuple(takewhile(lambda word: not word.isdigit(), ending))[
-                ::-1
-            ]
+            words = takewhile(lambda word: not word.isdigit(), ending)
+            family.suffix = tuple(words)[::-1]
 
 
 def name_classes(families: Sequence[Family]) -> None:
-    namespace = Namespace(global_names())
+    namespace = Namespace()
     wanted = {f: _name(f) for f in families if f.is_class}
     counts = Counter(wanted.values())
     # The commonest of several that want one name gets it bare.
@@ -86,48 +88,41 @@ def _authored(family: Family) -> str | None:
 
 def _by_role(family: Family) -> str:
     body = family.bodies[0]
-    steps = list(flat_steps(body))
-    kinds = [step.op.kind for step in steps if step.op]
-    own = [step.op.kind for step in body.steps[:-1] if step.op]
-    layers = [
-        s.member.layer
-        for s in steps
-        if s.member and s.member.layer and s.member.role != "shortcut"
-    ]
-    convs = [
-        layer
-        for layer in layers
-        if "kernel_size" in layer.arguments and layer.parameters
-    ]
-    if family.kind in ("cell", "tower"):
-        return family.kind.capitalize()
-    if family.kind == "separable":
-        return "SeparableConv"
     if family.kind == "run":
-        return "".join(filter(None, map(_word, steps)))[:24] or "Unit"
-    if any("Attention" in kind for kind in kinds) or {"Softmax", "MatMul"} <= set(
-        kinds
-    ):
-        return "TransformerLayer" if own.count("add") > 1 else "Attention"
-    if (
-        own[-1:] == ["mul"]
-        and len(layers) <= 3
-        and ("mean" in kinds or any(x.role == "pool" for x in layers))
-    ):
-        return "SqueezeExcite"
-    if "add" in own:
+        return "".join(map(_word, flat_steps(body)))[:24] or "Unit"
+    by_kind = {"cell": "Cell", "tower": "Tower", "separable": "SeparableConv"}
+    own = [step.op for step in body.steps[:-1] if step.op]
+    members = (step.member for step in flat_steps(body) if step.member)
+    layers = [m.layer for m in members if m.layer and m.role != "shortcut"]
+    name = by_kind.get(family.kind) or _attention_name(body, own, layers)
+    return name or _wiring_name(body, own, layers)
+
+
+def _attention_name(body: Body, own: list[Op], layers: list[Layer]) -> str | None:
+    """For a block that attends over positions or channels."""
+    ops = [step.op for step in flat_steps(body)]
+    by_hand = all(any(isinstance(op, k) for op in ops) for k in (OverClasses, MatMul))
+    if by_hand or any(isinstance(op, Attention) for op in ops):
+        sums = sum(is_pointwise(op, "add") for op in own)
+        return "TransformerLayer" if sums > 1 else "Attention"
+    pools = any(isinstance(op, Reduce) and op.method == "mean" for op in ops)
+    pools |= any(layer.role == "pool" for layer in layers)
+    scales = bool(own) and is_pointwise(own[-1], "mul")
+    return "SqueezeExcite" if pools and scales and len(layers) <= 3 else None
+
+
+def _wiring_name(body: Body, own: list[Op], layers: list[Layer]) -> str:
+    convs = [x for x in layers if "kernel_size" in x.arguments and x.parameters]
+    if any(is_pointwise(op, "add") for op in own):
         return _residual_name(convs)
-    if own[-1:] == ["Concat"]:
-        return (
-            "DenseLayer"
-            if body.arguments[0] in body.steps[-2].operands
-            else "BranchBlock"
-        )
-    if len(body.arguments) > 1 and "Concat" in own:
+    if own and isinstance(own[-1], Concat):
+        keeps_input = body.arguments[0] in body.steps[-2].operands
+        return "DenseLayer" if keeps_input else "BranchBlock"
+    if len(body.arguments) > 1 and any(isinstance(op, Concat) for op in own):
         return "UpBlock"
-    if "mul" in own and "sigmoid" in own:
+    if all(any(is_pointwise(op, name) for op in own) for name in ("mul", "sigmoid")):
         return "GatedBlock"
-    if convs and "Transpose" in own[-2:]:
+    if convs and any(isinstance(op, Transpose) for op in own[-2:]):
         return "Head"
     return "ConvBlock" if convs else "DenseBlock"
 
@@ -153,5 +148,4 @@ def _word(step: Step) -> str:
         return {"fc": "Linear", "upconv": "UpConv"}.get(
             step.member.role, camel_case(step.member.role)
         )
-    kind = step.op.kind if step.op else ""
-    return camel_case(kind) if kind in ROWS and ROWS[kind].module else ""
+    return camel_case(step.op.kind) if step.op and is_activation(step) else ""

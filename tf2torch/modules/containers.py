@@ -7,12 +7,20 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from tf2torch.emit.layer_table import flat_steps
-from tf2torch.emit.steps import MARK, Family, Member, Repeat, Step
 from tf2torch.ir.op import Layer
 from tf2torch.modules.author_names import has_weights, own_words, series_of
-from tf2torch.modules.blocks import CALL, Span, collapse, family_of, majors
+from tf2torch.modules.blocks import Span, collapse, family_of, majors
+from tf2torch.modules.steps import (
+    CALL,
+    Family,
+    Member,
+    Repeat,
+    Step,
+    flat_steps,
+    slot,
+)
 from tf2torch.ops.elementwise import ROWS, Pointwise
+from tf2torch.passes.in_place import InPlace
 
 SHORTEST_PLAIN_CHAIN = 4  # major layers; fewer read better as attributes
 LONGEST_STAGE = 4  # blocks that stay together though the image size changes among them
@@ -38,30 +46,25 @@ def collapse_chains(parent: Family, pinned: set[Step], is_root: bool) -> None:
     for body in parent.bodies:
         for step in body.steps:
             if (family := family_of(step)) and family.kind == "list":
-                step.op, step.parts = Repeat(), [
-                    f"{MARK}{i}" for i in range(len(step.operands))
-                ]
+                step.op = Repeat()
 
 
 def as_module(step: Step) -> Step | None:
     """The step as the call of a module on one tensor, if it can be one."""
     if step.member or len(step.operands) != 1:
-        return step if step.parts == [CALL] and len(step.results) == 1 else None
-    layer = (
-        Layer("nn.Flatten", "flatten")
-        if step.parts == [f"{MARK}0.flatten(1)"]
-        else None
-    )
+        return step if step.is_call and len(step.results) == 1 else None
+    flattens = step.outline == ("merge", slot(0), 1, -1)
+    layer = Layer("nn.Flatten", "flatten") if flattens else None
     if isinstance(step.op, Pointwise) and (kind := ROWS[step.op.name].module):
         arguments = dict(
             zip([_SLOPE] if kind == "nn.LeakyReLU" else [], step.op.parameters)
         )
         if len(arguments) == len(step.op.parameters):
-            in_place = {"inplace": True} if "inplace=True" in step.parts[0] else {}
+            in_place = {"inplace": True} if isinstance(step.op, InPlace) else {}
             layer = Layer(kind, "act", arguments | in_place)
     if layer is None:
         return None
-    return replace(step, parts=[CALL], member=Member(layer.role, (), layer=layer))
+    return replace(step, outline=CALL, member=Member(layer.role, (), layer=layer))
 
 
 def _chains(steps: Sequence[Step], pinned: set[Step]) -> Iterator[Span]:

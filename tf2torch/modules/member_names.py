@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from tf2torch.emit.names import MODULE_ATTRIBUTES, Namespace, numbered, snake_case
-from tf2torch.emit.steps import Body, Family, Member, Step
 from tf2torch.modules.author_names import (
     Words,
     common_start,
@@ -16,6 +14,11 @@ from tf2torch.modules.author_names import (
     words_of,
 )
 from tf2torch.modules.blocks import family_of, is_depthwise, majors
+from tf2torch.modules.names import MODULE_ATTRIBUTES, Namespace, numbered, snake_case
+from tf2torch.modules.steps import Body, Family, Member, Step
+from tf2torch.ops.attention import Attention
+from tf2torch.ops.dropout import Dropout
+from tf2torch.ops.joining import Concat
 
 _COUNTED = ("block", "unit", "layer", "module", "conv")
 
@@ -122,12 +125,7 @@ def _shared_scope(members: Sequence[Member]) -> int:
 
 def _roles(body: Body) -> list[str]:
     uses = Counter(value for step in body.steps for value in step.operands)
-    joined = {
-        v
-        for step in body.steps
-        if step.op and step.op.kind == "Concat"
-        for v in step.operands
-    }
+    joined = {v for s in body.steps if isinstance(s.op, Concat) for v in s.operands}
     weighted = [step for step in body.steps if majors([step])]
     roles: dict[Member, str] = {}
     for step in body.steps:
@@ -157,7 +155,7 @@ def _cell_roles(cell: Body) -> dict[Member, str]:
         source = next(filter(None, map(seen.get, step.operands)), None)
         if source and step.member and step.member.is_major:
             roles[step.member] = f"from_{source}"
-        elif source and step.op and step.op.kind == "Dropout":
+        elif source and isinstance(step.op, Dropout):
             seen[step.results[0]] = source
     return roles if len(set(roles.values())) == 2 else {}
 
@@ -167,7 +165,7 @@ def _role(step: Step, is_branch: bool, is_last: bool, is_root: bool) -> str:
     family = family_of(step)
     if is_depthwise(step):
         return "depthwise"
-    if step.op and step.op.kind == "Attention":
+    if isinstance(step.op, Attention):
         return "attn_dropout"
     if family is None or step.member.role == "shortcut":
         return step.member.role

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from tf2torch.emit.steps import Family, Step
 from tf2torch.ir.graph import Value
 from tf2torch.modules.blocks import (
     Span,
@@ -18,6 +17,7 @@ from tf2torch.modules.blocks import (
     line_count,
     token,
 )
+from tf2torch.modules.steps import Family, Step
 
 MOST_INPUTS = 3
 MOST_OUTPUTS = 2
@@ -58,87 +58,84 @@ class Search:
     longest: int
     most_majors: int  # not counting those inside blocks
     accepts: Callable[[Motif], bool]
-    pays: Callable[[Motif], bool] = lambda motif: is_worth_a_class(
-        motif.steps, motif.count
-    )
+    must_pay: bool = True  # whether it takes only motifs that shorten the file
+
+    def takes(self, motif: Motif) -> bool:
+        pays = not self.must_pay or is_worth_a_class(motif.steps, motif.count)
+        return motif.count > 1 and pays and self.accepts(motif)
 
 
 def collapse_motifs(
     parents: Sequence[Family], pinned: set[Step], search: Search
 ) -> None:
     for _ in range(MOST_ROUNDS):
-        motifs: dict[Hashable, Motif] = {}
-        prefixes: dict[Hashable, int] = {}
+        census = _Census(pinned, search)
         for parent in parents:
-            _gather(parent, pinned, search, motifs, prefixes)
-        found = [
-            m
-            for m in motifs.values()
-            if m.count > 1 and search.pays(m) and search.accepts(m)
-        ]
-        if not found:
+            census.count(parent)
+        if not (found := list(filter(search.takes, census.motifs.values()))):
             return
         best, family = max(found, key=lambda motif: motif.merit), Family(search.kind)
         for parent, spans in best.spans.items():
             collapse(parent, spans, [family] * len(spans))
 
 
-def _gather(
-    parent: Family,
-    pinned: set[Step],
-    search: Search,
-    motifs: dict[Hashable, Motif],
-    prefixes: dict[Hashable, int],
-) -> None:
-    steps = parent.bodies[0].steps
-    last_use = last_uses(steps)
-    tokens = [prefixes.setdefault(token(step), len(prefixes)) for step in steps]
-    conditional = {
-        value for step in steps if step.conditional for value in step.results
-    }
-    with_members = [position for position, step in enumerate(steps) if step.member]
-    starts = {
-        start for p in with_members for start in range(max(p - LONGEST_LEAD, 0), p + 1)
-    }
-    for start in sorted(starts):
-        if is_activation(steps[start]):  # which belongs to the layer before it
-            continue
-        numbers: dict[Value, int] = {}
-        live: list[Value] = []
-        inputs = majors = 0
-        prefix = -1
-        for position in range(start, min(start + search.longest, len(steps) - 1)):
-            step = steps[position]
-            fresh = [value for value in step.operands if value not in numbers]
-            inputs += len(set(fresh))
-            majors += bool(step.member and step.member.is_major)
-            is_shortcut = step.member and step.member.role == "shortcut"
-            if (
-                step in pinned
-                or is_shortcut
-                or inputs > MOST_INPUTS
-                or majors > search.most_majors
-            ):
-                break
-            if not conditional.isdisjoint(fresh):
-                break
-            operands = tuple(numbers.setdefault(v, len(numbers)) for v in step.operands)
-            prefix = prefixes.setdefault(
-                (prefix, tokens[position], operands), len(prefixes)
+class _Census:
+    """Counts each run that could be a block. Runs that are wired alike are one motif."""
+
+    def __init__(self, pinned: set[Step], search: Search) -> None:
+        self.pinned, self.search = pinned, search
+        self.motifs: dict[Hashable, Motif] = {}
+        self._ids: dict[Hashable, int] = {}
+
+    def _id(self, description: Hashable) -> int:
+        return self._ids.setdefault(description, len(self._ids))
+
+    def count(self, parent: Family) -> None:
+        self.steps = steps = parent.bodies[0].steps
+        self.last_use = last_uses(steps)
+        self.tokens = [self._id(token(step)) for step in steps]
+        self.conditional = {v for s in steps if s.conditional for v in s.results}
+        for start, step in enumerate(steps):
+            leads_to_layer = any(
+                s.member for s in steps[start : start + LONGEST_LEAD + 1]
             )
+            # An activation belongs to the layer before it.
+            if leads_to_layer and not is_activation(step):
+                for stop, key, ports in self._runs_from(start):
+                    if key not in self.motifs:
+                        self.motifs[key] = Motif(steps[start:stop], ports)
+                    spans = self.motifs[key].spans.setdefault(parent, [])
+                    if not spans or spans[-1][1] <= start:
+                        spans.append((start, stop))
+
+    def _runs_from(self, start: int) -> Iterator[tuple[int, Hashable, int]]:
+        """For each: where it stops, its wiring, and its number of inputs and outputs."""
+        numbers: dict[Value, int] = {}
+        live: list[Value] = []  # the results that are read after the run
+        inputs, majors, wiring = 0, 0, -1
+        longest = self.steps[
+            start : min(start + self.search.longest, len(self.steps) - 1)
+        ]
+        for stop, step in enumerate(longest, start + 1):
+            fresh = {value for value in step.operands if value not in numbers}
+            inputs += len(fresh)
+            majors += bool(step.member and step.member.is_major)
+            is_fixed = step in self.pinned or (
+                step.member and step.member.role == "shortcut"
+            )
+            is_too_large = inputs > MOST_INPUTS or majors > self.search.most_majors
+            if is_fixed or is_too_large or fresh & self.conditional:
+                return
+            operands = tuple(numbers.setdefault(v, len(numbers)) for v in step.operands)
+            wiring = self._id((wiring, self.tokens[stop - 1], operands))
             numbers.update({v: len(numbers) + i for i, v in enumerate(step.results)})
-            live = [v for v in (*live, *step.results) if last_use.get(v, 0) > position]
-            if position == start or not 0 < len(live) <= MOST_OUTPUTS or not inputs:
-                continue
-            if conditional.isdisjoint(live) and not _is_part_of_a_run(
-                tokens, start, position + 1
-            ):
-                key = prefix, tuple(numbers[value] for value in live)
-                if key not in motifs:
-                    motifs[key] = Motif(steps[start : position + 1], inputs + len(live))
-                spans = motifs[key].spans.setdefault(parent, [])
-                if not spans or spans[-1][1] <= start:
-                    spans.append((start, position + 1))
+            live = [
+                v for v in (*live, *step.results) if self.last_use.get(v, 0) >= stop
+            ]
+            fits = stop > start + 1 and inputs and 0 < len(live) <= MOST_OUTPUTS
+            fits = fits and self.conditional.isdisjoint(live)
+            if fits and not _is_part_of_a_run(self.tokens, start, stop):
+                yield stop, (wiring, *map(numbers.get, live)), inputs + len(live)
 
 
 def _is_part_of_a_run(tokens: Sequence[int], start: int, stop: int) -> bool:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 
-from tf2torch.emit.steps import Body, Step
 from tf2torch.ir.graph import Value
 from tf2torch.modules.blocks import token
+from tf2torch.modules.steps import Body, Step
 from tf2torch.ops.control import LoopEnd, LoopStart, State
 from tf2torch.ops.joining import Concat
 from tf2torch.ops.values import Stored
@@ -73,18 +73,10 @@ def _sinkable(body: Body, producers: dict[Value, Step]) -> set[Step]:
 
 def can_move(step: Step) -> bool:
     """Whether a step means the same in a class of its own."""
-    if (
-        not step.results
-        or step.loops
-        or isinstance(step.op, LoopStart | LoopEnd | State)
-    ):
+    is_tied = step.loops or isinstance(step.op, LoopStart | LoopEnd | State)
+    if is_tied or step.settings or not step.results:
         return False
-    reads_setting = any(
-        "self." in part.replace("self.training", "") for part in step.parts
-    )
-    return not reads_setting and all(
-        v.kind == "tensor" for v in (*step.operands, *step.results)
-    )
+    return all(v.kind == "tensor" for v in (*step.operands, *step.results))
 
 
 def pinned_steps(body: Body) -> set[Step]:

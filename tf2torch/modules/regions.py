@@ -6,17 +6,16 @@ from collections import Counter
 from collections.abc import Hashable
 from dataclasses import replace
 
-from tf2torch.emit.steps import MARK, Body, Family, Member, Step
 from tf2torch.ir.graph import Value
 from tf2torch.ir.op import Layer
 from tf2torch.modules.blocks import (
-    CALL,
     Span,
     block_step,
     collapse,
     dissolve,
     families_in,
     family_of,
+    is_sum,
     kernel_size,
     last_uses,
     majors,
@@ -24,10 +23,10 @@ from tf2torch.modules.blocks import (
     wiring,
     without_step,
 )
+from tf2torch.modules.steps import CALL, Body, Family, Member, Step
 
 LONGEST_REGION = 300  # steps, with those of inner regions
 LONGEST_SHORTCUT = 3
-SUM = f"{MARK}0 + {MARK}1"
 
 
 def collapse_regions(body: Body, side: set[Value], pinned: set[Step]) -> None:
@@ -77,7 +76,7 @@ def collapse_regions(body: Body, side: set[Value], pinned: set[Step]) -> None:
 def _with_shortcut(steps: list[Step], entry: Value) -> list[Step]:
     """A residual block with its shortcut as one layer, so that its variants are one class."""
     *inner, join = steps
-    if join.parts != [SUM]:
+    if not is_sum(join):
         return steps
     producers = {value: step for step in inner for value in step.results}
     uses = Counter(value for step in steps for value in step.operands)
@@ -100,7 +99,7 @@ def _with_shortcut(steps: list[Step], entry: Value) -> list[Step]:
     if not path:
         identity = Member("shortcut", (), layer=Layer("nn.Identity", "shortcut"))
         shortcut = Step(
-            None, [CALL], [entry], [Value(entry.node, 0, entry.type)], identity
+            None, CALL, [entry], [Value(entry.node, 0, entry.type)], identity
         )
     else:
         shortcut = (
@@ -118,11 +117,7 @@ def _with_shortcut(steps: list[Step], entry: Value) -> list[Step]:
 
 
 def _is_layer_call(step: Step) -> bool:
-    return (
-        step.parts == [CALL]
-        and step.member is not None
-        and step.member.layer is not None
-    )
+    return bool(step.is_call and step.member and step.member.layer)
 
 
 def _is_identity(step: Step) -> bool:
@@ -178,7 +173,7 @@ def adopt_plain_twins(root: Family, pinned: set[Step]) -> None:
 def _main_path(body: Body) -> list[Step]:
     """A residual block's steps, less the addition and any dropout just before it."""
     *main, join, _ = body.steps
-    if len(main) < 3 or join.parts != [SUM] or join.operands[1:] != body.arguments:
+    if len(main) < 3 or not is_sum(join) or join.operands[1:] != body.arguments:
         return []
     return main[:-1] if main[-1].member and main[-1].member.role == "dropout" else main
 
@@ -194,19 +189,3 @@ def _is_closed(
     inner = (value for step in run[:-1] for value in step.results)
     free = pinned.isdisjoint(run) and not run[-1].conditional
     return free and all(last_use.get(value, 0) < stop for value in inner)
-
-
-def put_skips_first(root: Family) -> None:
-    """`x + f(x)`, as people write it."""
-    for family in families_in(root):
-        steps = family.bodies[0].steps
-        position = {
-            value: index for index, step in enumerate(steps) for value in step.results
-        }
-        uses = Counter(value for step in steps for value in step.operands)
-        for step in steps:
-            if step.parts == [SUM] and uses[skip := step.operands[1]] > 1:
-                is_older = position.get(skip, -1) < position.get(step.operands[0], -1)
-                step.parts = (
-                    [f"{MARK}1 + {MARK}0"] if is_older and not skip.weight else [SUM]
-                )

@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-from tf2torch.emit.steps import Body, Family, Step
 from tf2torch.modules import regions
 from tf2torch.modules.author_names import has_weights, tidy_scopes
 from tf2torch.modules.blocks import (
-    CALL,
     dissolve,
     families_in,
     family_of,
@@ -26,7 +24,9 @@ from tf2torch.modules.containers import as_module, collapse_chains
 from tf2torch.modules.member_names import name_members
 from tf2torch.modules.motifs import Motif, Search, collapse_motifs
 from tf2torch.modules.order import arrange, pinned_steps, side_values
+from tf2torch.modules.steps import Body, Family, Step
 from tf2torch.modules.towers import collapse_towers
+from tf2torch.ops.joining import Concat
 
 SMALL_CLASS = 6  # major layers that read well with no inner class
 MOSTLY = 0.6
@@ -43,7 +43,6 @@ def organise(body: Body, flat: bool) -> None:
         for tower in collapse_towers(body):
             _group(tower)
         _group(root)
-        regions.put_skips_first(root)
     families = families_in(root)
     name_classes(families)
     for family in families:
@@ -60,9 +59,8 @@ def _group(root: Family) -> None:
     _dissolve_needless(root, keep_repeated=True)
     regions.tidy_shortcuts(root)
     if printed_uses(root):
-        collapse_motifs(
-            [root], pinned, Search("region", 12, 0, _CoversItsRegions(root), _always)
-        )
+        covers = partial(_covers_its_regions, root=root)
+        collapse_motifs([root], pinned, Search("region", 12, 0, covers, must_pay=False))
     _dissolve_needless(root)
     regions.tidy_shortcuts(root)
     regions.adopt_plain_twins(root, pinned)
@@ -80,34 +78,20 @@ def _group(root: Family) -> None:
 
 
 def _large(root: Family) -> list[Family]:
-    classes = (
-        f
-        for f in printed_uses(root)
-        if f.kind in ("region", "motif") and not f.skip_is_optional
-    )
-    plain = {
-        f: [
-            s
-            for s in f.bodies[0].steps
-            if (family_of(s) or f).kind != "region" or not family_of(s)
-        ]
-        for f in classes
-    }
-    return [
-        root,
-        *(
-            f
-            for f, steps in plain.items()
-            if majors(steps) > SMALL_CLASS + 2 or _has_branches(steps)
-        ),
-    ]
+    """The root, and the classes with so many layers that they are grouped inside too."""
+    large = [root]
+    for family in printed_uses(root):
+        if family.kind in ("region", "motif") and not family.skip_is_optional:
+            steps = family.bodies[0].steps
+            plain = [s for s in steps if not (f := family_of(s)) or f.kind != "region"]
+            large += [family] * (
+                majors(plain) > SMALL_CLASS + 2 or _has_branches(plain)
+            )
+    return large
 
 
 def _has_branches(steps: Sequence[Step]) -> bool:
-    return any(
-        step.op and step.op.kind == "Concat" and len(step.operands) > 2
-        for step in steps
-    )
+    return any(isinstance(s.op, Concat) and len(s.operands) > 2 for s in steps)
 
 
 def _dissolve_needless(root: Family, keep_repeated: bool = False) -> None:
@@ -137,25 +121,11 @@ def _dissolve_needless(root: Family, keep_repeated: bool = False) -> None:
         dissolve(root, doomed)
 
 
-def _always(motif: Motif) -> bool:
-    return True
-
-
-class _CoversItsRegions:
+def _covers_its_regions(motif: Motif, root: Family) -> bool:
     """Regions with the norms and activations that always stand around them."""
-
-    def __init__(self, root: Family) -> None:
-        self.root = root
-
-    def __call__(self, motif: Motif) -> bool:
-        inner, uses = motif.inner_uses, printed_uses(self.root)
-        once_each = all(count == motif.count for count in inner.values())
-        return (
-            bool(inner)
-            and once_each
-            and all(uses[f] == motif.count for f in inner)
-            and _has_one_result(motif)
-        )
+    inner, uses = motif.inner_uses, printed_uses(root)
+    is_whole = all(count == uses[f] == motif.count for f, count in inner.items())
+    return bool(inner) and is_whole and _has_one_result(motif)
 
 
 def _has_one_result(motif: Motif) -> bool:
@@ -204,7 +174,7 @@ def _is_block(motif: Motif, all_majors: int) -> bool:
     if (
         joins
         or is_reshaped
-        or not all(step.parts == [CALL] or not step.member for step in motif.steps)
+        or not all(step.is_call or not step.member for step in motif.steps)
     ):
         return True
     # A mere chain reads better in nn.Sequential, unless the network is mostly made of it.

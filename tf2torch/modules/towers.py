@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-from tf2torch.emit.steps import Body, Family, Member, Step
 from tf2torch.ir.graph import Value
 from tf2torch.modules.blocks import block_step, inputs_of, majors, token, wiring
 from tf2torch.modules.order import can_move
+from tf2torch.modules.steps import Body, Family, Member, Step
 from tf2torch.ops.values import Stored
 
 MOST_TOWERS = 8  # kinds of them, in one module
@@ -48,17 +48,13 @@ def _are_one(column: Sequence[Step]) -> bool:
     first = column[0]
     if not all(can_move(step) and not step.conditional for step in column):
         return False
-    return all(
-        step.parts == first.parts
-        and token(step) == token(first)
-        and _held(step) == _held(first)
-        for step in column
-    )
+    return all(_held(step) == _held(first) for step in column)
 
 
 def _held(step: Step) -> object:
     layer = step.member.layer if step.member else None
-    return layer, [value for value in step.operands if value.weight is not None]
+    weights = [value for value in step.operands if value.weight is not None]
+    return token(step), step.margins, layer, weights
 
 
 def _collapse(body: Body, runs: Sequence[list[Step]]) -> Family:

@@ -1,0 +1,114 @@
+"""Build, change and print Python syntax trees."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar, cast
+
+from tf2torch.emit.definitions import free_names
+
+INDENT = "    "
+Tree = TypeVar("Tree")
+Rule = Callable[[Any], Any]
+
+
+def parse(expression: str) -> ast.expr:
+    return ast.parse(expression, mode="eval").body
+
+
+def rewritten(tree: Tree, rule: Rule) -> Tree:
+    """A copy of a tree with `rule` applied to each node, the innermost first."""
+    if isinstance(tree, list):
+        return cast(Tree, [rewritten(item, rule) for item in tree])
+    if not isinstance(tree, ast.AST):
+        return tree
+    fields = {name: rewritten(item, rule) for name, item in ast.iter_fields(tree)}
+    return cast(Tree, rule(type(tree)(**fields)))
+
+
+def variable(name: str) -> ast.Name:
+    return ast.Name(name, ast.Load())
+
+
+def call(function: str, *arguments: ast.expr) -> ast.Call:
+    return ast.Call(parse(function), list(arguments), [])
+
+
+def together(items: Sequence[ast.expr]) -> ast.expr:
+    """A tuple, unless there is only one."""
+    return items[0] if len(items) == 1 else ast.Tuple(list(items), ast.Load())
+
+
+def assign(target: str, value: ast.expr) -> ast.stmt:
+    return ast.Assign([variable(target)], value)
+
+
+def assignments(targets: Sequence[str], values: Sequence[ast.expr]) -> list[ast.stmt]:
+    """Assign all at once: in one line if a later value reads an earlier target."""
+    pairs = {
+        target: value
+        for target, value in zip(targets, values)
+        if not (isinstance(value, ast.Name) and value.id == target)
+    }
+    for position, value in enumerate(pairs.values()):
+        if not set(list(pairs)[:position]).isdisjoint(free_names(value)):
+            return [assign(", ".join(pairs), together(list(pairs.values())))]
+    return [assign(target, value) for target, value in pairs.items()]
+
+
+def as_test(tree: ast.expr, negated: bool = False) -> ast.expr:
+    """An expression as it follows `if` or `while`, which take its truth themselves."""
+    match tree:
+        case ast.Call(ast.Name("bool"), [argument]):
+            tree = argument
+        case ast.BoolOp(operator, operands):
+            tree = ast.BoolOp(operator, [as_test(each) for each in operands])
+    match tree:
+        case ast.UnaryOp(ast.Not(), operand) if negated:
+            return operand
+    return ast.UnaryOp(ast.Not(), tree) if negated else tree
+
+
+def lines_of(statements: Iterable[ast.stmt]) -> list[str]:
+    module = ast.Module(rewritten(list(statements), _as_people_write), [])
+    return ast.unparse(ast.fix_missing_locations(module)).splitlines()
+
+
+def text_of(expression: ast.expr) -> str:
+    return ast.unparse(rewritten(expression, _as_people_write))
+
+
+def _as_people_write(node: ast.AST) -> ast.AST:
+    match node:
+        case ast.Constant(float(n)) if 1e6 <= n < 1e16 and n == float(f"{n:.0e}"):
+            return variable(f"{n:.0e}".replace("e+0", "e").replace("e+", "e"))
+        case ast.BinOp(left, ast.Add(), right) if positive := _without_sign(right):
+            return ast.BinOp(left, ast.Sub(), positive)
+        case ast.Assign(value=ast.Tuple(items)) | ast.Return(ast.Tuple(items)) if items[
+            1:
+        ]:
+            node.value = variable(", ".join(map(ast.unparse, items)))
+        case ast.For(body=[]) | ast.While(body=[]):
+            node.body = [ast.Pass()]
+        case ast.Call(
+            ast.Attribute(ast.Name("torch"), "zeros" | "ones" | "full" as maker),
+            arguments,
+            [
+                ast.keyword("dtype", ast.Attribute(model, "dtype")),
+                ast.keyword("device", ast.Attribute(same, "device")),
+            ],
+        ) if ast.dump(model) == ast.dump(same):
+            return ast.Call(ast.Attribute(model, f"new_{maker}"), arguments, [])
+    return node
+
+
+def _without_sign(term: ast.expr) -> ast.expr | None:
+    """`3 * x` for `-3 * x`. A sign cannot be taken out of a remainder or a floor."""
+    match term:
+        case ast.UnaryOp(ast.USub(), ast.Constant() as number):
+            return number
+        case ast.BinOp(left, ast.Mult() | ast.Div() as operator, right):
+            positive = _without_sign(left)
+            return positive and ast.BinOp(positive, operator, right)
+    return None

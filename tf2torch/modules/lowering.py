@@ -1,0 +1,191 @@
+"""Make each node of the layer graph a step, and each layer or tensor a member."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Hashable
+from typing import Any
+
+from tf2torch.ir.graph import Graph, Node, Value
+from tf2torch.ir.op import Layer, Op
+from tf2torch.ir.symbols import TRAINING_SYMBOL, Expr, Setting
+from tf2torch.ir.weights import Weight
+from tf2torch.modules.blocks import is_pointwise
+from tf2torch.modules.members import LONGEST_LITERAL
+from tf2torch.modules.outlines import Outline, layer_outline, outline
+from tf2torch.modules.sizes import SizeSources, formula
+from tf2torch.modules.steps import Body, Member, Step, slot
+from tf2torch.ops.control import LoopEnd, LoopStart, State, Store
+from tf2torch.ops.linear import MatMul
+from tf2torch.ops.reach import unconditional
+from tf2torch.ops.reshaping import Reshape
+from tf2torch.ops.slicing import Slice
+from tf2torch.ops.values import Input, Stored, uniform_value
+
+# In a variable's name, such as W_conv1, what is not part of its layer's.
+_WEIGHT_WORD = re.compile(
+    r"(?i)(?<![a-z0-9])(w|weights?|kernels?|filters?)\d*(?![a-z0-9])"
+)
+
+_TABLE = re.compile(r"embeddings?|weights?|table|kernel")
+_PARTITION = re.compile(r"/part_\d+$")
+
+
+def lower(graph: Graph) -> Body:
+    nodes = graph.nodes()
+    # Stores come last, so that every read of a variable sees what the call began with.
+    nodes.sort(key=lambda node: (node is graph.result, isinstance(node.op, Store)))
+    lowering = _Lowering(nodes)
+    steps = [lowering.step(node) for node in nodes if not isinstance(node.op, Input)]
+    needed: set[Value] = set()
+    kept = []
+    for step in reversed(steps):
+        is_start = isinstance(step.op, LoopStart)
+        if not step.results or is_start or not needed.isdisjoint(step.results):
+            needed.update(step.operands)
+            kept.append(step)
+    symbols = {s for node in nodes for expr in node.op.exprs() for s in expr.symbols}
+    settings = sorted(s for s in symbols - {TRAINING_SYMBOL} if isinstance(s, Setting))
+    return Body(list(graph.inputs), kept[::-1], settings=settings)
+
+
+class _Lowering:
+    def __init__(self, nodes: list[Node]) -> None:
+        self.unconditional = unconditional(nodes)
+        self.sizes = SizeSources(nodes)
+        self.loops: dict[Node, frozenset[Node]] = {}
+        self.fed: set[Node] = set()  # the nodes that depend on an input
+        self.members: dict[Hashable, Member] = {}
+        for node in nodes:
+            if isinstance(node.op, Input):
+                self.sizes.offer(node)
+            if isinstance(node.op, Input) or any(
+                x.node in self.fed for x in node.inputs
+            ):
+                self.fed.add(node)
+
+    def step(self, node: Node) -> Step:
+        member = self._member(node)
+        is_layer = member is not None and member.layer is not None
+        step = Step(node.op, (), [], node.outputs, member, node)
+        self._read(step, layer_outline(node) if is_layer else outline(node.op, node))
+        loops = frozenset[Node]().union(
+            *(self.loops.get(x.node, ()) for x in node.operands)
+        )
+        if isinstance(node.op, LoopEnd):
+            loops -= {node.inputs[0].node}
+        self.loops[node] = loops | {node} if isinstance(node.op, LoopStart) else loops
+        if node in self.unconditional:
+            self.sizes.offer(node)
+        step.loops, step.conditional = loops, node not in self.unconditional
+        return step
+
+    def _read(self, step: Step, items: Outline) -> None:
+        """Give the step its outline, and the operands and settings that this names."""
+        node, positions = step.node, dict[Value, int]()
+        assert node is not None
+
+        def nearest(size: Expr) -> Value | None:
+            return step.size_sources.setdefault(size, self.sizes.nearest(size, node))
+
+        def placed(item: Any) -> Any:
+            if isinstance(item, Expr):
+                item = formula(item, node, nearest)
+            if isinstance(item, tuple | list):
+                return tuple(map(placed, item))
+            if isinstance(item, Value):
+                return slot(positions.setdefault(item, len(positions)))
+            if isinstance(item, Setting) and item is not TRAINING_SYMBOL:
+                step.settings |= {item}
+            return "nan" if isinstance(item, float) and math.isnan(item) else item
+
+        step.outline = placed(items)
+        step.operands, step.originals = list(positions), tuple(positions)
+
+    def _member(self, node: Node) -> Member | None:
+        op = node.op
+        if isinstance(op, Stored):
+            member = self._tensor(_written_out(node.output) or op.weight, False)
+            if member.role == "constant":
+                member.role = _role_of_constant(node.output)
+            return member
+        if isinstance(op, State):
+            return self._tensor(op.variable, is_state=True)
+        if isinstance(op, Store):
+            state = self._tensor(op.variable.base, is_state=True)
+            state.role = _role_of_state(node.inputs[0])
+            state.remembers = node in self.fed and not op.variable.trainable
+            return state
+        layer = op.layer(node)
+        return self._layer(layer, node) if layer else None
+
+    def _tensor(self, weight: Weight, is_state: bool) -> Member:
+        role = "state" if is_state else "weight" if weight.trainable else "constant"
+        member = Member(
+            role, tuple(weight.label.split("/")), tensor=weight, is_state=is_state
+        )
+        return self.members.setdefault((weight, is_state), member)
+
+    def _layer(self, layer: Layer, node: Node) -> Member:
+        tensors = (*layer.parameters.items(), *layer.buffers.items())
+        weights = [weight for _, weight in tensors if weight.sources]
+        label = weights[0].label if weights else node.name
+        *scope, last = _PARTITION.sub("", label).split("/")
+        # A table's variable often has the only name, as in `embeddings/word_embeddings`.
+        if (
+            layer.kind == "nn.Embedding"
+            and len(last) > 2
+            and not _TABLE.fullmatch(last)
+        ):
+            scope.append(last)
+        member = Member(
+            layer.role, tuple(scope or [_WEIGHT_WORD.sub("", last)]), layer=layer
+        )
+        if not weights:
+            return member
+        key = (layer.kind, layer.identity, tuple(layer.arguments.items()), tensors)
+        return self.members.setdefault(key, member)
+
+
+def _role_of_constant(value: Value) -> str:
+    if 0 in value.dims:
+        return "empty"
+    if value.dtype == "bool":
+        return "mask"
+    if any(
+        user.op.index_limit(user, user.inputs.index(value)) is not None
+        for user in value.users
+        if value in user.inputs
+    ):
+        return "indices"
+    roles = {_role_in(user.op) for user in value.users}
+    return roles.pop() if len(roles) == 1 else "constant"
+
+
+def _role_in(op: Op) -> str:
+    if is_pointwise(op, "add", "sub"):
+        return "offset"
+    if is_pointwise(op, "mul", "div"):
+        return "scale"
+    return "matrix" if isinstance(op, MatMul) else "constant"
+
+
+def _role_of_state(stored: Value) -> str:
+    """`h` or `c`, where it is a recurrent layer's."""
+    while not stored.hint and (
+        isinstance(op := stored.node.op, Reshape | Slice) or is_pointwise(op, "detach")
+    ):
+        stored = stored.node.inputs[0]
+    return stored.hint if stored.hint in ("h", "c") else "state"
+
+
+def _written_out(value: Value) -> Weight | None:
+    """A frozen graph's constant as a literal, where it plainly is no trained weight."""
+    weight, array = value.weight, value.array
+    if weight is None or array is None or not weight.sources or not weight.is_constant:
+        return None
+    if (number := uniform_value(value)) is not None and array.size > 1:
+        return Weight.full(weight.shape, number, weight.dtype)
+    is_small = weight.trainable is False and array.size <= LONGEST_LITERAL
+    return Weight.literal(array, weight.label) if is_small else None
