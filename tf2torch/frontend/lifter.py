@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tf2torch.contracts.errors import Unsupported
 from tf2torch.frontend.constants import Constants, evaluate, fold
@@ -25,7 +25,7 @@ from tf2torch.ir.op import Type
 from tf2torch.ir.symbols import TRAINING, Dim, Number, apply
 from tf2torch.ops.control import select
 from tf2torch.ops.loops import prune_loops
-from tf2torch.ops.registry import TfOp, registry
+from tf2torch.ops.registry import Registry, TfOp, registry
 from tf2torch.ops.values import Input, Item, numbers_in
 from tf2torch.sources.model import TfModel
 from tf2torch.tfgraph.conds import Conds, Guard
@@ -56,6 +56,7 @@ class Subject:
     conds: Conds
     endpoints: Endpoints
     updates: Sequence[str]  # assignments that only training runs
+    ops: Registry = field(default_factory=registry)
 
 
 class Lifter:
@@ -140,7 +141,7 @@ class Lifter:
             return numbers[0]
         parts = predicate.node.inputs
         # A test on numbers is left out of a tensor's test, and needs no tensor itself.
-        if predicate.node.op.kind in ("and", "or") and any(map(numbers_in, parts)):
+        if predicate.is_a("and", "or") and any(map(numbers_in, parts)):
             known, other = sorted(parts, key=lambda part: not numbers_in(part))
             tests = (numbers_in(known) or ())[0], self._read(other)
             joined: Number = apply(predicate.node.op.kind, *tests)
@@ -280,7 +281,7 @@ class Lifter:
         raise Unsupported("its inputs are not the two sides of a condition")
 
     def _apply(self, node: TfNode, inputs: Sequence[Value]) -> Sequence[Value]:
-        entry, dtypes = registry().get(node.op), output_dtypes(node) or []
+        entry, dtypes = self.subject.ops.get(node.op), output_dtypes(node) or []
         if entry is None or entry.lift is None:
             raise Unsupported("")
         check_attrs(node, entry)
