@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import signal
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pytest
 import torch
 from projects import convolutional, save
 
+import tf2torch
 from tf2torch.api import conversion
 from tf2torch.cli import main
 
@@ -92,7 +94,7 @@ def test_a_full_disk_leaves_the_old_files(declined, monkeypatch, name):
     def fill_up(write, position):
         def limited(*arguments, **options):
             write(*arguments, **options)
-            if Path(arguments[position]).name == name:
+            if Path(arguments[position].name).name == name:
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
         return limited
@@ -103,14 +105,120 @@ def test_a_full_disk_leaves_the_old_files(declined, monkeypatch, name):
     assert f"Cannot write {name}: No space left" in error
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_an_interrupt_leaves_the_old_files(declined, monkeypatch, stop):
     Path("net.py").write_text("mine")
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    usual = signal.default_int_handler if stop == signal.SIGINT else signal.SIG_DFL
+    previous = signal.signal(stop, usual)
     monkeypatch.setattr(
         conversion, "verify_module", lambda *_, **__: signal.raise_signal(stop)
     )
     try:
         assert "interrupted" in declined("-o", "net.py", "--force", status=130)
     finally:
-        signal.signal(signal.SIGINT, previous)
+        signal.signal(stop, previous)
+
+
+def convert(source, module, **options):
+    return tf2torch.convert(source, module, verify=False, **options)
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a full device")
+@pytest.mark.parametrize("name", ["net.pt", "net.safetensors"])
+def test_a_full_disk_is_called_a_full_disk(declined, monkeypatch, name):
+    def opened(path, *arguments, original=Path.open, **options):
+        place = Path("/dev/full") if path.name == name else path
+        return original(place, *arguments, **options)
+
+    monkeypatch.setattr(Path, "open", opened)
+    assert "The disk is full" in declined("-o", "net.py", "--weights", name)
+
+
+def test_another_failure_is_not_called_a_full_disk(declined):
+    Path("file").touch()
+    assert "space" not in declined("-o", "file/net.py")
+
+
+@pytest.mark.parametrize("name", ["net.pt", "net.py", "net_weights.py"])
+def test_a_file_that_appears_meanwhile_is_kept(source, tmp_path, monkeypatch, name):
+    def appear(*_, **__):
+        (tmp_path / name).write_text("mine")
+
+    monkeypatch.setattr(conversion, "verify_module", appear)
+    with pytest.raises(tf2torch.Refusal, match=f"{name} exists"):
+        tf2torch.convert(source, tmp_path / "net.py")
+    assert {p.name: p.read_text() for p in tmp_path.iterdir()} == {name: "mine"}
+
+
+def test_old_files_stay_in_place_until_the_end(source, tmp_path, monkeypatch):
+    """So that a process that is killed outright loses none."""
+    (module := tmp_path / "net.py").write_text("mine")
+    seen = []
+    monkeypatch.setattr(
+        conversion, "verify_module", lambda *_, **__: seen.append(module.read_text())
+    )
+    tf2torch.convert(source, module, force=True)
+    assert seen == ["mine"] and "class Net" in module.read_text()
+
+
+@pytest.mark.parametrize("moves_made", range(5))
+def test_an_interrupt_between_two_moves_is_undone(declined, monkeypatch, moves_made):
+    for old in ("net.py", "net.pt"):
+        Path(old).write_text("mine")
+    moves = iter(range(100))
+
+    def rename(path, target, original=Path.rename):
+        original(path, target)
+        if next(moves) in (moves_made, moves_made + 1):  # again while it is undone
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Path, "rename", rename)
+    error = declined("-o", "net.py", "--force", "--no-verify", status=130)
+    assert "nothing was written" in error
+
+
+def test_an_interrupt_during_clean_up_says_what_was_written(
+    source, tmp_path, monkeypatch, capsys
+):
+    def interrupted(*_, **__):
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(shutil, "rmtree", interrupted)
+    arguments = [str(source), "-o", str(tmp_path / "net.py"), "--no-verify"]
+    assert main(["convert", *arguments]) == 130
+    assert "the files were written" in capsys.readouterr().err
+    assert sorted(os.listdir(tmp_path)) == ["net.pt", "net.py", "net_weights.py"]
+
+
+@pytest.mark.parametrize("name", ["old", "new", "placed"])
+def test_weights_of_any_name_are_replaced_and_verified(source, tmp_path, name):
+    (weights := tmp_path / "elsewhere" / name).parent.mkdir()
+    weights.write_text("mine")
+    result = tf2torch.convert(source, tmp_path / "net.py", weights=weights, force=True)
+    assert result.verification.status == "verified"
+    assert list(torch.load(weights)) == [entry.key for entry in result.weights]
+
+
+@pytest.mark.parametrize("stem", ["torch", "my-net", "3d", "class", "random", "net"])
+def test_a_name_that_cannot_be_imported_gets_a_warning(source, tmp_path, stem):
+    notes = convert(source, tmp_path / f"{stem}.py").notes
+    assert any("cannot be imported" in note for note in notes) == (stem != "net")
+
+
+def test_force_keeps_a_copy_of_each_edit(source, tmp_path):
+    module = tmp_path / "net.py"
+    convert(source, module)
+    for copy in ("net_edited.py", "net_edited2.py"):
+        module.write_text(edited := module.read_text() + f"# {copy}\n")
+        notes = convert(source, module, force=True).notes
+        assert (tmp_path / copy).read_text() == edited != module.read_text()
+        assert str(tmp_path / copy) in notes[-1]
+
+
+def test_other_line_ends_are_no_edit(source, tmp_path):
+    module = tmp_path / "net.py"
+    convert(source, module)
+    module.write_text(module.read_text(), encoding="utf-8-sig", newline="\r\n")
+    convert(source, module, force=True, class_name="Other")
+    assert sorted(os.listdir(tmp_path)) == ["net.pt", "net.py", "net_weights.py"]

@@ -5,19 +5,23 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tf2torch.api.conversion import convert
-    from tf2torch.api.inspection import Inspection, inspect
+    from tf2torch.api.inspection import inspect
+    from tf2torch.api.migration import migrate
+    from tf2torch.contracts.inspection import Inspection
     from tf2torch.api.verification import verify
     from tf2torch.contracts.errors import Refusal
-    from tf2torch.contracts.results import Conversion
+    from tf2torch.contracts.results import Conversion, Migration
     from tf2torch.contracts.verification import Verification
 
 __all__ = [
     "Conversion",
     "Inspection",
+    "Migration",
     "Refusal",
     "Verification",
     "convert",
     "inspect",
+    "migrate",
     "verify",
 ]
 # Imported on first use, so that `--help` is instant.
@@ -25,7 +29,9 @@ _MODULES = {
     "convert": "api.conversion",
     "Conversion": "contracts.results",
     "inspect": "api.inspection",
-    "Inspection": "api.inspection",
+    "Inspection": "contracts.inspection",
+    "migrate": "api.migration",
+    "Migration": "contracts.results",
     "verify": "api.verification",
     "Verification": "contracts.verification",
     "Refusal": "contracts.errors",

@@ -1,17 +1,19 @@
-"""The command line: a thin layer over convert, inspect and verify."""
+"""The command line: a thin layer over the public functions."""
 
 from __future__ import annotations
 
 import argparse
+import contextlib
 import gc
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 from typing import Any, TextIO
 
 import tf2torch
+from tf2torch.api.output_files import InterruptedAfterWriting
 from tf2torch.contracts.errors import Refusal
 from tf2torch.reporting.terminal import printable, silenced
 
@@ -29,38 +31,50 @@ def main(argv: Sequence[str] | None = None) -> int:
     os.environ["KERAS_BACKEND"] = "tensorflow"
     # A graph is many small objects that all stay alive, so frequent collection finds nothing.
     gc.set_threshold(200_000, 20, 100)
-    # Being told to stop unwinds like Ctrl-C, so that no partial set of files stays.
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        with silenced(quiet):
+        with silenced(quiet), _signals_as_interrupts():
             text, differs = command(**arguments)
     except Refusal as refusal:
-        print(printable(f"tf2torch: {refusal}"), file=sys.stderr)
+        _show(f"tf2torch: {refusal}", sys.stderr)
         return REFUSED
-    except KeyboardInterrupt:
-        print("tf2torch: interrupted; nothing was written.", file=sys.stderr)
+    except KeyboardInterrupt as interrupt:
+        is_late = isinstance(interrupt, InterruptedAfterWriting)
+        outcome = "the files were written" if is_late else "nothing was written"
+        _show(f"tf2torch: interrupted; {outcome}.", sys.stderr)
         return INTERRUPTED
     except Exception as error:
         if os.environ.get("TF2TORCH_TRACEBACK"):
             raise
-        print(printable(_UNFORESEEN.format(error=repr(error)[:500])), file=sys.stderr)
+        _show(_UNFORESEEN.format(error=repr(error)[:500]), sys.stderr)
         return REFUSED
-    finally:
-        signal.signal(signal.SIGTERM, previous)
     if differs or not quiet:
-        _show(printable(text), sys.stderr if quiet else sys.stdout)
+        _show(text, sys.stderr if quiet else sys.stdout)
     return DIFFERS if differs else 0
+
+
+@contextlib.contextmanager
+def _signals_as_interrupts() -> Iterator[None]:
+    """Being told to stop, or losing the terminal, unwinds like Ctrl-C and leaves no litter."""
+    stops = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")]
+    fatal = [each for each in stops if signal.getsignal(each) == signal.SIG_DFL]
+    for each in fatal:
+        signal.signal(each, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        for each in fatal:
+            signal.signal(each, signal.SIG_DFL)
 
 
 def _show(text: str, stream: TextIO) -> None:
     encoding = stream.encoding or "utf-8"
     try:
         print(
-            text.encode(encoding, "backslashreplace").decode(encoding),
+            printable(text).encode(encoding, "backslashreplace").decode(encoding),
             file=stream,
             flush=True,
         )
-    except BrokenPipeError:  # as under `| head`; Python flushes again as it exits
+    except OSError:  # a closed pipe or terminal; Python flushes again as it exits
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
@@ -72,9 +86,11 @@ def _convert(set: list[tuple[str, str]], **arguments: Any) -> tuple[str, bool]:
         start_reference_process()
     conversion = tf2torch.convert(set=dict(set), **arguments)
     verification = conversion.verification
-    return conversion_summary(conversion), bool(
-        verification and verification.status == "differs"
-    )
+    differs = verification is not None and verification.status == "differs"
+    try:
+        return conversion_summary(conversion), differs
+    except KeyboardInterrupt:
+        raise InterruptedAfterWriting from None
 
 
 def _inspect(json: bool, **arguments: Any) -> tuple[str, bool]:
@@ -91,6 +107,14 @@ def _verify(**arguments: Any) -> tuple[str, bool]:
     start_reference_process()
     verification = tf2torch.verify(**arguments)
     return verification_summary(verification), verification.status == "differs"
+
+
+def _migrate(**arguments: Any) -> tuple[str, bool]:
+    from tf2torch.reporting.migration import migration_summary
+    from tf2torch.reporting.quiet import import_tensorflow_quietly
+
+    import_tensorflow_quietly()
+    return migration_summary(tf2torch.migrate(**arguments)), False
 
 
 def _setting(text: str) -> tuple[str, str]:
@@ -112,6 +136,10 @@ def _parser() -> argparse.ArgumentParser:
             name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}."
         )
         added.set_defaults(command=run)
+        return added
+
+    def model_command(name: str, run: object, purpose: str) -> argparse.ArgumentParser:
+        added = command(name, run, purpose)
         added.add_argument(
             "source",
             metavar="SOURCE",
@@ -124,7 +152,7 @@ def _parser() -> argparse.ArgumentParser:
         )
         return added
 
-    convert = command(
+    convert = model_command(
         "convert", _convert, "write a module, its weight script and its weights"
     )
     convert.add_argument(
@@ -133,7 +161,7 @@ def _parser() -> argparse.ArgumentParser:
     _add_selection(convert)
     _add_conversion(convert)
 
-    inspect = command(
+    inspect = model_command(
         "inspect", _inspect, "show what a file holds, and how to convert it"
     )
     _add_selection(inspect)
@@ -141,7 +169,7 @@ def _parser() -> argparse.ArgumentParser:
         "--json", action="store_true", help="print the same facts as JSON"
     )
 
-    verify = command(
+    verify = model_command(
         "verify",
         _verify,
         "compare a generated, or since edited, module with TensorFlow",
@@ -159,7 +187,21 @@ def _parser() -> argparse.ArgumentParser:
         help="also train mode, moving statistics and gradients",
     )
     verify.add_argument("--quiet", action="store_true", help="print errors only")
+
+    _add_migration(
+        command("migrate", _migrate, "move weights between two conversions of a model")
+    )
     return parser
+
+
+def _add_migration(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("old", metavar="OLD/net.py", help="the module that the weights belong to")
+    add("new", metavar="NEW/net.py", help="the module that is to take them")
+    add("state", metavar="tuned.pt", help="a state_dict, or a Trainer's state")
+    add("-o", "--output", required=True, metavar="out.pt", help="the file to write")
+    add("--force", action="store_true", help="replace an existing file")
+    add("--quiet", action="store_true", help="print errors only")
 
 
 def _add_selection(parser: argparse.ArgumentParser) -> None:
@@ -238,5 +280,6 @@ def _add_conversion(parser: argparse.ArgumentParser) -> None:
         action="store_false",
         help="skip the comparison with TensorFlow",
     )
+    add("--data", metavar="inputs.npz", help="real inputs for that comparison")
     add("--force", action="store_true", help="replace existing files")
     add("--quiet", action="store_true", help="print errors only")

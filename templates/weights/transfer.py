@@ -22,12 +22,14 @@ def to_torch(table: Mapping[str, Recipe], source: Arrays) -> dict[str, torch.Ten
 
 
 def save_state(state: dict[str, torch.Tensor], path: Path) -> None:
-    if path.suffix == ".safetensors":
-        from safetensors.torch import save_file
+    # Written through Python, so that a full disk raises an OSError that says so.
+    with path.open("wb") as file:
+        if path.suffix == ".safetensors":
+            from safetensors.torch import save
 
-        save_file(state, path)
-    else:
-        torch.save(state, path)
+            file.write(save(state))
+        else:
+            torch.save(state, file)
 
 
 def load_state(path: Path) -> dict[str, torch.Tensor]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from tf2torch.api.description import Description
+from tf2torch.api.edits import digest, keep_edited
 from tf2torch.api.output_files import Transaction, check_targets, transaction
 from tf2torch.api.targets import REPORTS, PathLike, Targets
 from tf2torch.contracts.errors import Refusal
@@ -53,6 +54,7 @@ def convert(
     allow_code: bool = False,
     report: PathLike | None = None,
     verify: bool = True,
+    data: PathLike | None = None,
     force: bool = False,
 ) -> Conversion:
     """Write the module `output`, its weight script and its weights, then verify them.
@@ -85,8 +87,11 @@ def convert(
         raise Refusal(
             "--for-inference gives up the trainability that --training needs. Give one."
         )
+    if data is not None and not verify:
+        raise Refusal("--data is for the comparison that --no-verify skips. Give one.")
+    targets = Targets.of(output, weights, report, options)
     return _convert(
-        source, Targets.of(output, weights, report, options), options, verify, force
+        source, targets, options, verify, None if data is None else Path(data), force
     )
 
 
@@ -107,11 +112,16 @@ def _class_name(options: Options, module: Path) -> str:
 
 
 def _convert(
-    source: Any, targets: Targets, options: Options, verify: bool, force: bool
+    source: Any,
+    targets: Targets,
+    options: Options,
+    verify: bool,
+    data: Path | None,
+    force: bool,
 ) -> Conversion:
     class_name = _class_name(options, targets.module)
     named = [Path(source)] if isinstance(source, str | os.PathLike) else []
-    check_targets(targets.all, named, force)
+    check_targets(targets.all, [*named, *filter(None, [data])], force)
     with progress("Reading the model"):
         import_tensorflow_quietly()
         model = load_model(source, options)
@@ -143,18 +153,31 @@ def _convert(
             record,
             Provenance(origin, model.written_by, description.remarks()),
         )
+        sources = {targets.module: module}
+        if trainer and targets.trainer:
+            sources[targets.trainer] = trainer.source
+        digests = {path.name: digest(text) for path, text in sources.items()}
+        record = dataclasses.replace(record, digests=digests)
         script = weight_script(targets.script.name, model, stored, record, layers)
 
-    with transaction() as files:
+    with transaction(force) as files:
         if targets.weights:
             with progress("Converting the weights"):
                 _write_weights(files, targets, translation, script, trainer)
-        files.write_text(targets.module, module)
-        files.write_text(targets.script, script)
-        if trainer and targets.trainer:
-            files.write_text(targets.trainer, trainer.source)
+        for path, text in {**sources, targets.script: script}.items():
+            files.write_text(path, text)
         with progress("Comparing with TensorFlow"):
-            verification = verify_module(model, targets.module) if verify else None
+            verification = (
+                verify_module(
+                    model,
+                    files.staged(targets.module),
+                    weights=targets.weights and files.staged(targets.weights),
+                    data=data,
+                )
+                if verify
+                else None
+            )
+        notes += targets.warnings() + keep_edited(files, targets.module, sources)
         conversion = Conversion(
             source=str(model.path or origin),
             format=model.format,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import shutil
 import tempfile
@@ -10,6 +11,10 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from tf2torch.contracts.errors import Refusal
+
+
+class InterruptedAfterWriting(KeyboardInterrupt):
+    """An interrupt that came when every file was already in its place."""
 
 
 def check_targets(
@@ -29,67 +34,116 @@ def check_targets(
                 f"{target} is a folder. Name a file, such as {target / 'net.py'}."
             )
         if os.path.lexists(target) and not force:
-            raise Refusal(
-                f"{target} exists. Replace it with --force, or choose another name."
-            )
+            raise _exists(target)
+
+
+def _exists(target: Path) -> Refusal:
+    return Refusal(f"{target} exists. Replace it with --force, or choose another name.")
 
 
 class Transaction:
-    """Each file is made in a hidden folder beside it, where the one it replaces waits too."""
+    """Files are made in a hidden folder beside their place, and move there at the end.
 
-    def __init__(self) -> None:
-        self.written: list[tuple[Path, Path]] = []
-        self.new_folders: list[Path] = []
+    The user's files are untouched until then, so even a killed process loses none.
+    """
+
+    def __init__(self, force: bool) -> None:
+        self._force = force
+        self._targets: list[Path] = []
+        self._placed: list[Path] = []
+        self._hidden: dict[Path, Path] = {}  # by the folder that it is in
+        self._new_folders: list[Path] = []
+
+    def staged(self, target: Path) -> Path:
+        """Where a file that was written is until the end."""
+        return self._hidden[target.parent] / "new" / target.name
 
     def write(self, target: Path, save: Callable[[Path], object]) -> None:
-        try:
-            self.new_folders += [
-                folder for folder in reversed(target.parents) if not folder.exists()
-            ]
-            target.parent.mkdir(parents=True, exist_ok=True)
-            staging = Path(tempfile.mkdtemp(prefix=".tf2torch-", dir=target.parent))
-            self.written.append((target, staging))
-            save(staging / target.name)
-            if os.path.lexists(target):
-                target.rename(staging / "old")
-            (staging / "placed").touch()
-            (staging / target.name).rename(target)
-        except (
-            OSError,
-            RuntimeError,
-        ) as error:  # torch.save reports a full disk as the latter
-            cause = getattr(error, "strerror", None) or error
-            raise Refusal(
-                f"Cannot write {target}: {cause}. Free some space, or choose another place."
-            ) from None
+        with _writing(target):
+            if target.parent not in self._hidden:
+                self._make_hidden_folder(target.parent)
+            save(self.staged(target))
+        self._targets.append(target)
 
     def write_text(self, target: Path, text: str) -> None:
         self.write(
             target, lambda path: path.write_text(text, encoding="utf-8", newline="\n")
         )
 
+    def commit(self) -> None:
+        for target in self._targets:
+            with _writing(target):
+                if os.path.lexists(target) and (target.is_dir() or not self._force):
+                    raise _exists(target)  # it appeared meanwhile
+                self._placed.append(target)
+                if os.path.lexists(target):
+                    target.rename(self._replaced(target))
+                self.staged(target).rename(target)
+
     def undo(self) -> None:
-        for target, staging in self.written:
-            if os.path.lexists(staging / "old"):
-                (staging / "old").replace(target)
-            elif (staging / "placed").exists():
-                target.unlink(missing_ok=True)
+        while self._placed:
+            target = self._placed[-1]
+            if target.exists() and not self.staged(target).exists():
+                target.rename(self.staged(target))
+            if os.path.lexists(self._replaced(target)):
+                self._replaced(target).rename(target)
+            self._placed.pop()
         self.close()
-        for folder in reversed(self.new_folders):
+        for folder in reversed(self._new_folders):
             with contextlib.suppress(OSError):
                 folder.rmdir()
 
     def close(self) -> None:
-        for _, staging in self.written:
-            shutil.rmtree(staging, ignore_errors=True)
+        for hidden in self._hidden.values():
+            shutil.rmtree(hidden, ignore_errors=True)
+
+    def _replaced(self, target: Path) -> Path:
+        return self._hidden[target.parent] / "old" / target.name
+
+    def _make_hidden_folder(self, parent: Path) -> None:
+        folders = (*reversed(parent.parents), parent)
+        self._new_folders += [folder for folder in folders if not folder.exists()]
+        parent.mkdir(parents=True, exist_ok=True)
+        self._hidden[parent] = Path(tempfile.mkdtemp(prefix=".tf2torch-", dir=parent))
+        for part in ("new", "old"):
+            (self._hidden[parent] / part).mkdir()
 
 
 @contextlib.contextmanager
-def transaction() -> Iterator[Transaction]:
-    files = Transaction()
+def _writing(target: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, RuntimeError) as error:
+        # torch.save raises an error of its own while it handles the system's.
+        cause = error.__context__ if isinstance(error, RuntimeError) else error
+        if not isinstance(cause, OSError):
+            raise
+        is_full = cause.errno in (errno.ENOSPC, errno.EDQUOT)
+        advice = "The disk is full: free some space, or choose" if is_full else "Choose"
+        raise Refusal(
+            f"Cannot write {target}: {cause.strerror or cause}. {advice} another place."
+        ) from None
+
+
+def _finish(step: Callable[[], None]) -> bool:
+    """Run a step to its end, again if it is interrupted, and say whether it was."""
+    interrupted = False
+    while True:
+        try:
+            step()
+            return interrupted
+        except KeyboardInterrupt:
+            interrupted = True
+
+
+@contextlib.contextmanager
+def transaction(force: bool) -> Iterator[Transaction]:
+    files = Transaction(force)
     try:
         yield files
+        files.commit()
     except BaseException:
-        files.undo()
+        _finish(files.undo)
         raise
-    files.close()
+    if _finish(files.close):
+        raise InterruptedAfterWriting

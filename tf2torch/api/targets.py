@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import importlib.util
+import keyword
 import os
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +16,15 @@ from tf2torch.reporting.json_report import json_report
 
 PathLike = str | os.PathLike[str]
 REPORTS = {".json": json_report, ".html": html_report}
+
+
+# What the generated files import, and a file of the same name beside them would hide.
+_LIBRARIES = {"torch", "numpy", "tensorflow", "keras", "h5py", "safetensors", "google"}
+
+
+def check_weights_format(path: Path) -> None:
+    if path.suffix == ".safetensors" and not importlib.util.find_spec("safetensors"):
+        raise Refusal(f"Writing {path} needs a package: pip install safetensors")
 
 
 @dataclass(frozen=True)
@@ -44,10 +55,7 @@ class Targets:
                 "--weights names a file that --no-weights does not write. Give one."
             )
         weights = module.with_suffix(".pt") if weights is None else Path(weights)
-        if weights.suffix == ".safetensors" and not importlib.util.find_spec(
-            "safetensors"
-        ):
-            raise Refusal(f"Writing {weights} needs a package: pip install safetensors")
+        check_weights_format(weights)
         script = module.with_name(f"{module.stem}_weights.py")
         trainer = module.with_name(f"{module.stem}_training.py")
         resumes = options.training and not options.no_weights
@@ -63,6 +71,19 @@ class Targets:
     @property
     def all(self) -> list[Path]:
         return [path for path in vars(self).values() if path is not None]
+
+    def warnings(self) -> list[str]:
+        stem = self.module.stem
+        if not stem.isidentifier() or keyword.iskeyword(stem):
+            problem = f"`import {stem}` is not valid Python"
+        elif stem in _LIBRARIES or stem in sys.stdlib_module_names:
+            problem = f"it has the name of the library `{stem}`"
+        else:
+            return []
+        return [
+            f"Warning: {self.module.name} cannot be imported, since {problem}. "
+            "Convert with a name such as -o net.py."
+        ]
 
     def beside_module(self, path: Path | None) -> str | None:
         """A path as the generated files name it."""

@@ -52,3 +52,14 @@ class Conversion:
     notes: list[str]  # what was chosen or assumed, and the flag that changes it
     differences: list[str]  # known differences from TensorFlow
     verification: Verification | None  # None with verify=False
+
+
+@dataclass(frozen=True)
+class Migration:
+    """The result of `tf2torch.migrate`."""
+
+    output: Path
+    moved: dict[str, list[str]]  # for each new key, the old keys that it was made of
+    dropped: list[str]  # what was stored, and has no counterpart in the new module
+    not_tuned: list[str]  # new keys with no counterpart, which keep converted values
+    missing: list[str]  # new keys with no counterpart and no converted value

@@ -1,0 +1,1 @@
+"""Move stored tensors from one conversion of a model to another."""
