@@ -5,21 +5,26 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tf2torch.api.conversion import convert
+    from tf2torch.api.folders import convert_all
     from tf2torch.api.inspection import inspect
     from tf2torch.api.migration import migrate
-    from tf2torch.contracts.inspection import Inspection
     from tf2torch.api.verification import verify
+    from tf2torch.contracts.batch import FolderConversion, ModelOutcome
     from tf2torch.contracts.errors import Refusal
+    from tf2torch.contracts.inspection import Inspection
     from tf2torch.contracts.results import Conversion, Migration
     from tf2torch.contracts.verification import Verification
 
 __all__ = [
     "Conversion",
+    "FolderConversion",
     "Inspection",
     "Migration",
+    "ModelOutcome",
     "Refusal",
     "Verification",
     "convert",
+    "convert_all",
     "inspect",
     "migrate",
     "verify",
@@ -28,6 +33,9 @@ __all__ = [
 _MODULES = {
     "convert": "api.conversion",
     "Conversion": "contracts.results",
+    "convert_all": "api.folders",
+    "FolderConversion": "contracts.batch",
+    "ModelOutcome": "contracts.batch",
     "inspect": "api.inspection",
     "Inspection": "contracts.inspection",
     "migrate": "api.migration",

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import argparse
 import contextlib
 import gc
 import os
 import signal
 import sys
-from collections.abc import Iterator, Sequence
-from importlib.metadata import version
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TextIO
 
 import tf2torch
 from tf2torch.api.output_files import InterruptedAfterWriting
+from tf2torch.arguments import parser
+from tf2torch.contracts.batch import ModelOutcome
 from tf2torch.contracts.errors import Refusal
 from tf2torch.reporting.terminal import printable, silenced
 
@@ -26,8 +26,12 @@ _UNFORESEEN = (
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = vars(_parser().parse_args(argv))
-    command, quiet = arguments.pop("command"), arguments.pop("quiet", False)
+    arguments = vars(parser().parse_args(argv))
+    command, quiet = _COMMANDS[arguments.pop("command")], arguments.pop("quiet", False)
+    if not arguments.get("code"):
+        arguments.pop("code", None)
+    if command is _convert_all and not quiet:
+        arguments["progress"] = _show_progress
     os.environ["KERAS_BACKEND"] = "tensorflow"
     # A graph is many small objects that all stay alive, so frequent collection finds nothing.
     gc.set_threshold(200_000, 20, 100)
@@ -39,7 +43,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return REFUSED
     except KeyboardInterrupt as interrupt:
         is_late = isinstance(interrupt, InterruptedAfterWriting)
-        outcome = "the files were written" if is_late else "nothing was written"
+        outcome = interrupt if is_late else "nothing was written"
         _show(f"tf2torch: interrupted; {outcome}.", sys.stderr)
         return INTERRUPTED
     except Exception as error:
@@ -117,169 +121,24 @@ def _migrate(**arguments: Any) -> tuple[str, bool]:
     return migration_summary(tf2torch.migrate(**arguments)), False
 
 
-def _setting(text: str) -> tuple[str, str]:
-    name, equals, value = text.rpartition("=")
-    if not (name and equals):
-        raise argparse.ArgumentTypeError(
-            "write it as TENSOR=VALUE, such as keep_prob=0.5"
-        )
-    return name, value
+def _convert_all(**arguments: Any) -> tuple[str, bool]:
+    from tf2torch.reporting.batch import folder_summary
+
+    conversion = tf2torch.convert_all(**arguments)
+    return folder_summary(conversion), not conversion.all_verified
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="tf2torch", description=tf2torch.__doc__)
-    parser.add_argument("--version", action="version", version=version("tf2torch"))
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+def _show_progress(outcome: ModelOutcome, done: int, total: int) -> None:
+    from tf2torch.reporting.batch import progress_line
 
-    def command(name: str, run: object, purpose: str) -> argparse.ArgumentParser:
-        added = commands.add_parser(
-            name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}."
-        )
-        added.set_defaults(command=run)
-        return added
-
-    def model_command(name: str, run: object, purpose: str) -> argparse.ArgumentParser:
-        added = command(name, run, purpose)
-        added.add_argument(
-            "source",
-            metavar="SOURCE",
-            help="a graph, checkpoint, SavedModel or Keras file",
-        )
-        added.add_argument(
-            "--checkpoint",
-            metavar="PATH",
-            help="the weights, if they are not beside the graph",
-        )
-        return added
-
-    convert = model_command(
-        "convert", _convert, "write a module, its weight script and its weights"
-    )
-    convert.add_argument(
-        "-o", "--output", required=True, metavar="net.py", help="the module to write"
-    )
-    _add_selection(convert)
-    _add_conversion(convert)
-
-    inspect = model_command(
-        "inspect", _inspect, "show what a file holds, and how to convert it"
-    )
-    _add_selection(inspect)
-    inspect.add_argument(
-        "--json", action="store_true", help="print the same facts as JSON"
-    )
-
-    verify = model_command(
-        "verify",
-        _verify,
-        "compare a generated, or since edited, module with TensorFlow",
-    )
-    verify.add_argument("module", metavar="net.py")
-    verify.add_argument(
-        "--weights", metavar="PATH", help="a state_dict other than the converted one"
-    )
-    verify.add_argument(
-        "--data", metavar="inputs.npz", help="real inputs, in place of made-up ones"
-    )
-    verify.add_argument(
-        "--train",
-        action="store_true",
-        help="also train mode, moving statistics and gradients",
-    )
-    verify.add_argument("--quiet", action="store_true", help="print errors only")
-
-    _add_migration(
-        command("migrate", _migrate, "move weights between two conversions of a model")
-    )
-    return parser
+    _show(progress_line(outcome, done, total), sys.stderr)
 
 
-def _add_migration(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("old", metavar="OLD/net.py", help="the module that the weights belong to")
-    add("new", metavar="NEW/net.py", help="the module that is to take them")
-    add("state", metavar="tuned.pt", help="a state_dict, or a Trainer's state")
-    add("-o", "--output", required=True, metavar="out.pt", help="the file to write")
-    add("--force", action="store_true", help="replace an existing file")
-    add("--quiet", action="store_true", help="print errors only")
-
-
-def _add_selection(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("what to convert").add_argument
-    tensors: dict[str, Any] = {
-        "nargs": "+",
-        "action": "extend",
-        "default": [],
-        "metavar": "T",
-    }
-    add(
-        "--inputs",
-        **tensors,
-        help="tensors to take; 'name[?,224,224,3]' also gives a shape",
-    )
-    add("--outputs", **tensors, help="tensors to return, or a signature's output keys")
-    add("--signature", metavar="KEY", help="of a SavedModel (default: serving_default)")
-    add("--tags", nargs="*", metavar="T", help="of a SavedModel's MetaGraph")
-    add(
-        "--allow-code",
-        action="store_true",
-        help="load a Keras file that carries Python code",
-    )
-
-
-def _add_conversion(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("how to convert it").add_argument
-    add("--ema", action="store_true", help="load the moving averages of the weights")
-    add("--training-flag", metavar="T", help="the tensor that becomes self.training")
-    add(
-        "--set",
-        type=_setting,
-        nargs="+",
-        action="extend",
-        default=[],
-        metavar="T=VALUE",
-        help="fix a placeholder, or give a dropout placeholder's value in training",
-    )
-    add(
-        "--io-layout",
-        choices=["torch", "tf"],
-        default="torch",
-        help="channels first (default), or the graph's own shapes",
-    )
-    add(
-        "--training",
-        action="store_true",
-        help="also port the loss, the optimiser and its state",
-    )
-    add(
-        "--loss",
-        metavar="T",
-        help="the loss, where the graph has several or no optimiser",
-    )
-    add("--for-inference", action="store_true", help="give up trainability for speed")
-    add(
-        "--flat",
-        action="store_true",
-        help="one layer per attribute, with no block classes",
-    )
-    add(
-        "--allow-unsupported",
-        action="store_true",
-        help="leave a stub for each unsupported op",
-    )
-    add = parser.add_argument_group("what to write").add_argument
-    add("--class-name", metavar="NAME", help="default: the output's stem in CamelCase")
-    add(
-        "--weights", metavar="PATH", help="a .pt or .safetensors file (default: net.pt)"
-    )
-    add("--no-weights", action="store_true", help="the architecture alone")
-    add("--report", metavar="PATH", help=".json for programs, .html for people")
-    add(
-        "--no-verify",
-        dest="verify",
-        action="store_false",
-        help="skip the comparison with TensorFlow",
-    )
-    add("--data", metavar="inputs.npz", help="real inputs for that comparison")
-    add("--force", action="store_true", help="replace existing files")
-    add("--quiet", action="store_true", help="print errors only")
+# Each gives the text to print, and whether that tells of a failure.
+_COMMANDS: dict[str, Callable[..., tuple[str, bool]]] = {
+    "convert": _convert,
+    "convert-all": _convert_all,
+    "inspect": _inspect,
+    "verify": _verify,
+    "migrate": _migrate,
+}

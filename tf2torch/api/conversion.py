@@ -12,7 +12,7 @@ from typing import Any, Literal
 from tf2torch.api.description import Description
 from tf2torch.api.edits import digest, keep_edited
 from tf2torch.api.output_files import Transaction, check_targets, transaction
-from tf2torch.api.targets import REPORTS, PathLike, Targets
+from tf2torch.api.targets import REPORTS, PathLike, Targets, paths
 from tf2torch.contracts.errors import Refusal
 from tf2torch.contracts.options import Options
 from tf2torch.contracts.results import Conversion, WeightEntry
@@ -52,6 +52,8 @@ def convert(
     flat: bool = False,
     allow_unsupported: bool = False,
     allow_code: bool = False,
+    code: PathLike | Sequence[PathLike] = (),
+    style: Literal["compact", "authored"] = "compact",
     report: PathLike | None = None,
     verify: bool = True,
     data: PathLike | None = None,
@@ -82,7 +84,11 @@ def convert(
         flat=flat,
         allow_unsupported=allow_unsupported,
         allow_code=allow_code,
+        code=paths(code),
+        style=style,
     )
+    if style not in ("compact", "authored"):
+        raise Refusal(f"--style is compact or authored, and not {style!r}.")
     if options.training and for_inference:
         raise Refusal(
             "--for-inference gives up the trainability that --training needs. Give one."
@@ -132,7 +138,9 @@ def _convert(
         translation = translate(model, options)
         description, stored = Description(translation), entries(translation.body)
         record = description.record(
-            class_name, targets.beside_module(targets.weights), options
+            class_name,
+            targets.beside_module(targets.weights),
+            dataclasses.replace(options, code=()),
         )
         notes, differences, trainer = (
             description.notes(),
@@ -192,6 +200,7 @@ def _convert(
             notes=notes,
             differences=differences,
             verification=verification,
+            source_files=list(model.files),
         )
         if targets.report:
             files.write_text(targets.report, REPORTS[targets.report.suffix](conversion))

@@ -12,9 +12,14 @@ from pathlib import Path
 
 from tf2torch.contracts.errors import Refusal
 
+_HIDDEN = ".tf2torch-"
+
 
 class InterruptedAfterWriting(KeyboardInterrupt):
-    """An interrupt that came when every file was already in its place."""
+    """An interrupt that came when files were already in their place. It says which."""
+
+    def __init__(self, outcome: str = "the files were written") -> None:
+        super().__init__(outcome)
 
 
 def check_targets(
@@ -59,7 +64,7 @@ class Transaction:
         return self._hidden[target.parent] / "new" / target.name
 
     def write(self, target: Path, save: Callable[[Path], object]) -> None:
-        with _writing(target):
+        with writing(target):
             if target.parent not in self._hidden:
                 self._make_hidden_folder(target.parent)
             save(self.staged(target))
@@ -72,7 +77,7 @@ class Transaction:
 
     def commit(self) -> None:
         for target in self._targets:
-            with _writing(target):
+            with writing(target):
                 if os.path.lexists(target) and (target.is_dir() or not self._force):
                     raise _exists(target)  # it appeared meanwhile
                 self._placed.append(target)
@@ -104,13 +109,13 @@ class Transaction:
         folders = (*reversed(parent.parents), parent)
         self._new_folders += [folder for folder in folders if not folder.exists()]
         parent.mkdir(parents=True, exist_ok=True)
-        self._hidden[parent] = Path(tempfile.mkdtemp(prefix=".tf2torch-", dir=parent))
+        self._hidden[parent] = Path(tempfile.mkdtemp(prefix=_HIDDEN, dir=parent))
         for part in ("new", "old"):
             (self._hidden[parent] / part).mkdir()
 
 
 @contextlib.contextmanager
-def _writing(target: Path) -> Iterator[None]:
+def writing(target: Path) -> Iterator[None]:
     try:
         yield
     except (OSError, RuntimeError) as error:
@@ -123,6 +128,13 @@ def _writing(target: Path) -> Iterator[None]:
         raise Refusal(
             f"Cannot write {target}: {cause.strerror or cause}. {advice} another place."
         ) from None
+
+
+def remove_leftovers(folder: Path) -> None:
+    """Clear up after a process that was killed before it placed its files."""
+    for hidden in folder.glob(f"{_HIDDEN}*"):
+        if not any(hidden.glob("old/*")):
+            shutil.rmtree(hidden, ignore_errors=True)
 
 
 def _finish(step: Callable[[], None]) -> bool:

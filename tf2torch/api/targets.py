@@ -6,6 +6,7 @@ import importlib.util
 import keyword
 import os
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +21,12 @@ REPORTS = {".json": json_report, ".html": html_report}
 
 # What the generated files import, and a file of the same name beside them would hide.
 _LIBRARIES = {"torch", "numpy", "tensorflow", "keras", "h5py", "safetensors", "google"}
+
+
+def paths(given: PathLike | Sequence[PathLike]) -> tuple[str, ...]:
+    """One path or several, as Options holds them."""
+    listed = [given] if isinstance(given, str | os.PathLike) else given
+    return tuple(map(os.fspath, listed))
 
 
 def check_weights_format(path: Path) -> None:

@@ -26,3 +26,5 @@ class Options:
     flat: bool = False
     allow_unsupported: bool = False
     allow_code: bool = False
+    style: Literal["compact", "authored"] = "compact"
+    code: tuple[str, ...] = ()  # never recorded, so that it runs only when it is named

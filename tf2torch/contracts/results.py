@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -52,6 +52,7 @@ class Conversion:
     notes: list[str]  # what was chosen or assumed, and the flag that changes it
     differences: list[str]  # known differences from TensorFlow
     verification: Verification | None  # None with verify=False
+    source_files: list[Path] = field(default_factory=list)  # all that were read
 
 
 @dataclass(frozen=True)
