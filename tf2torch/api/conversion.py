@@ -200,6 +200,7 @@ def _convert(
             notes=notes,
             differences=differences,
             verification=verification,
+            training_steps=record.training_steps,
             source_files=list(model.files),
         )
         if targets.report:

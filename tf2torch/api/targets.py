@@ -87,9 +87,9 @@ class Targets:
             problem = f"it has the name of the library `{stem}`"
         else:
             return []
+        advice = "Convert with a name such as -o net.py."
         return [
-            f"Warning: {self.module.name} cannot be imported, since {problem}. "
-            "Convert with a name such as -o net.py."
+            f"Warning: {self.module.name} cannot be imported, since {problem}. {advice}"
         ]
 
     def beside_module(self, path: Path | None) -> str | None:

@@ -24,6 +24,19 @@ class Port:
 
 
 @dataclass(frozen=True)
+class TrainingStep:
+    """One method of the Trainer."""
+
+    method: str
+    loss: str  # a tensor of the flat graph; empty where the file has none
+    inputs: list[Port]
+    train_ops: list[str] = field(default_factory=list)  # the nodes that it stands for
+    sample_weights: list[Port] = field(default_factory=list)  # optional arguments
+    # Where one call stands for several runs of the graph, the nodes of each in turn.
+    train_op_runs: list[list[str]] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
 class Record:
     """The CONVERSION literal of a weight script."""
 
@@ -46,3 +59,6 @@ class Record:
     freed_batch: int | None = None
     state: list[str] = field(default_factory=list)  # nodes that assign inference state
     updates: list[str] = field(default_factory=list)  # nodes that move the statistics
+    training_steps: list[TrainingStep] = field(default_factory=list)
+    # By file name, a digest of each Python file as it was generated, to notice edits.
+    digests: dict[str, str] = field(default_factory=dict)

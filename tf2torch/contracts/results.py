@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tf2torch.contracts.record import Port
+from tf2torch.contracts.record import Port, TrainingStep
 
 if TYPE_CHECKING:
     from tf2torch.contracts.verification import Verification
@@ -52,6 +52,7 @@ class Conversion:
     notes: list[str]  # what was chosen or assumed, and the flag that changes it
     differences: list[str]  # known differences from TensorFlow
     verification: Verification | None  # None with verify=False
+    training_steps: list[TrainingStep] = field(default_factory=list)
     source_files: list[Path] = field(default_factory=list)  # all that were read
 
 
