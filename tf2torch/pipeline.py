@@ -23,7 +23,8 @@ from tf2torch.passes.weights import fold_constants, keep_state, tie_weights
 from tf2torch.patterns.stages import fold_patterns
 from tf2torch.sources.model import TfModel
 from tf2torch.training.read.initialisers import read_initialisers
-from tf2torch.training.read.plan import Plan, plan_training
+from tf2torch.training.read.plan import plan_training
+from tf2torch.training.read.steps import Plan
 from tf2torch.training.write.resetting import initialisation
 
 

@@ -8,10 +8,15 @@ import torch
 from torch import nn
 
 
+def slots_key(attribute: str) -> str:
+    return "slots" if attribute == "optimizer" else f"{attribute}_slots"
+
+
 class Resumable:
-    """Saves an optimiser's state by parameter name. Its settings stay in the code."""
+    """Saves each optimiser's state by parameter name. Its settings stay in the code."""
 
     optimizer: torch.optim.Optimizer
+    kept: tuple[str, ...] = ()  # further attributes to save
 
     def __init__(self, model: nn.Module) -> None:
         self.model = model
@@ -20,21 +25,32 @@ class Resumable:
         self.global_step = 0
 
     def state_dict(self) -> dict[str, Any]:
-        state = self.optimizer.state
-        slots = {
-            name: state[p] for name, p in self.net.named_parameters() if p in state
-        }
-        return {"global_step": self.global_step, "slots": slots}
+        saved: dict[str, Any] = {"global_step": self.global_step}
+        tensors = [*self.net.named_parameters(), *self.net.named_buffers()]
+        for name, held in vars(self).items():
+            if isinstance(held, torch.optim.Optimizer):
+                state = held.state
+                saved[slots_key(name)] = {k: state[p] for k, p in tensors if p in state}
+            elif name in self.kept:
+                saved[name] = held.state_dict() if hasattr(held, "state_dict") else held
+        return saved
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
-        """A parameter that `saved` does not name keeps the state that it has."""
-        slots = {
-            self.net.get_parameter(name): own for name, own in saved["slots"].items()
-        }
-        state = self.optimizer.state_dict()
-        trained = (p for group in self.optimizer.param_groups for p in group["params"])
-        for index, parameter in enumerate(trained):
-            if parameter in slots:
-                state["state"][index] = copy.deepcopy(slots[parameter])
-        self.optimizer.load_state_dict(state)
+        """Whatever `saved` does not name keeps the state that it has."""
         self.global_step = saved["global_step"]
+        tensors = self.net.state_dict(keep_vars=True)
+        for name, held in vars(self).items():
+            if isinstance(held, torch.optim.Optimizer):
+                named = saved.get(slots_key(name), {})
+                slots = {tensors[key]: own for key, own in named.items()}
+                state = held.state_dict()
+                trained = (p for group in held.param_groups for p in group["params"])
+                for index, p in enumerate(trained):
+                    if p in slots:
+                        state["state"][index] = copy.deepcopy(slots[p])
+                held.load_state_dict(state)
+            elif name in self.kept and name in saved:
+                if hasattr(held, "load_state_dict"):
+                    held.load_state_dict(saved[name])
+                else:
+                    setattr(self, name, saved[name])

@@ -16,7 +16,7 @@ class Rate:
     """A learning rate: a constant, or the body of a function of `step` and what is fed."""
 
     constant: float | None = None
-    lines: tuple[str, ...] = ()
+    lines: tuple[str, ...] = ()  # none where it is fed as it is
     fed: tuple[tuple[str, Tensor], ...] = ()
     counter: str | None = None  # the variable node that is `step`
 
@@ -56,6 +56,11 @@ class Optimizer:
     global_step: int
     updates_made: int  # Adam's own count, which need not be the global step
     differences: Sequence[str] = ()
+    # Variables whose settings differ from the algorithm's, each set with its own.
+    groups: Sequence[tuple[Sequence[str], Mapping[str, Any]]] = ()
+    # Tables whose gradient TensorFlow keeps as rows, one for each lookup.
+    lookups: Sequence[str] = ()
+    lazy: Sequence[str] = ()  # those of them in which only the used rows move
 
 
 def _set(**arguments: Any) -> dict[str, Any]:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from functools import partial
 
 from tf2torch.contracts.errors import Refusal
 from tf2torch.contracts.options import Options
 from tf2torch.frontend.build import choose_subject
 from tf2torch.frontend.endpoints import choose_endpoints, find_tensor
-from tf2torch.frontend.lifter import Subject
 from tf2torch.sources.model import TfModel
 from tf2torch.tfgraph.conds import Conds
 from tf2torch.tfgraph.inline import flatten
@@ -22,19 +21,12 @@ from tf2torch.training.read.gradients import (
     updates_by_scope,
     written_variable,
 )
-from tf2torch.training.read.keras_losses import KerasLoss, keras_losses, unported
+from tf2torch.training.read.keras_losses import keras_loss_code, keras_losses, unported
 from tf2torch.training.read.keras_optimizers import keras_optimizer
-from tf2torch.training.read.loss_cut import GraphLoss, cut_loss
-from tf2torch.training.read.optimizers import Optimizer
+from tf2torch.training.read.loss_cut import cut_loss
+from tf2torch.training.read.loss_graph import graph_loss_code
+from tf2torch.training.read.steps import Plan, TrainStep
 from tf2torch.training.read.updates import GraphOptimizer
-
-
-@dataclass(frozen=True)
-class Plan:
-    subject: Subject  # its outputs include what the loss needs
-    optimizer: Optimizer
-    loss: GraphLoss | Sequence[KerasLoss]
-    differences: list[str] = field(default_factory=list)
 
 
 def plan_training(model: TfModel, options: Options) -> Plan:
@@ -59,7 +51,10 @@ def _from_keras(model: TfModel, options: Options) -> Plan:
         options = replace(
             options, outputs=tuple(dict.fromkeys([*options.outputs, *needed]))
         )
-    return Plan(choose_subject(model, options), optimizer, losses)
+    step = TrainStep(
+        loss=partial(keras_loss_code, model, losses), optimizers=[optimizer]
+    )
+    return Plan(choose_subject(model, options), [step])
 
 
 def _from_graph(model: TfModel, options: Options) -> Plan:
@@ -108,7 +103,13 @@ def _from_graph(model: TfModel, options: Options) -> Plan:
         if extra
         else []
     )
-    return Plan(subject, optimizer, loss, differences)
+    step = TrainStep(
+        loss=partial(graph_loss_code, subject, loss),
+        optimizers=[optimizer],
+        loss_tensor=str(tensor),
+        train_ops=list(dict.fromkeys([*reader.writes, *subject.updates])),
+    )
+    return Plan(subject, [step], differences)
 
 
 def _choose_optimizer(

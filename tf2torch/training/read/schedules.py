@@ -6,7 +6,8 @@ import math
 import operator
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, TypeAlias
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tf2torch.contracts.errors import Refusal
 from tf2torch.emit.expressions import tidy
@@ -14,10 +15,14 @@ from tf2torch.emit.names import Namespace, global_names, snake_case
 from tf2torch.emit.printer import literal
 from tf2torch.ir.dtypes import FLOATS
 from tf2torch.tfgraph.conds import Conds
+from tf2torch.tfgraph.inline import flatten
 from tf2torch.tfgraph.nodes import Tensor, TfNode
 from tf2torch.tfgraph.walks import MERGES, PLACEHOLDERS, VARIABLES, original, postorder
 from tf2torch.training.read.formulas import number_in
 from tf2torch.training.read.optimizers import Rate
+
+if TYPE_CHECKING:
+    from tensorflow.core.framework.graph_pb2 import GraphDef
 
 Term: TypeAlias = float | str  # a number, or source that gives one
 LONGEST_FORMULA = 4000
@@ -115,6 +120,8 @@ class _Printer:
             self.terms[name] = term
         if not isinstance(result := self.terms[tensor.node], str):
             return Rate(float(result))
+        if self.nodes[tensor.node].op in PLACEHOLDERS:
+            return Rate(fed=tuple(self.fed))
         return Rate(
             None, (*lines, f"return {tidy(result)}"), tuple(self.fed), self.counter
         )
@@ -198,6 +205,13 @@ class _Printer:
             f"The optimiser's rate or settings come from {node.op} at {node.name!r}, which "
             f"cannot be ported: {cause}. Convert without --training."
         )
+
+
+def traced_rate(graph: GraphDef, tensor: str, step: str) -> Rate:
+    """The schedule that a small graph computes from its variable `step`."""
+    rate = Tensor.parse(tensor)
+    scalars = Scalars(Conds(flatten(graph, [rate.node])), lambda name: 0, [step])
+    return replace(scalars.rate(rate), counter=None)
 
 
 def _source_of(term: Term) -> str:

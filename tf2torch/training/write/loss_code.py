@@ -16,6 +16,7 @@ class LossCode:
     labels: list[Port]
     lines: list[str]
     differences: list[str]
+    optional: Sequence[Port] = ()  # further arguments, which may be None
 
 
 class Network:

@@ -63,7 +63,7 @@ class Parameters:
             for source in entry.weight.sources:
                 self._by_variable[source.arguments[0]].append(entry)
         self._lists: dict[frozenset[str], str] = {}
-        self._names = Namespace()
+        self._names = Namespace({"model", "net", "global_step", "loss", "step"})
         self.setup: list[str] = []  # the constructor's lines for the lists in use
 
     def of_variable(self, key: str) -> list[StoredTensor]:
@@ -99,6 +99,10 @@ class Parameters:
 
     def one(self, key: str, is_parameter: bool = True) -> str:
         return f"self.net.get_{'parameter' if is_parameter else 'buffer'}({key!r})"
+
+    def attribute(self, name: str) -> str:
+        """A free name for an attribute of the Trainer."""
+        return self._names.claim(name)
 
     def listed(self, keys: Collection[str], name: str) -> str:
         """An attribute of the Trainer that lists these parameters."""
