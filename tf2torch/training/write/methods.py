@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tf2torch.contracts.errors import Refusal
-from tf2torch.contracts.record import Port, Record, TrainingStep
+from tf2torch.contracts.record import Port, Record
 from tf2torch.emit.printer import literal
 from tf2torch.tfgraph.nodes import Tensor
 from tf2torch.training.read.optimizers import Clip, Optimizer, Rate
@@ -56,12 +56,6 @@ class StepWriter:
     @property
     def arguments(self) -> list[Port]:
         return [*self.required, *self.loss.optional]
-
-    def recorded(self) -> TrainingStep:
-        step, optional = self.step, list(self.loss.optional)
-        return TrainingStep(
-            self.method, step.loss_tensor, self.required, list(step.train_ops), optional
-        )
 
     def _update(self) -> Update:
         passed = ", ".join(port.name for port in (*self.batch, *self.loss.optional))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from tf2torch.contracts.record import Port, Record, TrainingStep
+from tf2torch.contracts.record import Port, Record
 from tf2torch.emit.members import StoredTensor
 from tf2torch.emit.module import port_table
 from tf2torch.emit.render import render_python
@@ -21,17 +21,11 @@ from tf2torch.training.write.state import trainer_state
 @dataclass(frozen=True)
 class TrainerPort:
     source: str
-    steps: list[TrainingStep]
+    inputs: list[Port]
     # Takes the weight script's table, which moves slots as it moves weights.
     state: Callable[[Mapping[str, Any]], dict[str, Any]]
     notes: list[str]
     differences: list[str]
-
-    @property
-    def inputs(self) -> list[Port]:
-        """Those of all the steps."""
-        ports = {port.name: port for step in self.steps for port in step.inputs}
-        return list(ports.values())
 
 
 def port_training(
@@ -64,5 +58,5 @@ def port_training(
             "Warning: the optimiser's state was not saved, so it starts afresh."
         )
     state = partial(trainer_state, shared.optimizers, shared.kept, shared.parameters)
-    recorded = [step.recorded() for step in steps]
+    recorded = [port for step in steps for port in step.required]
     return TrainerPort(source, recorded, state, notes, differences)
