@@ -11,6 +11,7 @@ from tf2torch.emit.steps import Body
 from tf2torch.frontend.build import Lifted, choose_subject, lift
 from tf2torch.frontend.refusals import refusal
 from tf2torch.ir.check import check_graph
+from tf2torch.ir.debug import show_graph
 from tf2torch.ir.op import Order
 from tf2torch.modules.stages import organise
 from tf2torch.ops.loops import open_loops
@@ -49,21 +50,25 @@ def translate(model: TfModel, options: Options) -> Translation:
     subject = plan.subject if plan else choose_subject(model, options)
     lifted = lift(subject)
     graph = lifted.graph
+    show_graph(graph, "lifting")
     can_stub = not (lifted.problems and open_loops(graph))
     if lifted.problems and not (options.allow_unsupported and can_stub):
         raise refusal(graph, lifted.problems, can_stub)
 
     modes = fold_patterns(graph, subject.endpoints.has_switch)
+    show_graph(graph, "patterns")
     passes = [keep_state, fold_constants]
     if options.for_inference:
         passes = [drop_training, *passes, fold_for_inference]
     for simplify in passes:
         simplify(graph)
+        show_graph(graph, simplify.__name__)
         check_graph(graph)
     input_orders, output_orders = io_orders(graph, options.io_layout)
     lay_out(graph, input_orders, output_orders)
     tie_weights(graph)
     work_in_place(graph, options.for_inference)
+    show_graph(graph, "layout")
     check_graph(graph)
 
     body = lower(graph)
