@@ -5,15 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tf2torch.contracts.options import Options
-from tf2torch.emit.lowering import lower
-from tf2torch.emit.members import entries
-from tf2torch.emit.steps import Body
 from tf2torch.frontend.build import Lifted, choose_subject, lift
 from tf2torch.frontend.refusals import refusal
 from tf2torch.ir.check import check_graph
 from tf2torch.ir.debug import show_graph
 from tf2torch.ir.op import Order
+from tf2torch.modules.lowering import lower
+from tf2torch.modules.members import entries
 from tf2torch.modules.stages import organise
+from tf2torch.modules.steps import Body
 from tf2torch.ops.loops import open_loops
 from tf2torch.passes.in_place import work_in_place
 from tf2torch.passes.inference import drop_training, setup_lines

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from tf2torch.contracts.record import Port
-from tf2torch.emit.names import snake_case
 from tf2torch.frontend.endpoints import Endpoint, Endpoints
 from tf2torch.frontend.lifter import Subject
 from tf2torch.ir.dtypes import INTEGERS
 from tf2torch.ir.graph import Graph, Value
 from tf2torch.ir.symbols import Dim
+from tf2torch.modules.names import snake_case
 from tf2torch.tfgraph.nodes import Tensor
 from tf2torch.tfgraph.walks import original
 from tf2torch.training.read.lifting import lift_part

@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tf2torch.contracts.errors import Refusal
 from tf2torch.emit.expressions import tidy
-from tf2torch.emit.names import Namespace, global_names, snake_case
+from tf2torch.emit.names import global_names
 from tf2torch.emit.printer import literal
 from tf2torch.ir.dtypes import FLOATS
+from tf2torch.modules.names import Namespace, snake_case
 from tf2torch.tfgraph.conds import Conds
 from tf2torch.tfgraph.inline import flatten
 from tf2torch.tfgraph.nodes import Tensor, TfNode

@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from tf2torch.contracts.errors import Refusal
 from tf2torch.emit.constructors import construct_of
 from tf2torch.emit.function import Context, function_lines
-from tf2torch.emit.lowering import lower
-from tf2torch.emit.printer import literal
-from tf2torch.emit.steps import DEVICE, FLOAT, Step
+from tf2torch.emit.printer import DEVICE, FLOAT, literal
 from tf2torch.ir.dtypes import python_number
 from tf2torch.ir.graph import Graph, Value
+from tf2torch.modules.lowering import lower
+from tf2torch.modules.steps import Step
 from tf2torch.training.write.parameters import Parameters
 
 LONGEST_CONSTANT = 4096  # elements of a constant that is written into a function

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tf2torch.contracts.record import Port
-from tf2torch.emit.names import Namespace, global_names
+from tf2torch.emit.names import global_names
+from tf2torch.modules.names import Namespace
 from tf2torch.training.write.parameters import Parameters
 
 

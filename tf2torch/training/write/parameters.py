@@ -9,10 +9,10 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from tf2torch.emit.members import StoredTensor
-from tf2torch.emit.names import Namespace
 from tf2torch.emit.weight_script import recipe_text
 from tf2torch.ir.weights import VIEWS, Weight
+from tf2torch.modules.members import StoredTensor
+from tf2torch.modules.names import Namespace
 from tf2torch.ops.axes import inverse
 
 _MOVES = (*VIEWS, "narrow", "blocks", "flip", "concat", "variable")

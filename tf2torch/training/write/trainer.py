@@ -9,9 +9,9 @@ from functools import partial
 from typing import Any
 
 from tf2torch.contracts.record import Port, Record
-from tf2torch.emit.members import StoredTensor
 from tf2torch.emit.module import port_table
 from tf2torch.emit.render import render_python
+from tf2torch.modules.members import StoredTensor
 from tf2torch.training.read.steps import Plan
 from tf2torch.training.write.methods import Shared, StepWriter
 from tf2torch.training.write.parameters import Parameters
