@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 
 from tf2torch.emit.constructors import Construct, construct_of
 from tf2torch.emit.expressions import tidy
-from tf2torch.emit.freezing import freezing_lines, tying_lines
-from tf2torch.emit.function import Context, function_lines, printed_lines
+from tf2torch.emit.freezing import freezing_lines, reach, tying_lines
+from tf2torch.emit.function import Context, printed_lines
 from tf2torch.emit.hints import argument_names, standing_names, value_hints
 from tf2torch.emit.names import global_names
 from tf2torch.emit.parameters import Constructor, Parameter
@@ -20,6 +20,7 @@ from tf2torch.ir.graph import Value
 from tf2torch.modules.blocks import families_in
 from tf2torch.modules.members import entries, walk
 from tf2torch.modules.names import Namespace
+from tf2torch.modules.partial import partial_body
 from tf2torch.modules.steps import Body, Family, Member
 
 
@@ -109,29 +110,15 @@ class _Writer:
                 constructor.resolved(construct) for construct, _ in choice.variants
             ]
             lines += _chosen(member, constructs, [test() for test in choice.tests])
-        arguments = argument_names(model, self.hints)
-        results = len(steps[-1].parts)
-        forward = Method(
-            "forward",
-            [f"{name}: Tensor" for name in arguments.values()],
-            "Tensor" if results == 1 else f"tuple[{', '.join(['Tensor'] * results)}]",
-            printed_lines(steps, self._context(model, arguments)),
-        )
         lines += self.freezing.get(family, [])
-        return Class(
-            family.name,
-            [Method("__init__", constructor.declarations(), "None", lines), forward],
-        )
+        context = self._context(model, argument_names(model, self.hints))
+        init = Method("__init__", constructor.declarations(), "None", lines)
+        return Class(family.name, [init, _method("forward", steps, context)])
 
     def root_class(self, interface: Interface) -> Class:
         body = self.root
         context = self._context(body, interface.arguments)
-        context = replace(
-            context,
-            results={**context.results, **interface.results},
-            result_class=interface.result_class,
-        )
-        forward = function_lines(body.steps, context)
+        context = replace(context, results={**context.results, **interface.results})
         read = {s for step in body.steps for s in step.settings}
         lines = ["super().__init__()"]
         lines += [f"self.{s.name} = {s.name}" for s in body.settings if s in read]
@@ -141,16 +128,17 @@ class _Writer:
         lines += tying_lines(body) + self.freezing.get(body.family, [])
         lines += ["self.reset_parameters()"] * bool(body.initialisation)
         lines += body.setup
-        parameters = [f"{name}: Tensor" for name in interface.arguments.values()]
-        methods = [
-            Method(
-                "__init__",
-                [f"{s.name}: float = {s.default}" for s in body.settings],
-                "None",
-                lines,
-            ),
-            Method("forward", parameters, interface.result_class or "Tensor", forward),
-        ]
+        settings = [f"{s.name}: float = {s.default}" for s in body.settings]
+        methods = [Method("__init__", settings, "None", lines)]
+        forward = replace(context, result_class=interface.result_class)
+        methods.append(
+            _method("forward", print_steps(body.steps, own_attribute), forward)
+        )
+        for name, positions in body.partial_forwards.items():
+            part = partial_body(body, positions)
+            arguments = {value: interface.arguments[value] for value in part.arguments}
+            steps = print_steps(part.steps, own_attribute)
+            methods.append(_method(name, steps, replace(context, arguments=arguments)))
         if body.initialisation:
             methods.append(Method("reset_parameters", [], "None", body.initialisation))
         if state := [path for path, member in walk(body) if member.remembers]:
@@ -159,20 +147,34 @@ class _Writer:
         return Class(interface.name, methods)
 
     def _context(self, body: Body, arguments: Mapping[Value, str]) -> Context:
-        own = (
-            e
-            for e in entries(body)
-            if e.key.count(".") < 2 and e.weight.dtype == "float32"
-        )
         return Context(
             own_attribute,
             lambda step, value: self.hints[body].get(value, "y"),
             arguments,
             standing_names(body, self.hints),
-            some_weight=next(
-                (f"self.{e.key}" for e in own if e.member in body.members), None
-            ),
+            some_weight=_some_weight(body.family),
         )
+
+
+def _method(name: str, steps: list[Printed], context: Context) -> Method:
+    count = len(steps[-1].parts)
+    returns = "Tensor" if count == 1 else f"tuple[{', '.join(['Tensor'] * count)}]"
+    parameters = [f"{argument}: Tensor" for argument in context.arguments.values()]
+    return Method(
+        name, parameters, context.result_class or returns, printed_lines(steps, context)
+    )
+
+
+def _some_weight(family: Family) -> str | None:
+    """The source of a float32 tensor that each instance has, as near the top as may be."""
+    first, *others = (
+        {e.key: e for e in entries(body) if e.weight.dtype == "float32"}
+        for body in family.bodies
+    )
+    keys = [key for key in first if all(key in other for other in others)]
+    if key := min(keys, key=lambda key: max(key.count("."), 1), default=None):
+        return reach(key, "get_parameter" if first[key].is_parameter else "get_buffer")
+    return None
 
 
 def _with_kept_paddings(

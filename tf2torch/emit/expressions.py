@@ -110,7 +110,7 @@ class Expressions:
         step = self.structure.producers.get(value)
         if step is None or self.counts[value] != 1 or len(step.results) != 1:
             return False
-        if isinstance(step.op, Select | LoopStart | LoopEnd | Repeat):
+        if step.is_exact or isinstance(step.op, Select | LoopStart | LoopEnd | Repeat):
             return False
         # An activation stays with its layer: on the same line, or alone on the next.
         if (

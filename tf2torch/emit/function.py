@@ -12,7 +12,8 @@ from tf2torch.emit.branches import WIDEST_LINE, write_branch
 from tf2torch.emit.expressions import Expressions
 from tf2torch.emit.liveness import Liveness
 from tf2torch.emit.loops import LoopWriter
-from tf2torch.emit.printer import DEVICE, FLOAT, Part, Printed, print_steps
+from tf2torch.emit.precision import NARROWED
+from tf2torch.emit.printer import ANY_FLOAT, DEVICE, FLOAT, Part, Printed, print_steps
 from tf2torch.emit.structure import Block, Structure
 from tf2torch.emit.trees import (
     assign,
@@ -53,35 +54,53 @@ def function_lines(steps: list[Step], context: Context) -> list[str]:
 def printed_lines(steps: list[Printed], context: Context) -> list[str]:
     structure = Structure(steps)
     writer = Writer(structure, context, context.arguments)
-    lines = lines_of(writer.block(structure.top))
+    lines = writer.lines()
     if all(len(line) <= WIDEST_LINE for line in lines):
         return lines
     # What is inlined decides the names, and the names decide what fits on a line.
     writer = Writer(structure, context, writer.variables.names)
-    return lines_of(writer.block(structure.top))
+    return writer.lines()
 
 
 class Writer:
     def __init__(
         self, structure: Structure, context: Context, likely_names: Mapping[Value, str]
     ) -> None:
-        self.context = context
-        floats = (n for v, n in context.arguments.items() if v.dtype == "float32")
-        dtype = f"{next(floats, context.some_weight)}.dtype"
-        self.expressions = Expressions(structure, likely_names, dtype)
+        self.context, self.structure = context, structure
+        self.dtype = self._module_dtype()
+        # It is read once, before an activation can take the name of its tensor.
+        reads = sum(
+            p.names.count(FLOAT) for step in structure.steps for p in step.parts
+        )
+        self.names_dtype = bool(self.dtype) and reads > bool(context.some_weight)
+        self.names_dtype &= "dtype" not in context.arguments.values()
+        spelled = "dtype" if self.names_dtype else self.dtype or "x.dtype"
+        self.expressions = Expressions(structure, likely_names, spelled)
         self.liveness = Liveness(structure.top, self.expressions)
         self.last_use = self.liveness.last_use
         self.variables = Locals(
             self.liveness.defined_at,
             self.last_use,
             context.results,
-            [context.result_class],
+            [context.result_class, "dtype"],
         )
         for value, name in context.arguments.items():
             self.variables.bind(value, name)
         self.reserved: dict[str, int] = {}  # by open loops, until these lines
         self.successors: dict[Value, Value] = {}  # the variable that each goes into
         self._in_loop = False
+
+    def _module_dtype(self) -> str | None:
+        """A dtype that follows `.double()` and ignores autocast. None if any will do."""
+        source, steps = self.context.some_weight, self.structure.steps
+        if source is None and any(isinstance(step.op, NARROWED) for step in steps):
+            arguments = self.context.arguments.items()
+            source = next((n for v, n in arguments if v.dtype == "float32"), None)
+        return source and f"{source}.dtype"
+
+    def lines(self) -> list[str]:
+        first = [f"dtype = {self.dtype}"] * self.names_dtype
+        return first + lines_of(self.block(self.structure.top))
 
     def block(self, block: Block) -> list[ast.stmt]:
         lines = []
@@ -93,6 +112,12 @@ class Writer:
                 lines += write_branch(self, statement)
             elif isinstance(step.op, Repeat):
                 lines += self._repeat(step, line)
+            elif step.is_exact:
+                device = self._like(step.parts[0], line)[DEVICE]
+                off = ast.withitem(
+                    parse(f"torch.autocast({device}.type, enabled=False)")
+                )
+                lines.append(ast.With([off], [self._plain(step, line)]))
             else:
                 lines.append(self._plain(step, line))
         return lines
@@ -116,7 +141,7 @@ class Writer:
         """A part with names for its operands, and for its dtype and device."""
 
         def placed(node: ast.AST) -> ast.AST:
-            if isinstance(node, ast.Name) and node.id in (FLOAT, DEVICE):
+            if isinstance(node, ast.Name) and node.id in (FLOAT, ANY_FLOAT, DEVICE):
                 return parse(self._like(part, line)[node.id])
             return node
 
@@ -136,8 +161,10 @@ class Writer:
         floats = [names[v] for v in lasting if v.dtype == "float32"]
         floats += filter(None, [self.context.some_weight])
         anywhere = [*floats, *map(names.get, tensors)]
+        at_hand = f"{floats[0]}.dtype" if floats else "torch.float32"
         return {
-            FLOAT: f"{floats[0]}.dtype" if floats else "torch.float32",
+            ANY_FLOAT: at_hand,
+            FLOAT: "dtype" if self.names_dtype else self.dtype or at_hand,
             DEVICE: f"{anywhere[0]}.device" if anywhere else "None",
         }
 

@@ -9,20 +9,24 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from tf2torch.emit.precision import is_counted, products_of_counts
 from tf2torch.emit.trees import parse
 from tf2torch.ir.graph import Return, Value
 from tf2torch.ir.op import Code
 from tf2torch.ir.symbols import FUNCTIONS, Dim, Expr, Setting
-from tf2torch.modules.blocks import is_sum
+from tf2torch.modules.blocks import is_pointwise, is_sum
 from tf2torch.modules.sizes import Formula, formula
 from tf2torch.modules.steps import Repeat, Step
 from tf2torch.ops.control import LoopEnd, LoopStart, Select, Store
+from tf2torch.ops.creation import Fill
 from tf2torch.ops.values import scalar_in
 
 # Variables that stand in a tree until its function's names are chosen. All other
 # names are ASCII, so none can be taken for one of these.
 MARK = "\u01c2"
-DEVICE, FLOAT = f"{MARK}device", f"{MARK}float"
+DEVICE = f"{MARK}device"
+FLOAT = f"{MARK}float"  # the module's dtype, which autocast leaves alone
+ANY_FLOAT = f"{MARK}any_float"  # that of a tensor at hand, which serves for zeros
 
 
 class Part:
@@ -42,13 +46,14 @@ class Printed(Step):
     # One expression; or those of an `if`, a loop or a `return`.
     parts: list[Part] = field(default_factory=list)
     attribute: str = ""  # its member, as source
+    is_exact: bool = False  # whether autocast must leave it alone
 
 
 def print_steps(steps: Sequence[Step], member: Callable[[Step], str]) -> list[Printed]:
     """`member` gives the source of the attribute that a step uses."""
     made = {value: index for index, step in enumerate(steps) for value in step.results}
     uses = Counter(value for step in steps for value in step.operands)
-    printed = []
+    printed, exact = [], products_of_counts(steps)
     for step in steps:
         attribute = member(step) if step.member else ""
         if is_sum(step):
@@ -60,6 +65,7 @@ def print_steps(steps: Sequence[Step], member: Callable[[Step], str]) -> list[Pr
             ):
                 step = replace(step, operands=[skip, main])  # x + f(x)
         printed.append(print_step(step, attribute))
+        printed[-1].is_exact = step in exact
     return printed
 
 
@@ -111,6 +117,9 @@ class _NodePrinter:
             return [self(op.condition), *map(self, node.inputs)]
         if member:
             return [op.call(node, self, attribute) if member.layer else attribute]
+        is_like = is_pointwise(op, "ones_like", "zeros_like")
+        if is_like and node.output.dtype == "float32" and is_counted(node):
+            return [f"({op.code(node, self)}).to({FLOAT})"]
         return [op.code(node, self)]
 
     def __call__(self, item: Any) -> str:
@@ -139,7 +148,11 @@ class _NodePrinter:
         return self(value if number is None else number)
 
     def dtype(self, dtype: str) -> str:
-        return FLOAT if dtype == "float32" else f"torch.{dtype}"
+        node = self.step.node
+        if dtype != "float32":
+            return f"torch.{dtype}"
+        is_zeros = node and isinstance(node.op, Fill) and scalar_in(node.inputs[0]) == 0
+        return ANY_FLOAT if node and is_zeros and not is_counted(node) else FLOAT
 
     def factory(self, dtype: str) -> str:
         return f"dtype={self.dtype(dtype)}, device={DEVICE}"

@@ -80,7 +80,11 @@ def _collapse(body: Body, cell: list[Step], families: dict[Hashable, Family]) ->
     before: list[Step] = []
     after: list[Step] = []
     for step in others:
-        if behind.isdisjoint(step.operands) and step.results:
+        # An element follows the start of its loop, which is no operand of it.
+        start = (
+            step.node.inputs[1:] if step.node and isinstance(step.op, Element) else []
+        )
+        if behind.isdisjoint([*step.operands, *start]) and step.results:
             before += [step] * (step not in weights)
         else:
             after.append(step)

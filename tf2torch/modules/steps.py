@@ -114,6 +114,8 @@ class Body:
     settings: list[Setting] = field(default_factory=list)  # the root's own arguments
     initialisation: list[str] = field(default_factory=list)  # of `reset_parameters`
     setup: list[str] = field(default_factory=list)  # ends the root's constructor
+    # Further methods of the root, each with the positions of the results that it gives.
+    partial_forwards: dict[str, list[int]] = field(default_factory=dict)
 
 
 def flat_steps(body: Body) -> Iterator[Step]:
