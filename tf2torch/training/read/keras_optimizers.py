@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 from tf2torch.emit.printer import literal
 from tf2torch.ir.dtypes import short_float
 from tf2torch.sources.model import TfModel
-from tf2torch.tfgraph.conds import Conds
-from tf2torch.tfgraph.inline import flatten
-from tf2torch.tfgraph.nodes import Tensor
 from tf2torch.training.read import optimizers
 from tf2torch.training.read.keras_layers import Config, class_and_config
 from tf2torch.training.read.keras_losses import is_keras3, unported
 from tf2torch.training.read.optimizers import Algorithm, Clip, Optimizer, Rate
-from tf2torch.training.read.schedules import LONGEST_FORMULA, Scalars
+from tf2torch.training.read.schedules import traced_rate
+
+LONGEST_FORMULA = 4000  # characters of a config
 
 _SCHEDULES = (
     *(
@@ -119,9 +117,7 @@ def _traced_schedule(spec: Any) -> Rate:
         rate = getattr(tf_keras.optimizers.schedules, kind)(**spec["config"])(
             tf.identity(step)
         )
-    conds = Conds(flatten(graph.as_graph_def(), [rate.op.name]))
-    scalars = Scalars(conds, saved=lambda name: 0, counters=["step"])
-    return replace(scalars.rate(Tensor.parse(rate.name)), counter=None)
+    return traced_rate(graph.as_graph_def(), rate.name, "step")
 
 
 def _clips(config: Config) -> list[Clip]:
