@@ -1,0 +1,1 @@
+"""Compare a generated Trainer with the train ops that it stands for."""

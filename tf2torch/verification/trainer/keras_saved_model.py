@@ -1,0 +1,71 @@
+"""A compiled Keras model that was written as a SavedModel."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any
+from unittest import mock
+
+from tf2torch.contracts.options import Options
+from tf2torch.contracts.verification import Unverifiable
+from tf2torch.sources.model import TfModel
+from tf2torch.verification import safety
+
+VALUE = "/.ATTRIBUTES/VARIABLE_VALUE"
+# What every SavedModel's own saver holds. Keras' loader runs none of it.
+SAVER_FUNCTIONS = ("__inference__traced_save", "__inference__traced_restore")
+
+
+def load_network(model: TfModel, options: Options) -> Any:
+    import tf_keras
+    from tf_keras.src.utils import generic_utils
+
+    def refuse(*_: Any, **__: Any) -> None:
+        raise Unverifiable("Keras would run code in the file, which needs --allow-code")
+
+    assert model.path is not None
+    _check_harmless(model)
+    guard = mock.patch.object(generic_utils, "func_load", refuse)
+    with contextlib.nullcontext() if options.allow_code else guard:
+        return tf_keras.models.load_model(str(model.path.parent), compile=False)
+
+
+def _check_harmless(model: TfModel) -> None:
+    """Loading a SavedModel runs the functions that make and fill its resources."""
+    library = {each.signature.name: each for each in model.graph.library.function}
+    others = [f for name, f in library.items() if not name.startswith(SAVER_FUNCTIONS)]
+    nodes = [node for function in others for node in function.node_def]
+    called = safety.needed_functions(nodes, library)
+    nodes += [node for function in called.values() for node in function.node_def]
+    for node in nodes:
+        if node.op not in library and not safety.is_harmless(node.op):
+            raise Unverifiable(f"TensorFlow may not or cannot run {node.op}")
+
+
+def checkpoint_variables(
+    model: TfModel, network: Any, optimizer: Any
+) -> dict[str, Any]:
+    """The network's variables by their keys, with them and the optimiser restored.
+
+    `load_model` drops the state of many optimisers, and `load_weights` restores it.
+    """
+    import tensorflow as tf
+
+    if model.weights is not None:
+        network.optimizer = optimizer
+        network.load_weights(str(model.weights_path)).expect_partial()
+    found = {}
+    for key in (variable.key for variable in model.variables.values()):
+        held = network
+        for part in key.removesuffix(VALUE).split("/"):
+            name = part.replace(".S", "/").replace("..", ".")
+            held = None if held is None else _children(held).get(name)
+        if isinstance(held, tf.Variable) and not key.startswith("optimizer/"):
+            found[key] = held
+    return found
+
+
+def _children(trackable: Any) -> dict[str, Any]:
+    import tensorflow as tf
+
+    return dict(tf.train.TrackableView.children(trackable))

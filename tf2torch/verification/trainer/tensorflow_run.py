@@ -1,0 +1,148 @@
+"""TensorFlow's side: take the steps, and keep what each of them left."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tf2torch.contracts.verification import Unverifiable
+from tf2torch.sources.model import Variable
+from tf2torch.verification.measure import SCATTER
+from tf2torch.verification.process import ReferenceProcess, TensorFlowError
+from tf2torch.verification.trainer.runnable import RunnableGraph
+from tf2torch.verification.trainer.steps import Step, TrainingGraph, variable_writes
+
+SAMPLE_SIZE = 4096  # elements that are followed of each variable that is no weight
+BYTES_PER_REQUEST = 1 << 26
+Batch = dict[str, NDArray[Any]]  # by argument, in TensorFlow's layout
+Call = tuple[Step, Batch]
+
+
+def sampled_places(size: int) -> NDArray[Any]:
+    count = min(size, SAMPLE_SIZE)
+    return np.arange(count) * (SCATTER if count < size else 1) % max(size, 1)
+
+
+@dataclass
+class Course:
+    """Each list of values starts with those from before the first call."""
+
+    calls: list[Call]
+    losses: list[float | None]
+    weights: list[dict[str, NDArray[Any]]]  # the module's, whole, by key
+    others: dict[str, NDArray[Any]]  # by key: [moment, sampled element]
+    shapes: dict[str, tuple[int, ...]]  # of the others
+
+    @property
+    def is_finite(self) -> bool:
+        losses = [loss for loss in self.losses if loss is not None]
+        arrays = [np.array(losses), *self.weights[-1].values()]
+        return all(np.isfinite(array).all() for array in arrays)
+
+
+class TensorFlowRun:
+    def __init__(
+        self, process: ReferenceProcess, graph: TrainingGraph, held: Collection[str]
+    ) -> None:
+        """`held` has the keys of the variables that the module holds."""
+        self._process, self._graph, self._held = process, graph, held
+        self.runnable = runnable = RunnableGraph(graph)
+        self._variables = {
+            name: graph.variables[name]
+            for name in runnable.variables
+            if name in graph.variables
+        }
+        roots = {name for step in runnable.steps for name in step.roots}
+        written = {v for n, v in variable_writes(runnable.nodes).items() if n in roots}
+        self._moved = {v.key for n, v in self._variables.items() if n in written}
+        self._moved -= {graph.variables[name].key for name in graph.tallies}
+        try:
+            process.call("open", runnable.graph_def())
+        except TensorFlowError as error:
+            raise Unverifiable(
+                f"TensorFlow cannot load the train op: {error}"
+            ) from None
+
+    def take(self, calls: list[Call]) -> Course:
+        """From the saved state. Raises TensorFlowError for batches that do not fit."""
+        self._restore()
+        course = Course(calls, [], [], {}, {})
+        samples: dict[str, list[NDArray[Any]]] = {}
+        for call in (None, *calls):
+            if call:
+                course.losses.append(self._step(*call))
+            weights = dict(course.weights[-1]) if call else {}
+            for key, value in self._read(self._moved.union(() if call else self._held)):
+                if key in self._held:
+                    weights[key] = value
+                else:
+                    course.shapes[key] = value.shape
+                    sample = value.ravel()[sampled_places(value.size)]
+                    samples.setdefault(key, []).append(sample)
+            course.weights.append(weights)
+        course.others = {key: np.stack(rows) for key, rows in samples.items()}
+        return course
+
+    def _step(self, step: Step, batch: Batch) -> float | None:
+        given = {tensor: batch[p.name] for p, tensor in zip(step.ports, step.fed)}
+        given = self._graph.switches | given
+        names = self.runnable.placeholders
+        feeds = {f"{names[t]}:0": value for t, value in given.items() if t in names}
+        assigned = {t.node: value for t, value in given.items() if t not in names}
+        assigned |= {
+            name: self._saved(name, zeros=True) for name in self._graph.tallies
+        }
+        self._assign((n, v) for n, v in assigned.items() if n in self._variables)
+        fetched = [str(step.loss)] if step.loss else []
+        losses, _ = self._process.call("run", feeds, fetched, [], step.writes)
+        for writes in step.later:
+            self._process.call("run", feeds, [], [], writes)
+        return float(losses[0].values.sum(dtype=float)) if losses else None
+
+    def _restore(self) -> None:
+        self._assign((name, self._saved(name)) for name in self._variables)
+        # In turn, since an average starts as the variable that it follows.
+        fresh = list(self.runnable.initialisers.values())
+        for _ in range(2 if fresh else 0):
+            self._process.call("run", {}, [], [], fresh)
+
+    def _saved(self, name: str, zeros: bool = False) -> NDArray[Any]:
+        variable = self._graph.variables[name]
+        if zeros or variable.key not in self._graph.start:
+            return np.zeros(variable.shape, variable.dtype)
+        return np.asarray(self._graph.start[variable.key])[_part(variable)]
+
+    def _assign(self, values: Iterable[tuple[str, Any]]) -> None:
+        """A few at a time, to keep the copies small."""
+        batch, size = {}, 0
+        for name, value in values:
+            batch[name], size = value, size + np.asarray(value).nbytes
+            if size > BYTES_PER_REQUEST:
+                self._process.call("assign", batch)
+                batch, size = {}, 0
+        if batch:
+            self._process.call("assign", batch)
+
+    def _read(self, keys: Collection[str]) -> Iterable[tuple[str, NDArray[Any]]]:
+        """Whole values, with the parts of a partitioned variable joined."""
+        parts = {n: v for n, v in self._variables.items() if v.key in keys}
+        found: dict[str, NDArray[Any]] = {}
+        values = self._process.call("read", list(parts))
+        for variable, value in zip(parts.values(), values):
+            if variable.whole_shape is None:
+                found[variable.key] = value
+            else:
+                empty = np.zeros(variable.whole_shape, value.dtype)
+                found.setdefault(variable.key, empty)[_part(variable)] = value
+        return found.items()
+
+
+def _part(variable: Variable) -> Any:
+    if variable.offset is None:
+        return ...
+    spans = zip(variable.offset, variable.shape)
+    return tuple(slice(start, start + size) for start, size in spans)
