@@ -47,7 +47,7 @@ class _Pair:
     def distance(self, other: NDArray[Any]) -> float:
         excess = _length(np.maximum(np.abs(self.got - other) - self.slack, 0))
         error = excess / self.scale if self.scale else math.inf if excess else 0
-        return min(1e+30, error)  # also for NaN
+        return min(1e30, error)  # also for NaN
 
     def comparison(self, subject: Subject, step: str) -> Comparison:
         error = self.distance(self.want)
@@ -137,8 +137,7 @@ class Judge:
             for key, change in outcome.changes.items():
                 yield Subject("change", key, moment), change
         for slot, rows in ledger.slots.items():
-            for subject, values in _slot_views(slot, np.stack(list(rows.values()))):
-                yield subject, values
+            yield from _slot_views(slot, np.stack(list(rows.values())))
 
     def _pairs(self, ledger: Ledger) -> Iterator[tuple[Subject, _Pair]]:
         course = self._course

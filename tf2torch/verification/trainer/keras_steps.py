@@ -117,7 +117,9 @@ class _Assembly:
         taken = set(twin.weights)
         own = {_handle(variable) for variable in twin.optimizer_variables()}
         trainable = {_handle(variable) for variable in twin.network.trainable_weights}
-        captured = {_handle(v): v for trace in traces for v in trace.variables}
+        # A trace does not list the variables of the functions that a SavedModel restored.
+        listed = [*twin.weights.values(), *twin.network.variables]
+        captured = {_handle(v): v for t in traces for v in (*listed, *t.variables)}
         for handle, variable in captured.items():
             name = OPTIMIZER * (handle in own) + variable.name.partition(":")[0]
             key = keys.get(handle) or unique(name, taken)

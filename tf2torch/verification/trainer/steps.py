@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tf2torch.contracts.record import Port
 from tf2torch.sources.model import Variable
 from tf2torch.tfgraph.nodes import Nodes, Tensor
-from tf2torch.tfgraph.traits import VARIABLES, writes_variable
+from tf2torch.tfgraph.traits import VARIABLES, is_optimiser_step, writes_variable
 from tf2torch.tfgraph.walks import original
 
 Arrays = Mapping[str, NDArray[Any]]
@@ -49,6 +49,17 @@ class TrainingGraph:
     # Train ops that no step stands for, each by one of its nodes.
     missed: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+
+
+def optimiser_operands(nodes: Nodes) -> set[str]:
+    """The variables that ops such as ApplyAdam are handed to change beside the weight."""
+    operands = (
+        original(nodes, tensor).node
+        for node in nodes.values()
+        if is_optimiser_step(node.op)
+        for tensor in node.inputs[1:]
+    )
+    return {name for name in operands if nodes[name].op in VARIABLES}
 
 
 def variable_writes(nodes: Nodes) -> dict[str, str]:

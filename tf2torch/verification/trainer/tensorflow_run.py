@@ -14,7 +14,12 @@ from tf2torch.sources.model import Variable
 from tf2torch.verification.measure import SCATTER
 from tf2torch.verification.process import ReferenceProcess, TensorFlowError
 from tf2torch.verification.trainer.runnable import RunnableGraph
-from tf2torch.verification.trainer.steps import Step, TrainingGraph, variable_writes
+from tf2torch.verification.trainer.steps import (
+    Step,
+    TrainingGraph,
+    optimiser_operands,
+    variable_writes,
+)
 
 SAMPLE_SIZE = 4096  # elements that are followed of each variable that is no weight
 BYTES_PER_REQUEST = 1 << 26
@@ -58,6 +63,7 @@ class TensorFlowRun:
         }
         roots = {name for step in runnable.steps for name in step.roots}
         written = {v for n, v in variable_writes(runnable.nodes).items() if n in roots}
+        written |= optimiser_operands(runnable.nodes)
         self._moved = {v.key for n, v in self._variables.items() if n in written}
         self._moved -= {graph.variables[name].key for name in graph.tallies}
         try:

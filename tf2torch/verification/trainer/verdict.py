@@ -5,12 +5,14 @@ from __future__ import annotations
 import dataclasses
 
 from tf2torch.contracts.verification import Comparison, Verification
-from tf2torch.tfgraph.traits import is_optimiser_step
-from tf2torch.tfgraph.walks import original
 from tf2torch.verification.trainer.judging import Judgement
 from tf2torch.verification.trainer.keras_steps import OPTIMIZER
 from tf2torch.verification.trainer.runnable import RunnableGraph
-from tf2torch.verification.trainer.steps import TrainingGraph, variable_writes
+from tf2torch.verification.trainer.steps import (
+    TrainingGraph,
+    optimiser_operands,
+    variable_writes,
+)
 from tf2torch.verification.trainer.tensorflow_run import Course
 
 ORDER = ("loss", "change", "slot")  # from a fault's first sign to its last
@@ -95,12 +97,7 @@ def _left_behind(
     nodes, writes = runnable.nodes, variable_writes(runnable.nodes)
     trained = {writes[name] for step in runnable.steps for name in step.training_writes}
     # An optimiser's slot that matters shows in the weights. Some are only ever written.
-    slots = {
-        original(nodes, tensor).node
-        for node in nodes.values()
-        if is_optimiser_step(node.op)
-        for tensor in node.inputs[1:]
-    }
+    slots = optimiser_operands(nodes)
     unheld, unkept = [], []
     for name, variable in graph.variables.items():
         rows = course.others.get(variable.key)
