@@ -12,7 +12,7 @@ import tf2torch
 
 pytestmark = pytest.mark.filterwarnings("ignore:You are saving your model as an HDF5")
 
-COUNT = int(os.environ.get("TF2TORCH_RANDOM_TRAINING", 4))
+COUNT = int(os.environ.get("TF2TORCH_RANDOM_TRAINING", "4"))
 
 
 @pytest.mark.parametrize("seed", range(COUNT))

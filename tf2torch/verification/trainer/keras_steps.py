@@ -117,8 +117,8 @@ class _Assembly:
         taken = set(twin.weights)
         own = {_handle(variable) for variable in twin.optimizer_variables()}
         trainable = {_handle(variable) for variable in twin.network.trainable_weights}
-        # A trace does not list the variables of the functions that a SavedModel restored.
-        listed = [*twin.weights.values(), *twin.network.variables]
+        # A trace does not list the variables that it only hands to an op or a function.
+        listed = [*twin.network.variables, *twin.optimizer_variables()]
         captured = {_handle(v): v for t in traces for v in (*listed, *t.variables)}
         for handle, variable in captured.items():
             name = OPTIMIZER * (handle in own) + variable.name.partition(":")[0]
