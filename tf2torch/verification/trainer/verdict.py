@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 
 from tf2torch.contracts.verification import Comparison, Verification
-from tf2torch.verification.trainer.judging import Judgement
+from tf2torch.verification.trainer.judging import WIDENED, Judgement
 from tf2torch.verification.trainer.keras_steps import OPTIMIZER
 from tf2torch.verification.trainer.runnable import RunnableGraph
 from tf2torch.verification.trainer.steps import (
@@ -126,7 +126,7 @@ def _notes(
     blurred = [
         each.name
         for each in comparisons
-        if each.subject == "change" and each.error and not each.informative
+        if each.subject == "change" and each.detail == WIDENED and not each.informative
     ]
     if blurred:
         notes.append(f"The updates of {_some(blurred)} are mostly round-off.")
