@@ -65,7 +65,7 @@ class ConcatConv2d(nn.Conv2d):
         )
         y = F.linear(parts[0].movedim(1, 3), weights[0], self.bias)
         for part, weight in zip(parts[1:], weights[1:]):
-            y.view(-1, self.out_channels).addmm_(
-                part.movedim(1, 3).flatten(0, 2), weight.T
-            )
+            # Autocast leaves the operands of an in-place op as they are.
+            pixels = part.movedim(1, 3).flatten(0, 2).to(y.dtype)
+            y.view(-1, self.out_channels).addmm_(pixels, weight.T.to(y.dtype))
         return y.movedim(3, 1)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
+from tf2torch.templates.layers.arithmetic import at_least_float32, divide_exactly
 from torch import Tensor
 
 
@@ -12,7 +13,7 @@ def box_samples(start: Tensor, stop: Tensor, count: int, length: int) -> Tensor:
     """Evenly spaced pixel positions along one axis of each box."""
     if count == 1:
         return (start + stop)[:, None] / 2 * (length - 1)
-    step = (stop - start)[:, None] * (length - 1) / (count - 1)
+    step = divide_exactly((stop - start)[:, None] * (length - 1), count - 1)
     return (
         start[:, None] * (length - 1) + torch.arange(count, device=step.device) * step
     )
@@ -27,15 +28,15 @@ def crop_and_resize(
     fill: float = 0,
 ) -> Tensor:
     """Resample boxes, given as fractions of channels-last images, to one size."""
+    images, boxes = at_least_float32(images), at_least_float32(boxes)
     _, height, width, _ = images.shape
     y = box_samples(boxes[:, 0], boxes[:, 2], size[0], height)[:, :, None]
     x = box_samples(boxes[:, 1], boxes[:, 3], size[1], width)[:, None, :]
     inside = (y >= 0) & (y <= height - 1) & (x >= 0) & (x <= width - 1)
 
     def at(rows: Tensor, columns: Tensor) -> Tensor:
-        rows, columns = rows.long().clamp(0, height - 1), columns.long().clamp(
-            0, width - 1
-        )
+        rows = rows.long().clamp(0, height - 1)
+        columns = columns.long().clamp(0, width - 1)
         return images[image_indices[:, None, None], rows, columns]
 
     if nearest:
@@ -78,9 +79,8 @@ def soft_non_max_suppression(
     boxes: Tensor, scores: Tensor, limit: int, min_score: float | Tensor, sigma: float
 ) -> tuple[Tensor, Tensor]:
     """The indices and scores of the best boxes, each lowering the scores that it overlaps."""
-    scores, left = scores.detach().clone(), torch.arange(
-        len(boxes), device=boxes.device
-    )
+    scores = scores.detach().clone()
+    left = torch.arange(len(boxes), device=boxes.device)
     kept = left[:0]
     while len(kept) < limit and len(left := left[scores[left] > min_score]):
         best = left[scores[left].argmax()]
@@ -99,7 +99,7 @@ def combined_non_max_suppression(
     min_score: float | Tensor,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Suppress within each class. Gives each image's boxes, scores, classes and count."""
-    tables, counts = [], []
+    boxes, tables, counts = at_least_float32(boxes), [], []
     for located, rated in zip(boxes.expand(*scores.shape, 4).detach(), scores.detach()):
         rows = []
         for label, (box, score) in enumerate(zip(located.unbind(1), rated.T)):

@@ -1,5 +1,6 @@
 """Normalisation and dropout that ignore `.train()` and `.eval()`."""
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -14,7 +15,30 @@ def with_moving_statistics(
 def with_batch_statistics(
     bn: nn.BatchNorm1d | nn.BatchNorm2d | nn.BatchNorm3d, x: Tensor
 ) -> Tensor:
-    return F.batch_norm(x, None, None, bn.weight, bn.bias, training=True, eps=bn.eps)
+    # Unlike F.batch_norm, this takes one value per channel, as TensorFlow does.
+    cudnn = torch.backends.cudnn.enabled
+    return torch.batch_norm(x, bn.weight, bn.bias, None, None, True, 0, bn.eps, cudnn)
+
+
+class AlwaysBatchNorm1d(nn.BatchNorm1d):
+    """Uses the batch's statistics in eval mode too."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return with_batch_statistics(self, x)
+
+
+class AlwaysBatchNorm2d(nn.BatchNorm2d):
+    """Uses the batch's statistics in eval mode too."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return with_batch_statistics(self, x)
+
+
+class AlwaysBatchNorm3d(nn.BatchNorm3d):
+    """Uses the batch's statistics in eval mode too."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return with_batch_statistics(self, x)
 
 
 class FrozenBatchNorm1d(nn.BatchNorm1d):

@@ -1,6 +1,8 @@
 """Ways to pick and to place elements that take more than one line of PyTorch."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,6 +17,17 @@ def reverse_sequences(
     order = torch.where(steps < lengths[:, None], lengths[:, None] - 1 - steps, steps)
     rows = torch.arange(x.shape[0], device=x.device)
     return x[rows[:, None], order].movedim((0, 1), (batch_dim, time_dim))
+
+
+def select_slices(x: Tensor, dim: int, indices: Tensor) -> Tensor:
+    """index_select, but as in TensorFlow any index will do where the slices are empty."""
+    shape = list(x.shape)
+    shape[dim] = len(indices)
+    return (
+        x.reshape(shape)
+        if 0 in x.shape and 0 in shape
+        else x.index_select(dim, indices)
+    )
 
 
 def gather_batched(x: Tensor, indices: Tensor, dim: int, batch_dims: int) -> Tensor:
@@ -41,6 +54,8 @@ def reduce_segments(
         .flatten()
         .long()
     )
+    if x.is_floating_point():  # autocast may have narrowed its range
+        empty = min(max(empty, torch.finfo(x.dtype).min), torch.finfo(x.dtype).max)
     start = x.new_full((count + 1, *x.shape[1:]), empty)
     if x.is_floating_point():  # or a start that ties would take a share of the gradient
         start = start.index_fill(0, rows, math.nan)
@@ -50,5 +65,14 @@ def reduce_segments(
 
 def shift_in(x: Tensor, first: float, dim: int) -> Tensor:
     """Move everything one step along `dim`, and begin with `first`."""
-    start = torch.full_like(x.narrow(dim, 0, 1), first)
-    return torch.cat([start, x.narrow(dim, 0, x.shape[dim] - 1)], dim)
+    start = torch.full_like(x.sum(dim, keepdim=True), first)
+    return torch.cat([start, x], dim).narrow(dim, 0, x.shape[dim])
+
+
+def extreme(
+    function: Callable[..., Tensor], x: Tensor, empty: float, **options: Any
+) -> Tensor:
+    """torch.amax or torch.amin, which gives `empty` where there is nothing to compare."""
+    if x.numel():
+        return function(x, **options)
+    return torch.full_like(x.sum(**options), empty, dtype=x.dtype)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 import torch
+from tf2torch.templates.layers.arithmetic import at_least_float32
 from torch import Tensor
 
 
@@ -112,7 +113,7 @@ def scale_and_translate(
 ) -> Tensor:
     """Resample with a kernel, which `antialias` widens as the image shrinks."""
     for dim, length in enumerate(size, 2):
-        step = 1 / scale[dim - 2].detach()
+        step = 1 / at_least_float32(scale)[dim - 2].detach()
         source = (torch.arange(length, device=x.device)[:, None] + 0.5) * step
         source = source - step * shift[dim - 2].detach()
         distance = (torch.arange(x.shape[dim], device=x.device) + 0.5 - source).abs()

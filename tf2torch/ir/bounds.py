@@ -2,7 +2,16 @@
 
 from __future__ import annotations
 
-from tf2torch.ir.symbols import Applied, Atom, Dim, Expr, Number, Setting, Symbol
+from tf2torch.ir.symbols import (
+    Applied,
+    Atom,
+    Dim,
+    Expr,
+    Number,
+    Setting,
+    Symbol,
+    terms_of,
+)
 
 MOST_STEPS = 4  # each step of a proof may double its work
 
@@ -10,6 +19,12 @@ MOST_STEPS = 4  # each step of a proof may double its work
 def is_from_data(number: Number) -> bool:
     """Whether it depends on more than the inputs' sizes, and so may be 0 or less."""
     return isinstance(number, Expr) and any(s.name == "?" for s in number.symbols)
+
+
+def may_be_zero(size: Dim) -> bool:
+    """Whether an axis can be empty, where those of the model's inputs are not."""
+    has_spare = dict(terms_of(size)).get((), 0) > 0
+    return size == 0 or (is_from_data(size) and not has_spare)
 
 
 def is_whole(number: Number) -> bool:

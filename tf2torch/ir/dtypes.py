@@ -7,7 +7,8 @@ import numpy as np
 FLOATS = frozenset({"float16", "bfloat16", "float32", "float64"})
 COMPLEX = frozenset({"complex64", "complex128"})
 INTEGERS = frozenset({"int8", "int16", "int32", "int64", "uint8"})
-SUPPORTED = FLOATS | COMPLEX | INTEGERS | {"bool"}
+DISCRETE = INTEGERS | {"bool"}
+SUPPORTED = FLOATS | COMPLEX | DISCRETE
 
 
 def python_number(element: Any) -> Any:
@@ -30,3 +31,14 @@ def short_fraction(number: float) -> float:
         if abs(round(number, digits) - number) < 6e-8:
             return round(number, digits)
     return number
+
+
+def extremes(dtype: str) -> tuple[float, float]:
+    """The lowest and the highest finite value."""
+    if dtype in INTEGERS:
+        return np.iinfo(dtype).min, np.iinfo(dtype).max
+    # NumPy does not describe bfloat16, which has 8 bits of precision.
+    highest = (
+        (2 - 2**-7) * 2.0**127 if dtype == "bfloat16" else float(np.finfo(dtype).max)
+    )
+    return -highest, highest

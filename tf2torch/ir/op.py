@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, TypeAlias
 
+from tf2torch.ir.dtypes import DISCRETE
 from tf2torch.ir.symbols import Expr, Shape
 from tf2torch.ir.weights import Weight
 
@@ -108,6 +109,8 @@ class Op:
     interned: ClassVar[bool] = False  # equal ops on equal inputs are one node
     mutates: ClassVar[bool] = False  # a statement that changes its first input in place
 
+    # Autocast runs it in 16 bits, and its round-off is never quite TensorFlow's.
+    multiplies_matrices: ClassVar[bool] = False
     input_names: ClassVar[tuple[str, ...]] = ()  # for variables that hold its inputs
 
     def __init_subclass__(cls, variants: Iterable[str] = ()) -> None:
@@ -158,6 +161,10 @@ class Op:
     def wants_channels_first(self, node: Node) -> bool:
         """Whether it is a channels-last convolution, pool, resize or batch norm."""
         return False
+
+    def jumps(self, node: Node) -> bool:
+        """Whether the last bit of a float input can change its result by a whole step."""
+        return any(y.kind == "number" or y.dtype in DISCRETE for y in node.outputs)
 
     def index_limit(self, node: Node, position: int) -> int | Expr | None:
         """The bound that the integers of one input must stay under."""

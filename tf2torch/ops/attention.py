@@ -18,6 +18,10 @@ class Attention(Op):
 
     scale: float | None = None  # None for 1 / sqrt(depth)
     rate: float | Expr | None = None  # of the dropout on the weights, in training
+    # Whether the mask stands for replacing scores, and may hide all keys from a query.
+    replaces: bool = False
+
+    multiplies_matrices = True
     input_names = ("query", "key", "value", "mask")
 
     def infer(self, node: Node) -> Type:
@@ -41,4 +45,5 @@ class Attention(Op):
     def _text(self, node: Node, p: Printer, *options: str) -> str:
         scale = [] if self.scale is None else [f"scale={p(self.scale)}"]
         arguments = ", ".join([*map(p, node.inputs), *options, *scale])
-        return f"F.scaled_dot_product_attention({arguments})"
+        name = "masked_attention" if self.replaces else "F.scaled_dot_product_attention"
+        return f"{name}({arguments})"

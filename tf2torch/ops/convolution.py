@@ -30,6 +30,8 @@ class Convolution(Spatial):
     padding: Padding
     groups: int
 
+    multiplies_matrices = True
+
     def kernel(self, node: Node) -> tuple[int, ...]:
         sizes = tuple(n for n in node.inputs[1].dims[2:] if isinstance(n, int))
         if len(sizes) < len(self.stride):

@@ -28,6 +28,9 @@ class CropAndResize(Op):
         images, boxes, _ = node.inputs
         return Type(images.dtype, (boxes.dims[0], *self.sizes, images.dims[3]))
 
+    def jumps(self, node: Node) -> bool:
+        return True
+
     def index_limit(self, node: Node, position: int) -> Dim | None:
         return node.inputs[0].dims[0] if position == 2 else None
 

@@ -12,6 +12,7 @@ from tf2torch.ir.op import Overwrite, Printer, Type
 from tf2torch.ir.symbols import Number
 from tf2torch.ops.axes import Elementwise, broadcast
 from tf2torch.ops.control import select
+from tf2torch.ops.precision import wide_enough, widened
 from tf2torch.ops.registry import TfOp, lifts
 from tf2torch.ops.reshaping import reshape
 from tf2torch.ops.values import constant, scalar_in, uniform_value
@@ -57,12 +58,22 @@ def _extreme(bound: str, comparison: str) -> Callable[[Node, Printer], str]:
     def form(node: Node, p: Printer) -> str:
         a, b = node.inputs
         if scalar_in(a) is None or scalar_in(b) is not None:
-            return f"{p(a)}.clamp({bound}={p.scalar(b)})"
+            return f"{wide_enough(a, p, scalar_in(b))}.clamp({bound}={p.scalar(b)})"
         if bound == "min" and scalar_in(a) == 0:
             return f"F.relu({p(b)})"
         return f"torch.where({p(b)} {comparison} {p.scalar(a)}, {p.scalar(a)}, {p(b)})"
 
     return form
+
+
+def _clamp(node: Node, p: Printer) -> str:
+    assert isinstance(node.op, Pointwise)
+    low, high = node.op.parameters
+    return f"{wide_enough(node.inputs[0], p, low, high)}.clamp({p(low)}, {p(high)})"
+
+
+def _complex(node: Node, p: Printer) -> str:
+    return f"torch.complex({', '.join(widened(x, p) for x in node.inputs)})"
 
 
 # TensorFlow ops that are the tensor method of the same name in lower case.
@@ -122,7 +133,7 @@ ROWS: dict[str, Row] = {
     "angle": _method("angle", "Angle", "real"),
     "magnitude": _method("abs", "ComplexAbs", "real"),
     "conj": _method("conj_physical", "Conj"),
-    "complex": Row("torch.complex({0}, {1})", "Complex", "complex"),
+    "complex": Row(_complex, "Complex", "complex"),
     "straight_through": Row("straight_through({0}, {1})"),
     "where_leading": Row(
         "torch.where({0}[(..., *[None] * ({1}.dim() - {0}.dim()))], {1}, {2})"
@@ -144,7 +155,7 @@ ROWS: dict[str, Row] = {
     "gelu_tanh": Row('F.gelu({0}, approximate="tanh")'),
     "hardsigmoid": _activation("hardsigmoid", "", "nn.Hardsigmoid"),
     "hardswish": _activation("hardswish", "", "nn.Hardswish"),
-    "clamp": Row("{0}.clamp({1}, {2})"),
+    "clamp": Row(_clamp),
 }
 
 
@@ -165,6 +176,12 @@ class Pointwise(Elementwise, variants=ROWS):
     def result_overwrite(self) -> Overwrite:
         in_place = min(ROWS[self.name].in_place, Overwrite.IN_INFERENCE)
         return Overwrite.ALWAYS if self.is_a("add") else in_place
+
+    def jumps(self, node: Node) -> bool:
+        rounds = self.is_a(
+            "floor", "ceil", "round", "truncate_div", "remainder", "fmod"
+        )
+        return rounds or super().jumps(node)
 
     def infer(self, node: Node) -> Type:
         dtype = node.inputs[-1].dtype
@@ -209,6 +226,9 @@ _LIMITS = {
 def lift_row(tf: TfOp) -> Value:
     if tf.op in ("Round", "Rint") and tf.dtypes[0] not in FLOATS:
         return tf.inputs[0]
+    if tf.op == "SquaredDifference" and tf.dtypes[0] in COMPLEX:
+        gap = pointwise("sub", *tf.inputs)
+        return pointwise("mul", pointwise("conj", gap), gap)
     return pointwise(_ROW_OF[tf.op], *_without_fills(tf.inputs))
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import reduce
 
 from tf2torch.contracts.errors import Unsupported
+from tf2torch.ir.bounds import may_be_zero
 from tf2torch.ir.dtypes import FLOATS
 from tf2torch.ir.graph import Node, Value
 from tf2torch.ir.op import Layer, Op, Order, Placement, Printer, Type
@@ -77,6 +78,8 @@ class Gather(Op):
     def code(self, node: Node, p: Printer) -> str:
         x, indices = node.inputs
         dim = dim_argument(self.axis, x)
+        if not self.batch_dims and _may_have_empty_slices(x, self.axis):
+            return f"select_slices({p(x)}, {dim}, {p(indices)})"
         if not self.batch_dims:
             return f"{p(x)}.index_select({dim}, {p(indices)})"
         if x.rank == indices.rank == self.batch_dims + 1:
@@ -84,6 +87,11 @@ class Gather(Op):
             return f"{p(x)}.gather({dim}, {index})"
         axes = f"dim={self.axis}, batch_dims={self.batch_dims}"
         return f"gather_batched({p(x)}, {p(indices)}, {axes})"
+
+
+def _may_have_empty_slices(x: Value, axis: int) -> bool:
+    others = [size for other, size in enumerate(x.shape or ()) if other != axis]
+    return x.shape is None or any(map(may_be_zero, others))
 
 
 @dataclass(frozen=True)
@@ -123,7 +131,7 @@ def gather(x: Value, indices: Value, axis: int, batch_dims: int = 0) -> Value:
     is_learnt = x.weight and (x.weight.trainable is None or not x.weight.is_constant)
     if is_learnt and x.rank == 2 and x.dtype in FLOATS and axis == 0:
         return graph.add(Embedding(), indices, x)
-    if index is not None and not isinstance(index, float) and x.shape is not None:
+    if index is not None and not isinstance(index, float) and 0 not in (x.shape or [0]):
         return sliced(x, [*[WHOLE] * axis, index])
     if (mask := _mask_behind(indices)) and x.shape and mask.dims[0] == x.shape[axis]:
         return graph.add(Masked(axis, indices.dims[0]), x, mask)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 import string
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tf2torch.contracts.errors import Unsupported
-from tf2torch.ir.dtypes import COMPLEX, FLOATS
+from tf2torch.ir.dtypes import COMPLEX, FLOATS, INTEGERS
 from tf2torch.ir.graph import Node, Value
 from tf2torch.ir.op import Layer, Op, Order, Overwrite, Placement, Printer, Type
 from tf2torch.ir.symbols import Shape
@@ -31,6 +31,7 @@ class Linear(Op):
     """Takes x, a weight of shape [out, in], and perhaps a bias."""
 
     result_overwrite = Overwrite.IN_INFERENCE
+    multiplies_matrices = True
 
     def infer(self, node: Node) -> Type:
         x, weight = node.inputs[:2]
@@ -54,8 +55,18 @@ class Linear(Op):
         return f"F.linear({', '.join(map(p, node.inputs))})"
 
 
+def _on_any_device(product: Callable[[list[str]], str], node: Node, p: Printer) -> str:
+    """CUDA has no kernel for a matrix product of integers."""
+    if node.output.dtype not in INTEGERS:
+        return product([p(x) for x in node.inputs])
+    return f"({product([f'{p(x)}.cpu()' for x in node.inputs])}).to({p.device})"
+
+
 @dataclass(frozen=True)
 class MatMul(Op):
+
+    multiplies_matrices = True
+
     def infer(self, node: Node) -> Type:
         a, b = node.inputs
         if a.shape is None or b.shape is None:
@@ -65,7 +76,7 @@ class MatMul(Op):
         return Type(a.dtype, (*batch, a.dims[-2], b.dims[-1]))
 
     def code(self, node: Node, p: Printer) -> str:
-        return " @ ".join(map(p, node.inputs))
+        return _on_any_device(" @ ".join, node, p)
 
 
 def swap_last(x: Value) -> Value:
@@ -113,6 +124,8 @@ class Einsum(Op):
     operands: tuple[str, ...]
     result: str
 
+    multiplies_matrices = True
+
     def infer(self, node: Node) -> Type:
         sizes: dict[str, list[Shape]] = {}
         for letters, x in zip(self.operands, node.inputs):
@@ -130,7 +143,11 @@ class Einsum(Op):
 
     def code(self, node: Node, p: Printer) -> str:
         equation = f"{','.join(self.operands)}->{self.result}"
-        return f"torch.einsum({', '.join(map(p, [equation, *node.inputs]))})"
+        return _on_any_device(
+            lambda operands: f"torch.einsum({p(equation)}, {', '.join(operands)})",
+            node,
+            p,
+        )
 
 
 @lifts("Einsum", attrs="equation")

@@ -11,6 +11,7 @@ from tf2torch.ir.op import Op, Printer, Type
 from tf2torch.ir.symbols import Dim, apply, minimum
 from tf2torch.ops.creation import fill
 from tf2torch.ops.linear import adjoint
+from tf2torch.ops.precision import widened
 from tf2torch.ops.registry import TfOp, lifts
 from tf2torch.ops.values import scalar_in
 
@@ -147,7 +148,7 @@ class Linalg(Op):
         return Type(x.dtype, x.dims[:-2]) if self.function == "det" else x.type
 
     def code(self, node: Node, p: Printer) -> str:
-        return f"torch.linalg.{self.function}({', '.join(map(p, node.inputs))})"
+        return f"torch.linalg.{self.function}({', '.join(widened(x, p) for x in node.inputs)})"
 
 
 _FUNCTIONS = {

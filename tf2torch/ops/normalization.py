@@ -77,6 +77,8 @@ class BatchNorm(Spatial):
     caveats: tuple[str, ...] = ()  # how its updates differ from TensorFlow's
     # Whether other calls of the layer follow the mode, where this one does not.
     borrowed: bool = False
+    # Whether eval mode may give it one value per channel, which the stock layer refuses.
+    lone: bool = False
 
     result_overwrite = Overwrite.ALWAYS
 
@@ -102,8 +104,9 @@ class BatchNorm(Spatial):
         if self.moving and mode != "batch":
             buffers = dict(zip(("running_mean", "running_var"), self.moving))
             buffers["num_batches_tracked"] = Weight.full((), 0, "int64")
+        prefix = "Frozen" if mode == "moving" else "nn."
         return Layer(
-            f"Frozen{name}" if mode == "moving" else f"nn.{name}",
+            f"Always{name}" if mode == "batch" and self.lone else prefix + name,
             "bn",
             {**arguments, "track_running_stats": bool(buffers)},
             affine_parameters(node),

@@ -13,6 +13,7 @@ from tf2torch.ir.op import Printer, Type
 from tf2torch.ir.symbols import Dim
 from tf2torch.ops.axes import AlongAxes
 from tf2torch.ops.elementwise import cast, pointwise
+from tf2torch.ops.precision import wide_enough
 from tf2torch.ops.registry import TfOp, lifts
 from tf2torch.ops.reshaping import with_rank
 from tf2torch.ops.values import uniform_value
@@ -43,7 +44,7 @@ class Pad(AlongAxes):
         amounts = p(last_axis_first(self.pads[first:]))
         if self.mode == "constant":
             value = f", value={p(self.value)}" if self.value else ""
-            return f"F.pad({p(x)}, {amounts}{value})"
+            return f"F.pad({wide_enough(x, p, self.value)}, {amounts}{value})"
         # torch mirrors the last one to three axes, behind one or two others.
         first = min(first, 2)
         is_stock = first > 0 and x.rank - first <= 3 and x.dtype in FLOATS

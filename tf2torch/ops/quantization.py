@@ -41,13 +41,17 @@ class Quantize(Elementwise):
     function: str
     options: tuple[tuple[str, int], ...]
 
+    def jumps(self, node: Node) -> bool:
+        return True
+
     def infer(self, node: Node) -> Type:
         return node.inputs[0].type
 
     def code(self, node: Node, p: Printer) -> str:
         x, *ends = node.inputs
         options = [f"{name}={p(value)}" for name, value in self.options if value]
-        return f"{self.function}({', '.join([p(x), *map(p.scalar, ends), *options])})"
+        y = f"{self.function}({', '.join([p(x), *map(p.scalar, ends), *options])})"
+        return y + f".to(torch.{x.dtype})" * x.dtype.endswith("16")
 
 
 @lifts(

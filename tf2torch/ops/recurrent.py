@@ -53,6 +53,8 @@ class Cell(Op):
 
     form: CellForm
 
+    multiplies_matrices = True
+
     def states(self, node: Node) -> list[Value]:
         return node.inputs[1 : 1 + len(self.form.state_names)]
 
@@ -85,6 +87,8 @@ class Recurrent(Op):
     time_axis: int
     has_lengths: bool = False
     directions: int = 1
+
+    multiplies_matrices = True
 
     @property
     def data_dependent(self) -> bool:

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from tf2torch.contracts.errors import Unsupported
-from tf2torch.ir.dtypes import FLOATS, INTEGERS
+from tf2torch.ir.bounds import may_be_zero
+from tf2torch.ir.dtypes import FLOATS, INTEGERS, extremes
 from tf2torch.ir.graph import Node, Value
 from tf2torch.ir.op import Printer, Type
 from tf2torch.ir.symbols import product
@@ -64,6 +65,11 @@ class Reduce(AlongAxes, variants=[*_METHODS.values(), "var", "argmax", "argmin"]
             arguments.append("correction=0")
         if self.keepdim:
             arguments.append("keepdim=True")
+        sizes = [x.shape[axis] for axis in axes] if x.shape else []
+        if self.is_a("amax", "amin") and any(map(may_be_zero, sizes)):
+            ends = extremes(x.dtype) if x.dtype in INTEGERS else (-math.inf, math.inf)
+            arguments = [p(x), p(ends[self.is_a("amin")]), *arguments]
+            return f"extreme(torch.{self.method}, {', '.join(arguments)})"
         return f"{p(x)}.{self.method}({', '.join(arguments)})"
 
 
@@ -88,7 +94,7 @@ def _is_every_axis(axes: Value, x: Value) -> bool:
 @lifts(
     *_METHODS,
     attrs="keep_dims",
-    limits="The axes are constant. Max and Min raise on an empty axis.",
+    limits="The axes are constant. Max and Min raise on an empty axis of an input.",
 )
 def lift_reduction(tf: TfOp) -> Value:
     x, keepdim = tf.inputs[0], tf.attrs["keep_dims"]

@@ -36,6 +36,12 @@ class TfOp:
     loop_step: Value | None = None  # the step number of the loop that it is in
     evaluate: Evaluator = lambda arrays: None  # runs this node in TensorFlow
 
+    def __post_init__(self) -> None:
+        # A stub is refused for its own sake, and its shape may be all that is read.
+        is_text = any(x.dtype == "string" and not x.is_a("Stub") for x in self.inputs)
+        if is_text and not self.op.startswith(("Identity", "Print")):
+            raise Unsupported("it takes strings, which a tensor cannot hold")
+
     def add_many(self, op: Op, *inputs: Value) -> list[Value]:
         return self.graph.add_node(op, *inputs).outputs
 

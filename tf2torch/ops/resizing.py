@@ -134,6 +134,9 @@ class ScaleAndTranslate(Resampling):
     kernel: str
     antialias: bool
 
+    def jumps(self, node: Node) -> bool:
+        return True
+
     def code(self, node: Node, p: Printer) -> str:
         x, scale, shift = map(p, node.inputs)
         return (

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from tf2torch.contracts.errors import Unsupported
-from tf2torch.ir.dtypes import COMPLEX, INTEGERS
+from tf2torch.ir.dtypes import COMPLEX, INTEGERS, extremes
 from tf2torch.ir.graph import Node, Value
 from tf2torch.ir.op import Op, Printer, Type
 from tf2torch.ir.symbols import Dim, product
@@ -15,6 +13,7 @@ from tf2torch.ops.creation import Range, fill
 from tf2torch.ops.elementwise import pointwise
 from tf2torch.ops.gathering import NO_NEGATIVES, coordinate_limit, coordinates
 from tf2torch.ops.joining import concat
+from tf2torch.ops.precision import may_be_half
 from tf2torch.ops.reductions import reduce
 from tf2torch.ops.registry import TfOp, lifts
 from tf2torch.ops.reshaping import reshape, unsqueeze
@@ -36,6 +35,7 @@ class Scatter(Op):
 
     def code(self, node: Node, p: Printer) -> str:
         x, indices, updates = map(p, node.inputs)
+        updates += f".to({x}.dtype)" * any(map(may_be_half, node.inputs))
         option = ", accumulate=True" * self.accumulate
         return f"{x}.index_put({indices}.unbind(-1), {updates}{option})"
 
@@ -145,23 +145,13 @@ def lift_segments(tf: TfOp) -> Value:
     return pointwise("truncate_div", totals, sizes)
 
 
-def _extremes(dtype: str) -> tuple[float, float]:
-    if dtype in INTEGERS:
-        return np.iinfo(dtype).min, np.iinfo(dtype).max
-    # NumPy does not describe bfloat16, which has 8 bits of precision.
-    highest = (
-        (2 - 2**-7) * 2.0**127 if dtype == "bfloat16" else float(np.finfo(dtype).max)
-    )
-    return -highest, highest
-
-
 @lifts(*(f"UnsortedSegment{name}" for name in _METHODS if name != "Mean"))
 def lift_unsorted_segments(tf: TfOp) -> Value:
     (x, segments, _), (count,) = tf.inputs, tf.sizes(2)
     method = _METHODS[tf.op.removeprefix("UnsortedSegment")]
     if x.dtype in COMPLEX:
         raise Unsupported("it reduces complex numbers")
-    lowest, highest = _extremes(x.dtype)
+    lowest, highest = extremes(x.dtype)
     empty = {"sum": 0, "prod": 1, "amax": lowest, "amin": highest}[method]
     return tf.add(ReduceSegments(method, count, empty), x, segments)
 

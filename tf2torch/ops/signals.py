@@ -8,6 +8,7 @@ from tf2torch.ir.graph import Node, Value
 from tf2torch.ir.op import Op, Printer, Type
 from tf2torch.ir.symbols import Shape
 from tf2torch.ops.elementwise import COUNTERPART
+from tf2torch.ops.precision import widened
 from tf2torch.ops.registry import TfOp, lifts
 
 
@@ -28,7 +29,7 @@ class Fourier(Op):
 
     def code(self, node: Node, p: Printer) -> str:
         (x,) = node.inputs
-        arguments = [p(x)]
+        arguments = [widened(x, p)]
         is_whole = (
             self.function == "rfft" and self.lengths == (x.shape or ())[-self.axes :]
         )

@@ -32,6 +32,7 @@ class ConcatConv(Spatial):
     bias: Weight | None
 
     result_overwrite = Overwrite.IN_INFERENCE
+    multiplies_matrices = True
 
     def infer(self, node: Node) -> Type:
         batch, _, sizes = self.split(node.inputs[0])

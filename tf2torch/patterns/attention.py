@@ -73,6 +73,8 @@ def attention(m: Match) -> Value | None:
     if m.op("softmax", Softmax).axis != rank - 1 or (operands := _operands(m)) is None:
         return None
     query, key, value, order = operands
+    if m.get("zeroed") and not m.get("excluded"):
+        return None
     if not query.dims[:-2] == key.dims[:-2] == value.dims[:-2]:
         return None
     if query.dims[-1] != key.dims[-1] or key.dims[-2] != value.dims[-2]:
@@ -80,7 +82,8 @@ def attention(m: Match) -> Value | None:
     dropout = m.op("dropout", Dropout) if m.get("dropout") else None
     if (dropout and (dropout.always or dropout.mask)) or (masks := _masks(m)) is None:
         return None
-    op = Attention(_scale(m, query), dropout.rate if dropout else None)
+    replaces = _replaces_scores(m) and not _leaves_each_query_a_key(m["allowed"])
+    op = Attention(_scale(m, query), dropout.rate if dropout else None, replaces)
     after = m["dropout"].node.anchors if dropout else []
     m.graph.naming = m["softmax"].node.name
     y = m.graph.add_node(op, query, key, value, *masks, after=after).output
@@ -155,19 +158,29 @@ def _masks(m: Match) -> list[Value] | None:
         return None
     if m.get("excluded") and m.number("excluded") > -_SWAMPING:
         return None
-    if m.get("zeroed") and not m.get("excluded"):
-        return None
     if m.get("penalty"):
         mask = pointwise("neg", mask)
-    elif m.get("excluded") and not m.get("zeroed") and m.number("excluded") > -math.inf:
+    elif _replaces_scores(m):
         mask = pointwise("mul", cast(pointwise("not", mask), like.dtype), m["excluded"])
     if mask.dtype != "bool" and _swamps(mask):
         if _masks_queries(mask):
             return None
-        m.graph.differences[
-            "Attention's gradient differs for a query whose keys are all masked."
-        ] = None
+        if not _replaces_scores(m):
+            m.graph.differences[
+                "Attention's gradient differs for a query whose keys are all masked."
+            ] = None
     return [reshape(mask, (1,) * (2 - mask.rank) + mask.dims)]
+
+
+def _replaces_scores(m: Match) -> bool:
+    """Whether masked scores all become one finite number, and their weights are kept."""
+    is_chosen = m.get("excluded") is not None and m.get("zeroed") is None
+    return is_chosen and m.number("excluded") > -math.inf
+
+
+def _leaves_each_query_a_key(allowed: Value) -> bool:
+    array = allowed.array
+    return array is not None and array.ndim > 0 and bool(array.any(axis=-1).all())
 
 
 def _feeders(mask: Value) -> list[Value]:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tf2torch.ir.graph import Graph, Node, Value
+from tf2torch.ir.symbols import Expr
 from tf2torch.ir.weights import Weight
 from tf2torch.ops.axes import inverse
 from tf2torch.ops.control import Store
@@ -188,7 +189,24 @@ def settle_batch_norms(graph: Graph, modes: str) -> None:
         )
         for group in groups:
             _settle_layer(graph, group, modes)
+    _allow_one_value(graph)
     _note_other_readers(graph)
+
+
+def _allow_one_value(graph: Graph) -> None:
+    """All the layers that always use the batch's statistics stay of one class."""
+    norms = {
+        node: node.op
+        for node in graph.members
+        if isinstance(node.op, BatchNorm) and node.op.mode == "batch"
+    }
+    sizes = (op.split(node.inputs[0]) for node, op in norms.items())
+    if any(
+        all(n == 1 or isinstance(n, Expr) for n in (batch, *spatial))
+        for batch, _, spatial in sizes
+    ):
+        for node, op in norms.items():
+            node.op = replace(op, lone=True)
 
 
 def _note_other_readers(graph: Graph) -> None:

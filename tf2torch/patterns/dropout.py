@@ -23,7 +23,7 @@ from tf2torch.patterns.matcher import (
     rule,
     var,
 )
-from tf2torch.patterns.probes import Probe, is_single, probes
+from tf2torch.patterns.probes import Probe, extreme_probes, is_single, probes
 
 x, noise = var("x"), call("random_uniform").named("noise")
 rate, keep, factor, divisor = (
@@ -71,11 +71,11 @@ def scaled_mask(m: Match) -> Value | None:
 
 def _rate(m: Match, training: bool) -> float | Expr | None:
     """The share that is dropped in one mode, if the rest is scaled up to make up for it."""
-    trials = probes(training)
+    trials = probes(training) + extreme_probes(training)
     rates = [p(m["rate"]) if m.get("rate") else 1 - p(m["keep"]) for p in trials]
     if not all(0 <= r < 1 and _makes_up(m, p, r) for p, r in zip(trials, rates)):
         return None
-    if rates[0] == rates[1]:
+    if len(set(rates)) == 1:
         is_half = m["noise"].dtype == "float16"
         return float(str(np.float16(rates[0]))) if is_half else short_fraction(rates[0])
     for symbol in trials[0].symbols:

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tf2torch.ir.dtypes import FLOATS
+from tf2torch.ir.bounds import may_be_zero
+from tf2torch.ir.dtypes import COMPLEX, FLOATS
 from tf2torch.ir.graph import Value
 from tf2torch.ir.symbols import product
 from tf2torch.ops.normalization import is_absent
 from tf2torch.ops.reductions import Reduce, reduce
 from tf2torch.ops.reshaping import reshape
 from tf2torch.patterns.matcher import Formula, Match, call, maybe, rule, squared, var
-from tf2torch.patterns.probes import is_close, is_single, probes
+from tf2torch.patterns.probes import Probe, extreme_probes, is_single, probes
 
-x, shift = var("x"), var("shift")
+x, shift = var("x").where(lambda value: value.dtype not in COMPLEX), var("shift")
 
 
 def is_constant_along(value: Value, like: Value, axes: Sequence[int]) -> bool:
@@ -52,16 +54,23 @@ def divided_sum(m: Match) -> Value | None:
     if data.shape is None or data.dtype not in FLOATS or m.root.shape != m["sum"].shape:
         return None
     count = product(data.dims[axis] for axis in op.axes)
-    if all(
-        (
-            is_close(p(m["factor"]) * p(count), 1)
-            if m.get("factor")
-            else is_close(p(m["count"]), p(count))
+
+    def divides_by_count(p: Probe, tolerance: float) -> bool:
+        n = p(count)
+        if not n >= 1 and not (n == 0 and may_be_zero(count)):
+            return True  # the graph does not take these sizes
+        if m.get("count"):
+            return math.isclose(p(m["count"]), n, rel_tol=tolerance)
+        factor = p(m["factor"])
+        return (
+            math.isclose(factor * n, 1, rel_tol=tolerance) if n else math.isnan(factor)
         )
-        for p in probes() + probes(training=False)
-    ):
-        return reduce("mean", data, op.axes, op.keepdim)
-    return None
+
+    # At the least sizes, an epsilon in the divisor counts for more.
+    trials = [(p, 1e-6) for p in probes() + probes(training=False)]
+    trials += [(p, 2e-5) for p in extreme_probes()]
+    is_mean = all(divides_by_count(*trial) for trial in trials)
+    return reduce("mean", data, op.axes, op.keepdim) if is_mean else None
 
 
 ones = Formula().where(lambda value: is_absent(value, 1))
@@ -80,6 +89,9 @@ _sums = call("sum", x).named("sum"), call("sum", ones.named("ones")).named("coun
 def sum_over_count(m: Match) -> Value | None:
     op = m.op("sum", Reduce)
     if m["ones"].dims != m["x"].dims or m["count"].node.op != op:
+        return None
+    # The mean of nothing is NaN, and not 0.
+    if m.root.is_a("div_no_nan") and any(may_be_zero(m["x"].dims[a]) for a in op.axes):
         return None
     return reduce("mean", m["x"], op.axes, op.keepdim)
 
@@ -133,7 +145,9 @@ def shifted_mean(m: Match) -> Value | None:
     ):
         return None
     sources = [behind(value, "Reshape") for value in (centre, m["again"])]
-    same = len({s.weight.base if s.weight else s for s in sources}) == 1
+    same = (
+        len({s.weight.reshape(s.weight.size) if s.weight else s for s in sources}) == 1
+    )
     large = [[dim for dim in v.dims if dim != 1] for v in (centre, m["again"], m.root)]
     if not same or not (large[0] == large[1] == large[2] or not large[0]):
         return None

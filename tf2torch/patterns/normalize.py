@@ -29,7 +29,7 @@ inverse = (
 scale = (inverse * gamma | gamma / deviation | inverse).named("scale")
 offset = beta - mean * scale | -mean * scale + beta | -mean * scale | -(mean * scale)
 # tf.contrib's group norm scales the offset as well as the gain.
-offset |= -mean * inverse * gamma + beta
+offset |= (-mean * inverse * gamma).named("scaled offset") + beta
 centred = x - mean
 
 
@@ -40,6 +40,8 @@ def normalization(m: Match) -> Value | None:
     if data.weight or m.number("epsilon") <= 0 or data.shape != m.root.shape:
         return None
     if not all(is_constant_along(value, data, ()) for value in operands):
+        return None
+    if m.get("scaled offset") and m["gamma"] not in m["scale"].node.inputs:
         return None
     return m.graph.add(Normalize(m.number("epsilon")), data, *operands)
 

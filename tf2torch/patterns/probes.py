@@ -38,8 +38,11 @@ def is_single(value: Value) -> bool:
 class Probe:
     """One made-up choice of every size, every rate and every scalar that is computed."""
 
-    def __init__(self, trial: int, training: bool = True) -> None:
-        self.trial, self.training = trial, training
+    def __init__(
+        self, trial: int, training: bool = True, size: int | None = None
+    ) -> None:
+        """With `size`, every size is that, though the axes of an input are never empty."""
+        self.trial, self.training, self.size = trial, training, size
         self.symbols: dict[Symbol, Number] = {TRAINING_SYMBOL: training}
         self.values: dict[Value, float] = {}
 
@@ -60,6 +63,8 @@ class Probe:
     def _number(self, number: Number) -> float:
         for symbol in sorted(number.symbols) if isinstance(number, Expr) else ():
             size = 64 + len(self.symbols) * (7 + 24 * self.trial)
+            if self.size is not None:
+                size = max(self.size, int(symbol.name != "?"))
             choice = self._fraction() if isinstance(symbol, Setting) else size
             self.symbols.setdefault(symbol, choice)
         return float(substitute(number, self.symbols))
@@ -85,6 +90,6 @@ def probes(training: bool = True) -> list[Probe]:
     return [Probe(trial, training) for trial in range(2)]
 
 
-def is_close(a: float, b: float) -> bool:
-    """Equal but for float32's round-off."""
-    return math.isclose(a, b, rel_tol=1e-6, abs_tol=1e-7)
+def extreme_probes(training: bool = True) -> list[Probe]:
+    """The least sizes and huge ones, which show a `max` or a `min` in a formula."""
+    return [Probe(2, training, 0), Probe(3, training, 2**20)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from tf2torch.ir.dtypes import short_float
+from tf2torch.ir.dtypes import FLOATS, short_float
 from tf2torch.ir.graph import Value
 from tf2torch.ir.symbols import product
 from tf2torch.ops.axes import inverse as inverse_order
@@ -17,7 +17,7 @@ from tf2torch.patterns.matcher import Match, call, rule, scalar, squared, var, w
 from tf2torch.patterns.moments import behind, moment_axes
 from tf2torch.patterns.normalize import as_layer, deviation, inverse, parameter
 
-x = var("x")
+x = var("x").where(lambda value: value.dtype in FLOATS)
 norm = call("Normalize", x, *map(var, ("mean", "variance", "gamma", "beta"))).named(
     "norm"
 )

@@ -17,6 +17,7 @@ from tf2torch.patterns import (
 from tf2torch.patterns.dropout import fold_dropout
 from tf2torch.patterns.matcher import apply_rules
 from tf2torch.patterns.modes import drop_settled_selects, merge_modes
+from tf2torch.patterns.quotients import keep_quotients_exact
 from tf2torch.patterns.repeats import share_repeats
 
 
@@ -43,6 +44,7 @@ def fold_patterns(graph: Graph, has_switch: bool) -> str:
     recurrent.tidy_loops(graph)
     apply_rules(graph, canonical.LAST_RULES)
     share_repeats(graph)
+    keep_quotients_exact(graph)
     return _settle_modes(graph, has_switch, always_drops)
 
 

@@ -97,7 +97,7 @@ def first_column(part: Value) -> int | None:
     elif isinstance(op, Slice) and op.entries[0] == WHOLE:
         span = op.entries[1]
         start = span.start or 0 if isinstance(span, Span) and span.step == 1 else None
-    return start % width if isinstance(start, int) else None
+    return slice(start, None).indices(width)[0] if isinstance(start, int) else None
 
 
 def _add_product(found: Affine, node: Node, start: int, width: int) -> bool:

@@ -14,7 +14,11 @@ from tf2torch.patterns.recurrent.axes import uncast
 def pair_directions(graph: Graph) -> None:
     for backward in graph.nodes():
         op = backward.op
-        if not isinstance(op, Recurrent) or not _is_reversed(backward, op):
+        if (
+            not isinstance(op, Recurrent)
+            or op.directions > 1
+            or not _is_reversed(backward, op)
+        ):
             continue
         x = backward.inputs[0].node.inputs[0]
         twins = (user for user in x.users if _are_twins(user, backward, op))
@@ -62,8 +66,11 @@ def _join(forward: Node, backward: Node, op: Recurrent) -> None:
         for old, new in zip(node.outputs[1:], finals):
             new.hint = old.hint
             for user in old.users:
-                assert isinstance(user.op, Slice)
-                entries = [direction, *user.op.entries[1:]]
-                replacements.append((user.output, sliced(new, entries)))
+                if isinstance(user.op, Slice) and user.op.entries[0] == 0:
+                    entries = [direction, *user.op.entries[1:]]
+                    replacements.append((user.output, sliced(new, entries)))
+                else:  # as where it is the first state of another layer
+                    own = sliced(new, [Span(direction, direction + 1)])
+                    replacements.append((old, own))
     for old, new in replacements:
         graph.replace(old, new)

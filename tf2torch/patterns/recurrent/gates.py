@@ -92,7 +92,11 @@ def _cut(whole: Value, piece: Value) -> Cut | None:
         or not isinstance(size, int)
     ):
         return None
-    return axis, first % size, shape[axis] if span is entry else 1
+    return (
+        axis,
+        slice(first, None).indices(size)[0],
+        shape[axis] if span is entry else 1,
+    )
 
 
 @rule(call("Reshape", _stored) | call("Transpose", _stored))
