@@ -237,25 +237,25 @@ def custom_gradient():
     ("build", "message"),
     [
         (two_optimizers, r"(?s)2 optimisers.*ApplyAdam.*loss:0.*small:0.*--loss"),
-        (with_optimizer(lambda: train.FtrlOptimizer(0.1)), "ApplyFtrl"),
+        (with_optimizer(lambda: train.FtrlOptimizer(0.1)), "none that is ported"),
         (
             with_optimizer(OPTIMIZERS["momentum"][0], embedding_classifier),
-            "SparseApplyMomentum",
+            "none that is ported",
         ),
-        (keras_in_primitives, "AssignVariableOp"),
-        (decaying_weights, "AssignSub at 'decay'"),
+        (keras_in_primitives, "none that is ported"),
+        (decaying_weights, "'decay': it races"),
         (without_optimizer, "holds none"),
         (straight_through, "custom gradient"),
         (weighted_gradients, "grad_ys"),
         (custom_gradient, "custom gradient"),
-        (transforming(lambda gs: [g * 2 for g in gs]), "pass through Mul"),
+        (transforming(lambda gs: [g * 2 for g in gs]), "none that is ported"),
         (
             transforming(lambda gs: [tf.clip_by_norm(gs[0], 1), *gs[1:]]),
             "clipped alike",
         ),
         (
             transforming(lambda gs: [tf.clip_by_norm(g, 1, [0]) for g in gs]),
-            "pass through",
+            "none that is ported",
         ),
         (
             transforming(lambda gs: tf.clip_by_global_norm([*gs, gs[0] + 1], 1)[0]),
@@ -265,13 +265,7 @@ def custom_gradient():
             transforming(
                 lambda gs: tf.clip_by_global_norm(gs, 1)[0], embedding_classifier
             ),
-            "sparse",
-        ),
-        (
-            with_optimizer(
-                lambda: train.GradientDescentOptimizer(tf.random.uniform([]))
-            ),
-            "RandomUniform|Const",
+            "none that is ported",
         ),
     ],
 )

@@ -2,118 +2,82 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from tf2torch.contracts.errors import Refusal
-from tf2torch.frontend.constants import small_array
-from tf2torch.frontend.default_outputs import is_gradient
-from tf2torch.tfgraph.nodes import Tensor
-from tf2torch.tfgraph.walks import original
-from tf2torch.training.read.formulas import Bound, Formula, match
+from tf2torch.ir.graph import Graph, Node, Value
+from tf2torch.patterns.matcher import Match, apply_rules, call, maybe, rule, scalar, var
 from tf2torch.training.read.optimizers import Clip
-from tf2torch.training.read.schedules import Scalars
+from tf2torch.training.read.update_ops import GlobalNorm
 
-_GLOBAL_NORM = ("Sqrt", ("Mul", ("Sum", "halves", "_"), 2))
-_RATIO = (
-    "Mul",
-    "limit",
-    ("Minimum", ("Div", 1, _GLOBAL_NORM), ("Div", 1, "limit_again")),
-)
-# Later versions turn the scale into NaN where the norm is not finite.
-_SCALE = [
-    _RATIO,
-    ("Select", ("IsFinite", "_"), _RATIO, "_"),
-    ("Add", _RATIO, ("Sub", "n", "n")),
-]
-_SQUARES = ("Sum", ("Mul", "gradient", "gradient"), "axes")
-_NORM = [
-    ("Sqrt", _SQUARES),
-    ("Select", "_", ("Sqrt", ("Select", "_", _SQUARES, "_")), _SQUARES),
-]
-_SCALED = ("Mul", "gradient", "limit")
+g, limit, inverse = var("g"), scalar("limit"), scalar("inverse")
+_HALF_SQUARES = maybe("sum", call("square", g)) / 2
 
-_FORMULAS: dict[str, Formula] = {
-    "global norm": ("Mul", "gradient", _SCALE),
-    "norm": [
-        ("Div", _SCALED, ("Maximum", _NORM, "limit_again")),
-        ("Mul", _SCALED, ("Minimum", ("Rsqrt", _SQUARES), ("Div", 1, "limit_again"))),
-    ],
-    "value": [
-        ("Maximum", ("Minimum", "gradient", "limit"), "low"),
-        ("ClipByValue", "gradient", "low", "limit"),
-    ],
+
+@rule(call("sqrt", call("sum", call("Stack").named("halves")) * 2), shared=True)
+def global_norm(m: Match) -> Value | None:
+    halves = m["halves"].node.inputs
+    found = [next(_HALF_SQUARES.matches(half, Match(half)), None) for half in halves]
+    members = [each["g"] for each in found if each]
+    return m.graph.add(GlobalNorm(), *members) if all(found) else None
+
+
+def fold_norms(graph: Graph) -> None:
+    apply_rules(graph, [global_norm])
+
+
+norm = call("GlobalNorm").named("norm")
+ratio = limit * call("minimum", 1 / norm, inverse)
+squares = (call("sum", g * g) | g * g).where(lambda y: set(y.dims) <= {1})
+safe_root = call("sqrt", call("where", var("some"), squares, var("one")))
+own_norm = call("sqrt", squares) | call("where", var("some"), safe_root, squares)
+_FORMULAS = {
+    # Later versions turn the scale into NaN where the norm is not finite.
+    "global norm": g
+    * (
+        ratio | call("where", call("isfinite"), ratio, var("_")) | ratio + (norm - norm)
+    ),
+    "norm": g * limit / call("maximum", own_norm, limit)
+    | g * limit * call("minimum", call("rsqrt", squares), inverse),
+    "value": call("maximum", call("minimum", g, limit), scalar("low")),
+    "sum": call("Summed", g),
 }
 
 
 @dataclass(frozen=True)
-class Clipped:
-    clips: tuple[Clip, ...]
-    # For clipping by global norm: the gradient's own share, and the node that gathers all.
-    share: Tensor | None
-    halves: Tensor | None
+class Stage:
+    """One thing that is done to a gradient."""
+
+    clip: Clip
+    result: Value
+    norm: Node | None  # the global norm that it divides by
 
 
-def read_clipping(
-    scalars: Scalars, gradient: Tensor, rank: int, sparse: bool
-) -> Clipped:
-    """`sparse` is whether `gradient` holds rows that may repeat, one for each lookup."""
-    nodes, clips, share, halves = scalars.nodes, [], None, None
-    while not is_gradient(node := nodes[(gradient := original(nodes, gradient)).node]):
-        if node.op == "UnsortedSegmentSum":
-            gradient, sparse = node.inputs[0], True
-            continue
-        found = (
-            (kind, match(nodes, gradient, each)) for kind, each in _FORMULAS.items()
-        )
-        kind, bound = next(((k, b) for k, b in found if b), ("", None))
-        if bound is None or not _is_plain(scalars, bound, rank):
-            raise Refusal(
-                f"The gradients pass through {node.op} at {node.name!r}, which is not "
-                "clipping by value, norm or global norm. Convert without --training."
-            )
-        if sparse:
-            raise Refusal(
-                f"{node.name!r} clips the sparse gradient of an embedding before repeated "
-                "rows are summed, which a dense gradient cannot repeat exactly. Convert "
-                "without --training."
-            )
-        bounds = (
-            scalars.constant(bound[name]) for name in ("low", "limit") if name in bound
-        )
-        clips.append(Clip(kind, tuple(bounds)))
-        gradient = bound["gradient"]
-        if kind == "global norm":
-            share, halves = gradient, bound["halves"]
-    return Clipped(tuple(reversed(clips)), share, halves)
+def stages(gradient: Value, update: Sequence[Node]) -> Iterator[Stage]:
+    """What happens to a gradient, for as long as `update` uses just the result."""
+    while stage := next(_stages_on(gradient, update), None):
+        yield stage
+        gradient = stage.result
 
 
-def _is_plain(scalars: Scalars, bound: Bound, rank: int) -> bool:
-    if "axes" in bound and scalars.nodes[bound["axes"].node].op != "Range":
-        axes = small_array(scalars.nodes, bound["axes"])
-        if (0 if axes is None else axes.size) < rank:
-            return False
-    again = bound.get("limit_again", bound["limit"])
-    return scalars.constant(again) == scalars.constant(bound["limit"])
+def _stages_on(gradient: Value, update: Sequence[Node]) -> Iterator[Stage]:
+    users = {node for node in update if node in gradient.users}
+    for node in update:
+        for kind, formula in _FORMULAS.items():
+            for m in formula.matches(node.output, Match(node.output, {"g": gradient})):
+                outside = users.difference(m.inner)
+                if _is_plain(m) and all(_only_tests(user, m) for user in outside):
+                    bounds = tuple(m.number(n) for n in ("low", "limit") if m.get(n))
+                    shared = m["norm"].node if m.get("norm") else None
+                    yield Stage(Clip(kind, bounds), node.output, shared)
 
 
-def common_clips(scalars: Scalars, clipped: Collection[Clipped]) -> tuple[Clip, ...]:
-    """The clipping that every gradient has, with any global norm over just those."""
-    nodes, first = scalars.nodes, next(iter(clipped))
-    alike = all(
-        (each.clips, each.halves) == (first.clips, first.halves) for each in clipped
-    )
-    if alike and first.halves is not None:
-        halves = (
-            match(nodes, t, ("L2Loss", "share"))
-            for t in nodes[first.halves.node].inputs
-        )
-        alike = {half and half["share"] for half in halves} == {
-            each.share for each in clipped
-        }
-    if not alike:
-        raise Refusal(
-            "The optimiser's gradients are not all clipped alike, or are clipped by the "
-            "norm of other gradients. Convert without --training."
-        )
-    return first.clips
+def _only_tests(user: Node, m: Match) -> bool:
+    return isinstance(user.op, GlobalNorm) and m.get("norm") is user.output
+
+
+def _is_plain(m: Match) -> bool:
+    if not m.get("inverse"):
+        return True
+    return math.isclose(m.number("limit") * m.number("inverse"), 1, rel_tol=1e-6)

@@ -3,39 +3,68 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 
 from tf2torch.sources.model import TfModel
 from tf2torch.tfgraph.nodes import Nodes, Tensor, TfNode, ancestors, consumers
+from tf2torch.tfgraph.traits import VARIABLES, is_optimiser_step, writes_variable
 from tf2torch.tfgraph.walks import forward_order, original
-from tf2torch.training.read.formulas import match
+from tf2torch.training.read.program import variable_behind, without_indices
 
-_SCOPE = re.compile(r"(?:.*?/)??(?:gradients(?:_\d+)?/|gradient_tape/)+")
-_WRITES = re.compile(r"Apply|^Assign|Scatter(?:Nd)?(?:Add|Sub|Update)$")
 _SUMS = ("Add", "AddV2", "AddN", "Identity")
-# tf.nn.silu declares a gradient only to save memory.
-_SILU = ("Mul", "x", ("Sigmoid", ["x", ("Mul", "x", "_")]))
+_TOTALS = ("L2Loss", "Sum", "Max", "All", "Any")
 
 
 def written_variable(nodes: Nodes, node: TfNode) -> str | None:
-    if not node.inputs or not _WRITES.search(node.op):
-        return None
-    return original(nodes, node.inputs[0]).node
+    writes = node.inputs and writes_variable(node.op)
+    return variable_behind(nodes, node.inputs[0]) if writes else None
 
 
-def updates_by_scope(nodes: Nodes, model: TfModel) -> dict[str, list[TfNode]]:
+def gradients_behind(
+    nodes: Nodes, variable: str, writes: Mapping[str, str], backward: Collection[str]
+) -> list[Tensor]:
+    """The gradients that move a variable, less those that only add to a shared norm."""
+    level, seen = [variable], {variable}
+    while level:
+        found, beyond = [], []
+        for name in level:
+            node = without_indices(nodes[name])
+            written = (n for n in writes if node.op in VARIABLES and writes[n] == name)
+            for tensor in (*node.inputs, *map(Tensor, written)):
+                if tensor.node in backward:
+                    found.append(tensor)
+                elif tensor.node not in seen:
+                    seen.add(tensor.node)
+                    is_total = nodes[tensor.node].op in _TOTALS
+                    (beyond if is_total else level).append(tensor.node)
+        if found:
+            return list(dict.fromkeys(found))
+        level = beyond
+    return []
+
+
+def updates_by_scope(
+    nodes: Nodes, model: TfModel, backward: Mapping[str, str]
+) -> dict[str, list[TfNode]]:
     """The nodes that train a variable, under the name scope of the gradients that they use."""
     scopes: dict[str, str] = {}
     found: dict[str, list[TfNode]] = {}
     for node in forward_order(nodes):
-        if own := _SCOPE.match(node.name):
-            scopes[node.name] = own[0]
+        if node.name in backward:
+            scope = backward[node.name]
+            scopes[node.name] = scope + "gradients/" * node.name.startswith(
+                f"{scope}gradients/"
+            )
             continue
-        if scope := next((scopes[n] for n in node.dependencies() if n in scopes), None):
+        if scope := next((scopes[n] for n in node.dependencies() if n in scopes), ""):
             scopes[node.name] = scope
             variable = model.variables.get(written_variable(nodes, node) or "")
             counts = variable and not variable.shape and node.op.startswith("AssignAdd")
-            if variable and not counts and (variable.trainable or "Apply" in node.op):
+            if (
+                variable
+                and not counts
+                and (variable.trainable or is_optimiser_step(node.op))
+            ):
                 found.setdefault(scope, []).append(node)
     return found
 
@@ -90,19 +119,18 @@ def minimised(nodes: Nodes, scope: str, variables: Collection[str]) -> Tensor | 
 def custom_gradient(nodes: Nodes, loss: Tensor) -> str | None:
     """A node behind the loss whose gradient is not that of its op."""
     behind = ancestors(nodes, [loss.node])
-    for node in nodes.values():
-        if (
-            node.name in behind
-            and node.proto
-            and "_gradient_op_type" in node.proto.attr
-        ):
-            is_call = node.proto.attr["_gradient_op_type"].s.startswith(
-                b"PartitionedCall"
-            )
-            is_silu = node.op == "IdentityN" and match(nodes, node.inputs[0], _SILU)
-            if not (is_call or is_silu):
-                return node.name
+    for node in (node for node in nodes.values() if node.name in behind):
+        kind = node.private_attr("_gradient_op_type")
+        if kind and not (kind.startswith("PartitionedCall") or _is_silu(nodes, node)):
+            return node.name
     return None
+
+
+def _is_silu(nodes: Nodes, node: TfNode) -> bool:
+    """tf.nn.silu declares a gradient only to save memory."""
+    product = nodes[original(nodes, Tensor(node.name)).node]
+    factors = [nodes[original(nodes, tensor).node].op for tensor in product.inputs]
+    return node.op == "IdentityN" and product.op == "Mul" and factors[1] == "Sigmoid"
 
 
 def starts_from_one(nodes: Nodes, scope: str) -> bool:

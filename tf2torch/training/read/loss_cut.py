@@ -7,10 +7,16 @@ from dataclasses import dataclass
 
 from tf2torch.frontend.endpoints import Endpoint, Endpoints
 from tf2torch.frontend.lifter import Subject
-from tf2torch.tfgraph.nodes import Tensor, TfNode, op_definition
-from tf2torch.tfgraph.walks import (
+from tf2torch.tfgraph.nodes import Tensor, TfNode
+from tf2torch.tfgraph.traits import (
+    ENTERS,
+    EXITS,
     FEEDERS,
+    MEASURES,
     VARIABLES,
+    is_random,
+)
+from tf2torch.tfgraph.walks import (
     forward_order,
     needed_nodes,
     original,
@@ -20,7 +26,6 @@ _LAYER_OPS = re.compile(
     r"Conv|Pool|BatchNorm|LRN|LSTM|GRU|Merge|Exit|Tensor(Array|List)"
 )
 _TOTALS = frozenset({"L2Loss", "Sum", "Mean", "Max", "Min"})
-_MEASURES = frozenset({"Shape", "ShapeN", "Size", "Rank"})
 
 
 @dataclass(frozen=True)
@@ -81,9 +86,7 @@ class _Traits:
             name, read = node.name, set(node.inputs)
             sources = {tensor.node for tensor in read - self.cut}
             depth = max((self.depth.get(source, 0) for source in sources), default=0)
-            self.depth[name] = (
-                depth + node.op.endswith("Enter") - node.op.endswith("Exit")
-            )
+            self.depth[name] = depth + (node.op in ENTERS) - (node.op in EXITS)
             if read & labels or sources & self.labelled:
                 self.labelled.add(name)
             if read & inputs or sources & data:
@@ -91,7 +94,7 @@ class _Traits:
             elif node.op in VARIABLES or (sources & weights and node.op not in _TOTALS):
                 weights.add(name)
             weighted = name in data and bool(sources & weights)
-            if weighted or sources & self.learned or _is_random(node):
+            if weighted or sources & self.learned or is_random(node.op):
                 self.learned.add(name)
                 if weighted or _LAYER_OPS.search(node.op):
                     self.layers.add(name)
@@ -124,7 +127,10 @@ class _Traits:
             or self.guards[name]
         ):
             return False
-        passes_on = node.op in _MEASURES or node.op.startswith("Identity")
+        passes_on = node.op in MEASURES - {
+            "ZerosLike",
+            "OnesLike",
+        } or node.op.startswith("Identity")
         is_size = node.attrs.get("T") in ("int32", "int64")
         return not passes_on and (
             name in self.layers or (name in in_module and not is_size)
@@ -137,8 +143,3 @@ class _Traits:
             original(self.nodes, Tensor(node.name), ("ReadVariableOp",)).node
         ]
         return source.op in VARIABLES
-
-
-def _is_random(node: TfNode) -> bool:
-    draws = re.search("Random|TruncatedNormal|Multinomial", node.op)
-    return bool(draws and op_definition(node.op) and "Queue" not in node.op)

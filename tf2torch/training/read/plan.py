@@ -11,6 +11,7 @@ from tf2torch.frontend.build import choose_subject
 from tf2torch.frontend.endpoints import choose_endpoints, find_tensor
 from tf2torch.sources.model import TfModel
 from tf2torch.tfgraph.conds import Conds
+from tf2torch.tfgraph.gradients import gradient_nodes
 from tf2torch.tfgraph.inline import flatten
 from tf2torch.tfgraph.nodes import Nodes, Tensor, TfNode, ancestors
 from tf2torch.tfgraph.walks import original
@@ -63,8 +64,10 @@ def _from_graph(model: TfModel, options: Options) -> Plan:
         nodes = flatten(model.graph, (), keep_rest=True)
         subject = replace(subject, nodes=nodes, conds=Conds(nodes))
     nodes = subject.nodes
-    tensor, updates = _choose_optimizer(nodes, model, options.loss)
-    reader = GraphOptimizer(subject, updates)
+    backward = gradient_nodes(nodes.values())
+    groups = updates_by_scope(nodes, model, backward)
+    tensor, updates = _choose_optimizer(nodes, groups, options.loss)
+    reader = GraphOptimizer(subject, updates, backward)
     optimizer = reader.read()
     whole = choose_endpoints(
         nodes, subject.conds, model.signature, replace(options, outputs=(str(tensor),))
@@ -113,9 +116,8 @@ def _from_graph(model: TfModel, options: Options) -> Plan:
 
 
 def _choose_optimizer(
-    nodes: Nodes, model: TfModel, wanted: str | None
+    nodes: Nodes, groups: dict[str, list[TfNode]], wanted: str | None
 ) -> tuple[Tensor, list[TfNode]]:
-    groups = updates_by_scope(nodes, model)
     if not groups:
         raise Refusal(
             "--training needs an optimiser, and this model holds none. Convert the training "

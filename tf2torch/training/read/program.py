@@ -1,0 +1,185 @@
+"""Lift a train op into the layer graph, as a function of its gradients and variables."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from tf2torch.contracts.errors import Unsupported
+from tf2torch.frontend.endpoints import Endpoint, Endpoints
+from tf2torch.frontend.lifter import Lifter, Subject
+from tf2torch.frontend.refusals import problems_of
+from tf2torch.ir.graph import Graph, Value
+from tf2torch.ir.op import Type
+from tf2torch.ops.control import select
+from tf2torch.ops.elementwise import pointwise
+from tf2torch.ops.values import constant
+from tf2torch.tfgraph.conds import Guard
+from tf2torch.tfgraph.nodes import Nodes, Tensor, TfNode, op_definition
+from tf2torch.tfgraph.traits import (
+    ASSIGNMENTS,
+    FEEDERS,
+    SCATTERS,
+    VARIABLES,
+    is_optimiser_step,
+    writes_variable,
+)
+from tf2torch.tfgraph.walks import original, postorder
+from tf2torch.training.read.lifting import part_of, refuse_problems
+from tf2torch.training.read.update_ops import Apply, Fed, Start, Summed
+
+_RESOURCE = 20  # TensorFlow's number for the dtype
+_INDICES = ("indices", "segment_ids", "num_segments")
+
+
+@dataclass(frozen=True)
+class Program:
+    graph: Graph
+    gradients: dict[Tensor, Value]
+    variables: list[str]  # those that it writes, in the order of the graph's outputs
+
+    @property
+    def results(self) -> dict[str, Value]:
+        """What each variable holds after the step."""
+        return dict(zip(self.variables, self.graph.outputs))
+
+
+def variable_behind(nodes: Nodes, tensor: Tensor) -> str | None:
+    """The variable that a tensor is, or shares its memory with."""
+    node = nodes[original(nodes, tensor).node]
+    while writes_variable(node.op) and node.inputs:
+        node = nodes[original(nodes, node.inputs[0]).node]
+    return node.name if node.op in VARIABLES else None
+
+
+def lift_program(
+    subject: Subject,
+    writes: Sequence[str],
+    gradients: Mapping[Tensor, Type],
+    still: Callable[[str], float | None],
+) -> Program:
+    """`still` gives the value of each scalar variable that training never changes."""
+    endpoints = Endpoints(
+        [Endpoint(str(tensor), tensor) for tensor in gradients],
+        [Endpoint(name, Tensor(name)) for name in writes],
+        fixed={**subject.endpoints.fixed, **subject.endpoints.flags},
+    )
+    part = part_of(subject, endpoints)
+    lifter = _UpdateLifter(part, list(gradients.values()), writes, still)
+    lifter.lift_nodes(writes)
+    graph = lifter.graph
+    results = {name: history[-1][1] for name, history in lifter.history.items()}
+    failed = [node.output for node in lifter.reasons if node.name in writes]
+    graph.set_inputs(graph.result, [*results.values(), *failed])
+    graph.sweep()
+    refuse_problems(problems_of(graph, lifter.reasons), "train op", "Convert")
+    return Program(graph, dict(zip(gradients, graph.inputs)), list(results))
+
+
+def without_indices(node: TfNode) -> TfNode:
+    """A sparse gradient is lifted as if it were dense, so its indices are left out."""
+    is_sum = node.op == "UnsortedSegmentSum"
+    if not (is_sum or writes_variable(node.op)):
+        return node
+    names = [argument.name for argument in op_definition(node.op).input_arg]
+    kept = [t for t, name in zip(node.inputs, names) if name not in _INDICES]
+    return TfNode(node.name, "Summed" if is_sum else "Write", kept, node.controls)
+
+
+class _UpdateLifter(Lifter):
+    """A node sees the writes that it waits for, and no others, which would race it."""
+
+    def __init__(
+        self,
+        subject: Subject,
+        types: Sequence[Type],
+        writes: Collection[str],
+        still: Callable[[str], float | None],
+    ) -> None:
+        self.whole = subject.nodes
+        nodes = {name: without_indices(node) for name, node in self.whole.items()}
+        super().__init__(replace(subject, nodes=nodes), types, None)
+        self.still, self.reader = still, ""
+        self.bits = {name: 1 << index for index, name in enumerate(writes)}
+        self.history: dict[str, list[tuple[int, Value]]] = defaultdict(list)
+        self.awaited: dict[str, int] = {}  # the bits of the writes before each node
+        for name in postorder(writes, lambda name: self.nodes[name].dependencies()):
+            self.awaited[name] = 0
+            for need in self.nodes[name].dependencies():
+                self.awaited[name] |= self.awaited.get(need, 0) | self.bits.get(need, 0)
+
+    def value(self, tensor: Tensor) -> Value:
+        name = None if tensor in self._cut else variable_behind(self.whole, tensor)
+        if name is None:
+            return super().value(tensor)
+        history = reversed(self.history.get(name, ()))
+        seen = (value for bit, value in history if bit & self.awaited[self.reader])
+        return next(seen, None) or self._start(name)
+
+    def _start(self, name: str) -> Value:
+        if (variable := self.subject.model.variables.get(name)) is None:
+            raise Unsupported("the shape of its variable is not recorded")
+        if (number := self.still(name)) is not None:
+            return constant(self.graph, number, variable.dtype)
+        return self.graph.add(Start(name, Type(variable.dtype, variable.shape)))
+
+    def _outputs(self, node: TfNode, guard: Guard) -> Sequence[Value]:
+        self.reader = node.name
+        if node.name in self.bits:
+            return self._write(node, guard)
+        if node.op in VARIABLES or node.op == "Write":
+            return [self.value(Tensor(node.name))]
+        if node.op == "ReadVariableOp":
+            return [self.value(node.inputs[0])]
+        if node.op == "Summed":
+            return [self.graph.add(Summed(), self.value(node.inputs[0]))]
+        if node.op in FEEDERS:
+            if "dtype" not in node.attrs or node.attrs.get("shape"):
+                raise Unsupported(
+                    "the update reads the batch, and not just its gradients"
+                )
+            return [self.graph.add(Fed(Tensor(node.name), node.attrs["dtype"]))]
+        return super()._outputs(node, guard)
+
+    def _write(self, node: TfNode, guard: Guard) -> Sequence[Value]:
+        self.lift_nodes([p.node for p, _ in sorted(guard) if p not in self._cut])
+        self.reader, self.graph.naming = node.name, node.name
+        inputs = [self.value(tensor) for tensor in node.inputs]
+        node = self.whole[node.name]
+        if is_optimiser_step(node.op):
+            op = _fused(node)
+            news = dict(zip(op.written, self.graph.add_node(op, *inputs).outputs))
+        else:
+            news = {0: self._assigned(node, inputs)}
+        for position, new in news.items():
+            if (name := variable_behind(self.whole, node.inputs[position])) is None:
+                raise Unsupported("the variable that it assigns is chosen at run time")
+            history = self.history[name]
+            old = history[-1][1] if history else self._start(name)
+            if old is not inputs[position] and not guard:
+                raise Unsupported(f"it races another update of {name!r}")
+            for condition, holds in self._conditions(guard):
+                new = select(self.graph, condition, *(new, old)[:: 1 if holds else -1])
+            history.append((self.bits[node.name], new))
+        return [news[0]]
+
+    def _assigned(self, node: TfNode, inputs: Sequence[Value]) -> Value:
+        how = ASSIGNMENTS.get(node.op, node.op.rpartition("Scatter")[2].lower())
+        if how not in (None, "add", "sub") or len(inputs) != 2 or "Nd" in node.op:
+            raise Unsupported("it writes a part of a variable")
+        old, change = inputs
+        if node.op in SCATTERS and self.whole[node.inputs[1].node].op != "Unique":
+            change = self.graph.add(Summed(), change)
+        return pointwise(how, old, change) if how else change
+
+
+def _fused(node: TfNode) -> Apply:
+    arguments = [a for a in op_definition(node.op).input_arg if a.name != "indices"]
+    return Apply(
+        node.op.partition("Apply")[2],
+        tuple("grad" if a.name == "delta" else a.name for a in arguments),
+        tuple(i for i, a in enumerate(arguments) if a.is_ref or a.type == _RESOURCE),
+        frozenset(k for k, v in node.attrs.items() if v is True) - {"use_locking"},
+        lazy="Sparse" in node.op,
+    )
