@@ -14,7 +14,7 @@ from tf2torch.ops.elementwise import ROWS, cast, filled_with
 from tf2torch.ops.reductions import reduce
 from tf2torch.ops.reshaping import reshape
 from tf2torch.ops.values import constant, scalar_in, uniform_value
-from tf2torch.patterns.matcher import Formula, Match, call, rule, var
+from tf2torch.patterns.matcher import Formula, Match, call, maybe, rule, var
 
 
 @dataclass(frozen=True)
@@ -58,10 +58,6 @@ class ClassLoss(Loss):
 x, z = var("x"), var("z")
 
 
-def _maybe(kind: str, inner: Formula) -> Formula:
-    return call(kind, inner) | inner
-
-
 def _total(kind: str, inner: Formula) -> Formula:
     return call(kind, inner).where(lambda value: value.shape == ())
 
@@ -83,10 +79,10 @@ def _class_loss(m: Match, op: ClassLoss) -> Value | None:
     return m.graph.add(op, logits, cast(indices, "int64"))
 
 
-flat_logits = _maybe("Reshape", x).named("flat")
-indices = _maybe("Cast", _maybe("Reshape", z)).where(lambda value: value.rank == 1)
+flat_logits = maybe("Reshape", x).named("flat")
+indices = maybe("Cast", maybe("Reshape", z)).where(lambda value: value.rank == 1)
 one_hot = call("Cast", call("OneHot", z).named("hot"))
-one_hot = _maybe("Reshape", _maybe("detach", _maybe("Reshape", one_hot)))
+one_hot = maybe("Reshape", maybe("detach", maybe("Reshape", one_hot)))
 
 
 @rule(call("CrossEntropy", flat_logits, indices), shared=True)
@@ -96,7 +92,7 @@ def sparse_cross_entropy(m: Match) -> Value | None:
 
 
 @rule(
-    _total("mean", call("CrossEntropy", flat_logits, _maybe("detach", one_hot))),
+    _total("mean", call("CrossEntropy", flat_logits, maybe("detach", one_hot))),
     shared=True,
 )
 def one_hot_cross_entropy(m: Match) -> Value | None:

@@ -22,8 +22,7 @@ from tf2torch.training.read.gradients import (
     updates_by_scope,
     written_variable,
 )
-from tf2torch.training.read.keras_losses import keras_loss_code, keras_losses, unported
-from tf2torch.training.read.keras_optimizers import keras_optimizer
+from tf2torch.training.read.keras_plan import keras_plan
 from tf2torch.training.read.loss_cut import cut_loss
 from tf2torch.training.read.loss_graph import graph_loss_code
 from tf2torch.training.read.steps import Plan, TrainStep
@@ -32,30 +31,8 @@ from tf2torch.training.read.updates import GraphOptimizer
 
 def plan_training(model: TfModel, options: Options) -> Plan:
     if model.keras_training_config and model.signature:
-        return _from_keras(model, options)
+        return keras_plan(model, options)
     return _from_graph(model, options)
-
-
-def _from_keras(model: TfModel, options: Options) -> Plan:
-    if options.loss:
-        raise Refusal(
-            "--loss names a tensor, and a Keras model has its compiled loss. Leave it out."
-        )
-    try:
-        losses, optimizer = keras_losses(model), keras_optimizer(model)
-    except (TypeError, ValueError, LookupError) as error:
-        raise unported(
-            f"settings that Keras' own classes do not have ({error})"
-        ) from None
-    if options.outputs:
-        needed = (key for loss in losses for key in (loss.output, loss.scored))
-        options = replace(
-            options, outputs=tuple(dict.fromkeys([*options.outputs, *needed]))
-        )
-    step = TrainStep(
-        loss=partial(keras_loss_code, model, losses), optimizers=[optimizer]
-    )
-    return Plan(choose_subject(model, options), [step])
 
 
 def _from_graph(model: TfModel, options: Options) -> Plan:

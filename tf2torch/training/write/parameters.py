@@ -5,11 +5,12 @@ from __future__ import annotations
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from tf2torch.emit.weight_script import recipe_text
 from tf2torch.ir.weights import VIEWS, Weight
 from tf2torch.modules.members import StoredTensor
 from tf2torch.modules.names import Namespace
@@ -17,6 +18,7 @@ from tf2torch.ops.axes import inverse
 
 _MOVES = (*VIEWS, "narrow", "blocks", "flip", "concat", "variable")
 _SHIFTS = (*_MOVES, "+", "pad", "full", "literal")
+_OPERATORS = {"+": "__add__", "-": "__sub__", "*": "__mul__", "**": "__pow__"}
 LARGEST_COMPUTED = 1 << 16
 MOST_BLOCKS = 8
 
@@ -28,12 +30,30 @@ def only_moves(weight: Weight, steps: Collection[str] = _MOVES) -> bool:
     )
 
 
+def evaluate(weight: Weight, arrays: Mapping[str, Any]) -> Any:
+    """What a weight is, given its sources by key."""
+    from tf2torch.templates.weights import recipes
+
+    if weight in weight.sources:
+        return arrays[weight.arguments[0]]
+    if (array := weight.array()) is not None:
+        return array
+    parts = [recipes.Recipe(partial(evaluate, w, arrays)) for w in weight.operands]
+    step, arguments = weight.step, weight.arguments
+    if step == "concat":
+        return recipes.concat(arguments[0], *parts).evaluate({})
+    if step == "tensorflow_op":
+        return recipes.tensorflow_op(
+            arguments[0], *parts, **dict(arguments[1])
+        ).evaluate({})
+    method = getattr(parts[0], _OPERATORS.get(step, step))
+    return method(*parts[1:], *arguments).evaluate({})
+
+
 def constant_blocks(
     weight: Weight, quarters: Sequence[Sequence[float]]
 ) -> list[float] | None:
     """The number in each of a weight's few equal blocks, given that in each source's quarters."""
-    from tf2torch.templates.weights import recipes
-
     if not all(0 < each.size <= LARGEST_COMPUTED for each in (weight, *weight.sources)):
         return None
     arrays = {
@@ -42,7 +62,7 @@ def constant_blocks(
         ).reshape(source.shape)
         for source, own in zip(weight.sources, quarters)
     }
-    values = np.ravel(eval(recipe_text(weight), dict(vars(recipes))).evaluate(arrays))
+    values = np.ravel(evaluate(weight, arrays))
     size = math.gcd(*(len(list(run)) for _, run in itertools.groupby(values)))
     blocks = values[::size]
     return (
