@@ -18,8 +18,9 @@ class TensorFlowAdam(torch.optim.AdamW):
         betas: tuple[float, float],
         epsilon: float,
         weight_decay: float = 0.0,
+        amsgrad: bool = False,
     ) -> None:
-        super().__init__(params, lr, betas, weight_decay=weight_decay)
+        super().__init__(params, lr, betas, weight_decay=weight_decay, amsgrad=amsgrad)
         for group in (self.defaults, *self.param_groups):
             group.setdefault("epsilon", epsilon)
 

@@ -38,6 +38,7 @@ class Algorithm:
     arguments: Mapping[str, Any] = field(default_factory=dict)
     slots: tuple[Slot, ...] = ()
     counts_steps: bool = False
+    scalars: Mapping[str, float] = field(default_factory=dict)  # in each one's state
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -58,7 +59,7 @@ class Elements(Op):
 
 
 factor = var("factor").where(lambda value: isinstance(scalar_in(value), int | float))
-penalty, other = call("Penalty").named("penalty"), call("Penalty").named("other")
+penalty = call("Penalty").named("penalty")
 each = (call("square", weight("w")) | call("abs", weight("w"))).named("each")
 
 
@@ -78,13 +79,37 @@ def scaled(m: Match) -> Value | None:
     )
 
 
-@rule(penalty + other | (var("rest") + penalty) + other, shared=True)
+def _terms(total: Value) -> list[Value]:
+    terms, pending = [], [total]
+    while pending:
+        value = pending.pop()
+        if (
+            value.is_a("add")
+            and value.shape == ()
+            and (value is total or len(value.users) == 1)
+        ):
+            pending += reversed(value.node.inputs)
+        else:
+            terms.append(value)
+    return terms
+
+
+@rule(call("add"), shared=True)
 def alike(m: Match) -> Value | None:
-    a, b = m.op("penalty", Penalty), m.op("other", Penalty)
-    if (a.method, a.scale) != (b.method, b.scale) or not set(a.keys).isdisjoint(b.keys):
+    """Join the penalties of one kind and scale, wherever in a sum they stand."""
+    rest, joined = list[Value](), dict[tuple[str, float], Penalty]()
+    terms = _terms(m.root)
+    for term in terms:
+        op = term.made_by(Penalty)
+        first = op and joined.get((op.method, op.scale), replace(op, keys=()))
+        if op and first and set(first.keys).isdisjoint(op.keys):
+            joined[op.method, op.scale] = replace(op, keys=first.keys + op.keys)
+        else:
+            rest.append(term)
+    if len(rest) + len(joined) == len(terms):
         return None
-    both = m.graph.add(replace(a, keys=a.keys + b.keys))
-    return pointwise("add", m["rest"], both) if m.get("rest") else both
+    total, *others = *rest, *map(m.graph.add, joined.values())
+    return functools.reduce(functools.partial(pointwise, "add"), others, total)
 
 
 def fold_penalties(graph: Graph, parameters: Parameters) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tf2torch.contracts.errors import Refusal
-from tf2torch.contracts.record import Port, Record
+from tf2torch.contracts.record import Port, Record, TrainingStep
 from tf2torch.emit.printer import literal
 from tf2torch.tfgraph.nodes import Tensor
 from tf2torch.training.read.optimizers import Clip, Optimizer, Rate
@@ -56,6 +56,12 @@ class StepWriter:
     @property
     def arguments(self) -> list[Port]:
         return [*self.required, *self.loss.optional]
+
+    def recorded(self) -> TrainingStep:
+        step, optional = self.step, list(self.loss.optional)
+        return TrainingStep(
+            self.method, step.loss_tensor, self.required, list(step.train_ops), optional
+        )
 
     def _update(self) -> Update:
         passed = ", ".join(port.name for port in (*self.batch, *self.loss.optional))
@@ -146,13 +152,17 @@ class StepWriter:
         if clip.kind == "global norm":
             return [f"nn.utils.clip_grad_norm_({listed}, {limit})"]
         if clip.kind == "norm":
-            for key in optimizer.variables:
-                entries = self.parameters.of_variable(key)
-                if len(entries) > 1 or any(len(e.weight.sources) > 1 for e in entries):
-                    raise Refusal(
-                        f"The gradient of {key!r} is clipped by its own norm, and the module "
-                        "does not hold it as one parameter. Convert without --training."
-                    )
+            held = [self.parameters.of_variable(key) for key in optimizer.variables]
+            if joined := [e for own in held for e in own if len(e.weight.sources) > 1]:
+                raise Refusal(
+                    f"Each variable's gradient is clipped by its own norm, and {joined[0].key} "
+                    "holds several variables. Convert without --training."
+                )
+            if split := [[e.key for e in own] for own in held if len(own) > 1]:
+                whole = [own[0].key for own in held if len(own) == 1]
+                parts = [self.parameters.listed(keys, "parts") for keys in split]
+                parts += [f"*{self.parameters.listed(whole, 'whole')}"] if whole else []
+                listed = f"[{', '.join(parts)}]"
             return [f"for p in {listed}:", f"    nn.utils.clip_grad_norm_(p, {limit})"]
         if clip.bounds[0] == -clip.bounds[1]:
             return [f"nn.utils.clip_grad_value_({listed}, {limit})"]

@@ -45,11 +45,12 @@ def _optimizer_slots(
         for index, slot in enumerate(algorithm.slots)
     }
     slots = _moved(arrays, parameters, recipes)
+    counted = {"step": optimizer.updates_made} if algorithm.counts_steps else {}
+    scalars = {**counted, **algorithm.scalars}
     for own in slots.values():
         for slot in algorithm.slots:
             own[slot.name] = own[slot.name] * slot.scale + slot.shift
-        if algorithm.counts_steps:
-            own["step"] = torch.tensor(float(optimizer.updates_made))
+        own |= {name: torch.tensor(float(value)) for name, value in scalars.items()}
     return slots
 
 

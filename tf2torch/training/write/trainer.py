@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from tf2torch.contracts.record import Port, Record
+from tf2torch.contracts.record import Port, Record, TrainingStep
 from tf2torch.emit.module import port_table
 from tf2torch.emit.render import render_python
 from tf2torch.modules.members import StoredTensor
@@ -21,11 +21,17 @@ from tf2torch.training.write.state import trainer_state
 @dataclass(frozen=True)
 class TrainerPort:
     source: str
-    inputs: list[Port]
+    steps: list[TrainingStep]
     # Takes the weight script's table, which moves slots as it moves weights.
     state: Callable[[Mapping[str, Any]], dict[str, Any]]
     notes: list[str]
     differences: list[str]
+
+    @property
+    def inputs(self) -> list[Port]:
+        """Those of all the steps."""
+        ports = {port.name: port for step in self.steps for port in step.inputs}
+        return list(ports.values())
 
 
 def port_training(
@@ -58,5 +64,5 @@ def port_training(
             "Warning: the optimiser's state was not saved, so it starts afresh."
         )
     state = partial(trainer_state, shared.optimizers, shared.kept, shared.parameters)
-    recorded = [port for step in steps for port in step.required]
+    recorded = [step.recorded() for step in steps]
     return TrainerPort(source, recorded, state, notes, differences)
