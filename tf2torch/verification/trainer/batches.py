@@ -108,6 +108,8 @@ class Batches:
         if port.name in self._rates:
             return np.asarray(rng.uniform(0.002, 0.01), port.dtype)
         shape = self._label_shape(port, sizes, batch)
+        if any(port in step.sample_weights for step in self._record.training_steps):
+            return np.asarray(rng.uniform(0.2, 2, shape), port.dtype)
         if "float" not in port.dtype:
             limit = sizes.get(port.limit) if isinstance(port.limit, str) else port.limit
             return np.asarray(rng.integers(0, limit or 2, shape), port.dtype)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import re
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +15,7 @@ from tf2torch.sources.model import TfModel
 from tf2torch.tfgraph.nodes import output_dtypes
 from tf2torch.verification import generated
 from tf2torch.verification.generated import Script
-from tf2torch.verification.measure import coarsest_precision
+from tf2torch.verification.measure import Precision, coarsest_precision
 from tf2torch.verification.process import ReferenceProcess, TensorFlowError
 from tf2torch.verification.trainer.batches import Batches, Mould
 from tf2torch.verification.trainer.chance import FixedDraws, constant_rates
@@ -81,34 +82,46 @@ def compare_trainer(
 def _compare(
     reference: TensorFlowRun, run: TorchRun, graph: TrainingGraph, data: Path | None
 ) -> Verification:
+    """Try kinds of batch until one gives steps that prove something."""
     nodes = reference.runnable.nodes.values()
     dtypes = (dtype for node in nodes for dtype in output_dtypes(node) or ())
     precision = coarsest_precision(dtypes)
     batches = Batches(run, reference.runnable.steps, data)
-    mould, course = _first_course(reference, batches)
-    judgement = Judge(run, course, precision).judge()
-    # A fault shows on other batches too. A near tie that round-off flipped does not.
-    redrawn: list[Judgement] = []
-    while (wrong := judgement.wrong()) and len(redrawn) < REDRAWS:
-        again = _course(reference, batches, mould)
-        if isinstance(again, str):
-            break
-        redrawn.append(Judge(run, again, precision).judge())
-        if wrong & redrawn[-1].wrong():
-            break
-    else:
-        judgement = judgement.retried(redrawn)
-    trial = batches.describe(mould, course.calls)
-    return conclude(judgement, course, graph, reference.runnable, trial)
-
-
-def _first_course(reference: TensorFlowRun, batches: Batches) -> tuple[Mould, Course]:
-    obstacles = []
+    obstacles, results, spent = list[str](), list[Verification](), set[str]()
     for mould in batches.moulds():
-        if isinstance(course := _course(reference, batches, mould), Course):
-            return mould, course
-        obstacles.append(course)
+        if mould.spread.label in spent:
+            continue
+        take = functools.partial(_course, reference, batches, mould)
+        if isinstance(course := take(), str):
+            obstacles.append(course)
+            continue
+        judgement = _judged(run, course, precision, take)
+        trial = batches.describe(mould, course.calls)
+        results.append(conclude(judgement, course, graph, reference.runnable, trial))
+        if results[-1].status != "not verified":
+            return results[-1]
+        spent.add(mould.spread.label)
+    if results:
+        return results[0]
     raise Unverifiable(f"{obstacles[0]}. Give a real batch, with its labels, to --data")
+
+
+def _judged(
+    run: TorchRun,
+    course: Course,
+    precision: Precision,
+    redraw: Callable[[], Course | str],
+) -> Judgement:
+    """A fault shows on other batches too. A near tie that round-off flipped does not."""
+    judgement = Judge(run, course, precision).judge()
+    wrong, others = judgement.wrong(), list[Judgement]()
+    for _ in range(REDRAWS if wrong else 0):
+        if isinstance(again := redraw(), str):
+            return judgement
+        others.append(Judge(run, again, precision).judge())
+        if wrong & others[-1].wrong():
+            return judgement
+    return judgement.retried(others)
 
 
 def _course(reference: TensorFlowRun, batches: Batches, mould: Mould) -> Course | str:

@@ -38,7 +38,9 @@ def _check_harmless(model: TfModel) -> None:
     called = safety.needed_functions(nodes, library)
     nodes += [node for function in called.values() for node in function.node_def]
     for node in nodes:
-        if node.op not in library and not safety.is_harmless(node.op):
+        # A recurrent layer's twin for GPUs is saved too, and never runs here.
+        is_idle = node.op in library or node.op.startswith("CudnnRNN")
+        if not (is_idle or safety.is_harmless(node.op)):
             raise Unverifiable(f"TensorFlow may not or cannot run {node.op}")
 
 

@@ -19,7 +19,7 @@ from tf2torch.sources.keras.layers import (
     legal_names,
 )
 from tf2torch.sources.model import TfModel
-from tf2torch.verification.trainer.early_keras import early_losses, is_early
+from tf2torch.verification.trainer import older_keras
 from tf2torch.verification.trainer.keras_saved_model import (
     checkpoint_variables,
     load_network,
@@ -31,6 +31,7 @@ METRICS = ("metrics", "weighted_metrics")
 
 @dataclass
 class Twin:
+    model: TfModel
     network: Any  # the source's own, which is only ever traced
     compiled: Any  # calls it, and has an optimiser of its own
     weights: dict[str, Any]  # the network's variables, by the weight script's keys
@@ -39,7 +40,11 @@ class Twin:
 
     @contextlib.contextmanager
     def traceable(self) -> Iterator[None]:
-        with legal_names(self.network), adapted_normalizers(self.network) as layers:
+        with (
+            legal_names(self.network),
+            adapted_normalizers(self.network) as layers,
+            older_keras.older_reductions(self.model, self.network),
+        ):
             self._normalizers = layers
             yield
 
@@ -76,12 +81,15 @@ def compiled_twin(model: TfModel, options: Options) -> Twin:
     else:
         weights = {w.label: w.variable for w in keras_weights(network).values()}
         if not (options.checkpoint or options.no_weights):
-            _restore(optimizer, _saved_state(model, network))
+            saved = _saved_state(model, network)
+            if older_keras.is_standalone(model):
+                saved = older_keras.standalone_state(optimizer, saved)
+            _restore(optimizer, saved)
     has_code = model.path is None or options.allow_code
-    twin = Twin(network, compiled, weights, has_code)
-    if is_early(model):
+    twin = Twin(model, network, compiled, weights, has_code)
+    if older_keras.is_standalone(model):
         twin.notes.append(
-            f"{model.written_by} does not run here, so tf-keras took the steps, with the older forms of the losses."
+            f"{model.written_by} does not run here, so tf-keras took the steps, adjusted for what has changed since."
         )
     return twin
 
@@ -131,7 +139,9 @@ def _compile_as_saved(compiled: Any, model: TfModel) -> None:
     """Metrics are left out: they train nothing, and often need code that no file holds."""
     config = copy.deepcopy(model.keras_training_config or {})
     config |= dict.fromkeys(METRICS)
-    package = _package(compiled)
+    package, is_standalone = _package(compiled), older_keras.is_standalone(model)
+    if is_standalone:
+        older_keras.standalone_settings(config["optimizer_config"]["config"])
     if "optimizer_config" not in config:
         arguments = package.utils.deserialize_keras_object(config)
     elif package.__name__ == "keras":
@@ -142,10 +152,12 @@ def _compile_as_saved(compiled: Any, model: TfModel) -> None:
         from tf_keras.src.saving.legacy import saving_utils
 
         arguments = saving_utils.compile_args_from_training_config(config)
-    loss = early_losses(arguments["loss"]) if is_early(model) else arguments["loss"]
+    if is_standalone:
+        arguments["optimizer"].gradient_aggregator = older_keras.dense_gradients
+    loss = arguments["loss"]
     compiled.compile(
         arguments["optimizer"],
-        loss,
+        older_keras.early_losses(loss) if older_keras.is_early(model) else loss,
         loss_weights=arguments.get("loss_weights"),
         jit_compile=False,
     )
