@@ -114,7 +114,7 @@ class Batches:
             limit = sizes.get(port.limit) if isinstance(port.limit, str) else port.limit
             return np.asarray(rng.integers(0, limit or 2, shape), port.dtype)
         # Rows that sum to 1 suit every loss, and a cross-entropy's gradient assumes them.
-        values = rng.uniform(0.05, 0.95, shape)
+        values: NDArray[Any] = rng.uniform(0.05, 0.95, shape)
         if len(shape) > 1 and shape[-1] > 1:
             values = values if is_soft else values == values.max(-1, keepdims=True)
             values = values / values.sum(-1, keepdims=True)

@@ -124,7 +124,7 @@ class FixedDraws(TorchFunctionMode):
     """PyTorch's side. `is_fed` tells the rates of dropout that TensorFlow is fed as off."""
 
     def __init__(self, chance: Chance, is_fed: Callable[[float], bool]) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._is_fed = is_fed
         # Where TensorFlow only tests its noise, the module's is for dropout too.
         order = ("uniform", "high", "low")

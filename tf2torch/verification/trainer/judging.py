@@ -182,7 +182,7 @@ class Judge:
         stored = np.stack(list(rows.values()))
         got = stored.astype(float)
         keys = [key for key, shape in course.shapes.items() if shape == places.shape]
-        chosen = np.ix_(list(rows), places.in_sample)
+        chosen = np.ix_(np.array([*rows]), places.in_sample)
         candidates = [course.others[key][chosen].astype(float) for key in keys]
         if (got == got[0]).all():  # at rest, which is wrong only if its original moves
             starts_alike = [np.array_equal(each[0], got[0]) for each in candidates]

@@ -119,7 +119,7 @@ def _around(network: Any) -> Any:
         def call(self, x: Any, training: bool = False) -> Any:
             return self.network(x, training=training)
 
-    around = Around()
+    around: Any = Around()
     vars(around)["output_names"] = getattr(network, "output_names", None)
     return around
 

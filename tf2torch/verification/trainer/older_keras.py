@@ -107,7 +107,7 @@ def _early_loss(loss: Any) -> Any:
             ..., None
         ]
 
-    forms = {
+    forms: dict[str, Any] = {
         "binary_crossentropy": binary,
         "categorical_crossentropy": categorical,
         "sparse_categorical_crossentropy": sparse,

@@ -120,7 +120,7 @@ class TensorFlowRun:
         variable = self._graph.variables[name]
         if zeros or variable.key not in self._graph.start:
             return np.zeros(variable.shape, variable.dtype)
-        return np.asarray(self._graph.start[variable.key])[_part(variable)]
+        return np.asarray(np.asarray(self._graph.start[variable.key])[_part(variable)])
 
     def _assign(self, values: Iterable[tuple[str, Any]]) -> None:
         """A few at a time, to keep the copies small."""

@@ -117,7 +117,7 @@ class TorchRun:
             )
             for port in step.ports
         }
-        with torch.enable_grad(), self.draws():  # type: ignore[no-untyped-call]
+        with torch.enable_grad(), self.draws():
             loss = getattr(trainer, step.method)(**arguments)
         if not isinstance(loss, torch.Tensor | float):
             raise WrongInterface(f"Trainer.{step.method} does not return its loss")
