@@ -8,17 +8,19 @@ from collections.abc import Sequence
 
 from tf2torch.contracts.options import Options
 from tf2torch.contracts.record import Port, Record
-from tf2torch.emit.names import Namespace, global_names, snake_case
+from tf2torch.emit.names import global_names
 from tf2torch.emit.weight_script import default_of
 from tf2torch.frontend.endpoints import Endpoint
 from tf2torch.ir.graph import Value
 from tf2torch.ir.op import Order
 from tf2torch.ir.symbols import Dim, Expr, Symbol, substitute
 from tf2torch.modules.author_names import is_stock
+from tf2torch.modules.names import Namespace, snake_case
 from tf2torch.ops.axes import inverse, permuted
 from tf2torch.ops.control import State
 from tf2torch.passes.size_constraints import SizeConstraints
 from tf2torch.pipeline import Translation
+from tf2torch.sources.unrecorded import unrecorded
 from tf2torch.tfgraph.nodes import Nodes, Tensor
 
 # Ops that hand integers on unchanged, on their way to being used as indices.
@@ -155,7 +157,10 @@ class Description:
 
     def differences(self) -> list[str]:
         of_ops = (text for node in self.nodes for text in node.op.differences(node))
-        return list(dict.fromkeys([*self.graph.differences, *of_ops]))
+        translation = self.translation
+        missing = unrecorded(translation.lifted.subject.model, translation.modes)
+        missing = [] if translation.body.setup else missing  # nothing trains
+        return list(dict.fromkeys([*self.graph.differences, *of_ops, *missing]))
 
     def remarks(self) -> list[str]:
         """What the module's docstring says below its inputs and outputs."""

@@ -1,0 +1,47 @@
+"""Channels-first nodes, respelled, give what their channels-last twins give."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from harness import AS_WRITTEN, assert_close, normal, tf1
+
+from tf2torch.verification.cpu_forms import use_cpu_forms
+
+
+def network(x, layout):
+    def per_axis(n, h, w, c):
+        return [n, h, w, c] if layout == "NHWC" else [n, c, h, w]
+
+    pads = per_axis([0, 0], [1, 2], [0, 1], [0, 0])
+    kernel = tf.constant(normal(3, 2, 3, 4))
+    y = tf.nn.conv2d(x, kernel, per_axis(1, 2, 1, 1), pads, layout)
+    y = tf.nn.bias_add(y, normal(4), layout)
+    y = tf.nn.max_pool2d(y, per_axis(1, 2, 3, 1), 1, "SAME", layout)
+    y = tf.nn.avg_pool2d(y, per_axis(1, 3, 2, 1), 1, "SAME", layout)
+    y = tf.nn.depth_to_space(y, 2, layout)
+    return [y, *tf.gradients(y * y, [x]), tf.gradients(y * y, [kernel])[0]]
+
+
+def run(layout, x, in_function):
+    with tf.Graph().as_default() as graph:
+        build = tf.function(network, autograph=False) if in_function else network
+        names = [y.name for y in build(tf.constant(x), layout)]
+    graph_def = graph.as_graph_def()
+    use_cpu_forms(graph_def)
+    nodes = [*graph_def.node]
+    nodes += [node for each in graph_def.library.function for node in each.node_def]
+    first = {node.op for node in nodes if "NCHW" in str(node.attr.get("data_format"))}
+    assert first <= {"BiasAdd", "BiasAddGrad"}
+    with tf.Graph().as_default(), tf1.Session(config=AS_WRITTEN) as session:
+        tf1.import_graph_def(graph_def, name="")
+        return session.run(names)
+
+
+@pytest.mark.parametrize("in_function", [False, True])
+def test_results_and_gradients_are_those_of_channels_last(in_function):
+    x = normal(2, 7, 6, 3)
+    want = run("NHWC", x, in_function)
+    got = run("NCHW", x.transpose(0, 3, 1, 2), in_function)
+    for image, wanted in zip(got[:2], want):
+        assert_close(np.moveaxis(image, 1, -1), wanted)
+    assert_close(got[2], want[2])

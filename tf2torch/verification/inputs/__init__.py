@@ -1,0 +1,1 @@
+"""Inputs to compare on, beyond the first made-up ones."""
