@@ -23,7 +23,7 @@ from tf2torch.pipeline import Translation
 from tf2torch.sources.unrecorded import unrecorded
 from tf2torch.tfgraph.nodes import Nodes, Tensor
 
-# Ops that hand integers on unchanged, on their way to being used as indices.
+# Ops that hand whole numbers on unchanged, on their way to being used as indices.
 _KEEP_INDICES = ("Cast", "Reshape", "Transpose", "Slice", "Concat", "Flip")
 _TUPLE_METHODS = ("count", "index")
 
@@ -88,13 +88,14 @@ class Description:
                     list(order) if order else None,
                     value.dtype,
                     list(permuted(shape, inverse(order))) if shape and order else shape,
-                    self._limit(value) if is_input and "int" in value.dtype else None,
+                    self._limit(value) if is_input and value.dtype != "bool" else None,
                 )
             )
         return ports
 
     def _limit(self, indices: Value) -> int | str | None:
-        limits, pending = [], [indices]
+        """The bound of an input that is used as indices. Keras feeds ids as floats."""
+        limits, pending, seen = [], [indices], {id(indices)}
         for value in pending:
             for user in value.users:
                 positions = [i for i, x in enumerate(user.inputs) if x is value]
@@ -104,8 +105,9 @@ class Description:
                 if (
                     positions
                     and user.op.kind in _KEEP_INDICES
-                    and user.output not in pending
+                    and id(user.output) not in seen
                 ):
+                    seen.add(id(user.output))
                     pending.append(user.output)
         known = [limit for limit in limits if limit is not None]
         fixed = [limit for limit in known if isinstance(limit, int)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import zipfile
 import zlib
 from collections.abc import Callable
@@ -17,10 +18,13 @@ from tf2torch.contracts.record import Port, Record
 from tf2torch.contracts.verification import Unverifiable
 from tf2torch.sources.model import TfModel
 from tf2torch.tfgraph.nodes import Tensor
+from tf2torch.verification.inputs.sparse import fit_sparse_inputs
 from tf2torch.verification.observations import Inputs
 
 MOST_INPUT_VALUES = 1 << 27
 TRAINING_BATCHES = 3
+# Large offsets would drown the input within a few layers.
+OFFSET = re.compile(r"(bias(es)?|beta|mean|\bb)(_?\d+)?(:0)?$", re.IGNORECASE)
 Sizes = dict[str, int]
 Generator = np.random.Generator
 
@@ -77,7 +81,9 @@ def size_choices(record: Record, training: bool = False) -> list[Sizes]:
 def made_up_inputs(
     record: Record, sizes: Sizes, spread: Spread, rng: Generator
 ) -> Inputs:
-    return [_made_up(port, sizes, spread, rng) for port in record.inputs]
+    inputs = [_made_up(port, sizes, spread, rng) for port in record.inputs]
+    fit_sparse_inputs(record.inputs, inputs, next(iter(sizes.values()), 2), rng)
+    return inputs
 
 
 def _made_up(port: Port, sizes: Sizes, spread: Spread, rng: Generator) -> NDArray[Any]:
@@ -90,9 +96,11 @@ def _made_up(port: Port, sizes: Sizes, spread: Spread, rng: Generator) -> NDArra
             f"input {port.name}, of shape {list(shape)}, is too large to make up"
         )
     dtype = _numpy_dtype(port)
-    if dtype.kind == "f" and not shape:  # a rate, a threshold or a scale
+    if (
+        dtype.kind == "f" and not shape and port.limit is None
+    ):  # a rate, a threshold or a scale
         return np.asarray(rng.uniform(0.5, 0.8), dtype)
-    if dtype.kind in "fc":
+    if dtype.kind in "fc" and port.limit is None:
         values = spread.floats(rng, shape)
         return np.asarray(
             values + 1j * spread.floats(rng, shape) if dtype.kind == "c" else values,
@@ -194,6 +202,8 @@ def made_up_weights(model: TfModel) -> dict[str, NDArray[Any]]:
                 rng.standard_normal(shape, np.float32)
                 / max(math.prod(shape[:-1]), 1) ** 0.5
             )
+        elif OFFSET.search(variable.label):
+            values = rng.uniform(0.01, 0.1, shape)
         else:
             values = rng.uniform(0.5, 1, shape)
         weights[variable.key] = np.asarray(values, variable.dtype)

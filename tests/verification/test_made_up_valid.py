@@ -1,0 +1,40 @@
+"""Made-up inputs are ones that the graph accepts, and that tell something."""
+
+import numpy as np
+import tensorflow as tf
+from harness import convert_session, session_of, tf1, variable
+
+from tf2torch.contracts.record import Port, Record
+from tf2torch.verification.samples import SPREADS, made_up_inputs
+
+
+def test_floats_that_are_cast_to_ids_stay_inside_their_table():
+    def build():
+        ids = tf.cast(tf1.placeholder("float32", [None, 30], name="ids"), tf.int32)
+        tf.gather(variable("table", 50, 4), ids, name="out")
+
+    conversion = convert_session(
+        session_of(build), outputs=["out"], verify=True
+    ).conversion
+    assert conversion.inputs[0].limit == 50
+    assert conversion.verification.status == "verified"
+    record = Record("Net", None, {}, conversion.inputs, [])
+    sizes = {conversion.inputs[0].shape[0]: 2}
+    (ids,) = made_up_inputs(record, sizes, SPREADS[0], np.random.default_rng(0))
+    assert ids.dtype == "float32" and set(ids.flat) <= set(range(50))
+    assert len(set(ids.flat)) > 20
+
+
+def test_tensorflow_accepts_a_made_up_sparse_tensor():
+    parts = {
+        "shape": ("int64", [2]),
+        "values": ("float32", ["N"]),
+        "indices": ("int64", ["N", 2]),
+    }
+    ports = [Port(n, f"x/{n}:0", f"x/{n}:0", None, *part) for n, part in parts.items()]
+    record = Record("Net", None, {}, ports, [])
+    shape, values, indices = made_up_inputs(
+        record, {"N": 3}, SPREADS[0], np.random.default_rng(0)
+    )
+    dense = tf.sparse.to_dense(tf.SparseTensor(indices, values, shape)).numpy()
+    assert dense.shape == (3, 4) and dense.any(axis=1).all()
