@@ -45,3 +45,32 @@ def test_results_and_gradients_are_those_of_channels_last(in_function):
     for image, wanted in zip(got[:2], want):
         assert_close(np.moveaxis(image, 1, -1), wanted)
     assert_close(got[2], want[2])
+
+
+def test_a_dilated_gradient_in_a_loop_is_the_adjoint_of_its_convolution():
+    x, seed, kernel = normal(1, 9, 8, 2), normal(1, 9, 8, 2, seed=1), normal(3, 2, 2, 2)
+
+    def step(count, y):
+        y = tf.raw_ops.Conv2DBackpropInput(
+            input_sizes=[1, 2, 9, 8],
+            filter=kernel,
+            out_backprop=y,
+            strides=[1] * 4,
+            padding="SAME",
+            data_format="NCHW",
+            dilations=[1, 1, 2, 3],
+        )
+        return count + 1, y
+
+    with tf.Graph().as_default() as graph:
+        start = (0, tf.constant(seed.transpose(0, 3, 1, 2)))
+        name = tf.while_loop(lambda count, _: count < 2, step, start)[1].name
+    graph_def = graph.as_graph_def()
+    use_cpu_forms(graph_def)
+    with tf.Graph().as_default(), tf1.Session(config=AS_WRITTEN) as session:
+        tf1.import_graph_def(graph_def, name="")
+        back = np.moveaxis(session.run(name), 1, -1)
+    forth = x
+    for _ in range(2):
+        forth = tf.nn.conv2d(forth, kernel, 1, "SAME", dilations=[2, 3])
+    assert np.vdot(back, x) == pytest.approx(np.vdot(seed, forth), rel=1e-4)

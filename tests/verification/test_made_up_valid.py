@@ -5,7 +5,7 @@ import tensorflow as tf
 from harness import convert_session, session_of, tf1, variable
 
 from tf2torch.contracts.record import Port, Record
-from tf2torch.verification.samples import SPREADS, made_up_inputs
+from tf2torch.verification.samples import SPREADS, made_up_inputs, size_choices
 
 
 def test_floats_that_are_cast_to_ids_stay_inside_their_table():
@@ -38,3 +38,10 @@ def test_tensorflow_accepts_a_made_up_sparse_tensor():
     )
     dense = tf.sparse.to_dense(tf.SparseTensor(indices, values, shape)).numpy()
     assert dense.shape == (3, 4) and dense.any(axis=1).all()
+
+
+def test_a_batch_that_one_input_fixes_is_tried_for_the_others():
+    shapes = {"source": [128, 5], "target": ["N", "L"]}
+    ports = [Port(n, n, n, None, "int32", shape) for n, shape in shapes.items()]
+    record = Record("Net", None, {}, ports, [], sample_sizes=[{"N": 2, "L": 8}])
+    assert size_choices(record) == [{"N": 2, "L": 8}, {"N": 128, "L": 8}]

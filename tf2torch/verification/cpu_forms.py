@@ -67,6 +67,9 @@ def _rewrite(nodes: Any, in_function: bool) -> dict[str, str]:
             before = _result(node, in_function)
             _to_channels_last(node, _Helpers(nodes, node, in_function))
             renamed[before] = _result(node, in_function)
+    for node in list(nodes):
+        if node.op == "Conv2DBackpropInput" and "dilations" in node.attr:
+            _spread_kernel(node, _Helpers(nodes, node, in_function))
     return renamed
 
 
@@ -100,7 +103,7 @@ class _Helpers:
         if not self._in_function:
             self._anchor = [f"^{self.add('Identity', [tensor], T=dtype).name}"]
 
-    def integers(self, values: list[int]) -> str:
+    def integers(self, values: list[Any]) -> str:
         import tensorflow as tf
 
         node = self.add("Const", self._anchor, dtype=tf.int32.as_datatype_enum)
@@ -151,3 +154,28 @@ def _reorder_attributes(node: Any, order: list[int]) -> None:
         values = node.attr[key].list.i if key in node.attr else []
         if len(values) == width * len(order):
             values[:] = [values[a * width + i] for a in order for i in range(width)]
+
+
+def _spread_kernel(node: Any, helpers: _Helpers) -> None:
+    """A dilated kernel is a plain one with zeros between its taps."""
+    import tensorflow as tf
+
+    dilations = node.attr["dilations"].list.i
+    if len(dilations) != 4 or max(dilations) == 1:
+        return
+    int32, dtype = tf.int32.as_datatype_enum, node.attr["T"].type
+    down, across = dilations[1:3]
+    helpers.anchor_at(node.input[1], dtype)
+    first = helpers.integers([0])
+    batch = helpers.add("ExpandDims", [node.input[1], first], T=dtype, Tdim=int32)
+    zeros = helpers.integers([[0, down * across - 1], *[[0, 0]] * 4])
+    batch = helpers.add("Pad", [helpers.result(batch), zeros], T=dtype, Tpaddings=int32)
+    blocks = helpers.integers([down, across])
+    crops = helpers.integers([[0, down - 1], [0, across - 1]])
+    operands = [helpers.result(batch), blocks, crops]
+    spread = helpers.add(
+        "BatchToSpaceND", operands, T=dtype, Tblock_shape=int32, Tcrops=int32
+    )
+    kernel = helpers.add("Squeeze", [helpers.result(spread)], T=dtype)
+    kernel.attr["squeeze_dims"].list.i.append(0)
+    node.input[1], dilations[:] = helpers.result(kernel), [1] * 4

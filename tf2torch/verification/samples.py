@@ -75,7 +75,19 @@ def size_choices(record: Record, training: bool = False) -> list[Sizes]:
             sizes[name] = record.freed_batch
         if sizes not in choices:
             choices.append(sizes)
-    return choices
+    return choices + _with_fixed_batch(choices, batches)
+
+
+def _with_fixed_batch(choices: list[Sizes], batches: set[Any]) -> list[Sizes]:
+    """Where one input fixes the batch size, the graph may need it of the others too."""
+    fixed = [size for size in batches if isinstance(size, int) and 0 < size <= 1024]
+    if not fixed:
+        return []
+    equal = [
+        {name: max(fixed) if name in batches else size for name, size in each.items()}
+        for each in choices[:2]
+    ]
+    return [sizes for sizes in equal if sizes not in choices]
 
 
 def made_up_inputs(
