@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -112,7 +112,7 @@ def data_predicates(nodes: Nodes, fed: list[str]) -> list[Tensor]:
 
 def tipping_inputs(inputs: Inputs) -> Iterator[tuple[str, Inputs]]:
     """Changes of sign and size that usual predicates tell apart."""
-    changes = {
+    changes: dict[str, Callable[[NDArray[Any]], NDArray[Any]]] = {
         "negated": lambda x: -x,
         "all positive": lambda x: 10 * np.abs(x),
         "all negative": lambda x: -10 * np.abs(x),

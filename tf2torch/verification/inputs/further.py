@@ -27,16 +27,24 @@ class Further(NamedTuple):
 
 
 def further_inputs(
-    record: Record, nodes: Nodes, fed: list[str], spread: Spread, rng: Generator
+    record: Record,
+    nodes: Nodes,
+    fed: list[str],
+    spread: Spread,
+    rng: Generator,
+    sizes: Sizes | None = None,
 ) -> Iterator[Further]:
-    """`fed` names the node of each input. TensorFlow may refuse any of the results."""
-    sizes = size_choices(record)[0]
+    """Start from `sizes` that TensorFlow ran. It may still refuse any of the results.
+
+    `fed` names the node of each input.
+    """
+    sizes = sizes or size_choices(record)[0]
     inputs = made_up_inputs(record, sizes, spread, rng)
     for label, padded in edges.padded_inputs(record, nodes, fed, inputs):
         yield Further("padding", label, sizes, padded)
     if edges.data_predicates(nodes, fed):
         for label, tipped in edges.tipping_inputs(inputs):
             yield Further("branches", label, sizes, tipped)
-    for other in further_sizes(record, nodes):
+    for other in further_sizes(record, nodes, sizes):
         inputs = made_up_inputs(record, other, spread, rng)
         yield Further("sizes", f"made-up {spread.label} values", other, inputs)

@@ -9,7 +9,7 @@ import numpy as np
 
 from tf2torch.contracts.record import Record
 from tf2torch.tfgraph.nodes import Nodes, TfNode, consumers
-from tf2torch.verification.samples import Sizes, size_choices
+from tf2torch.verification.samples import Sizes
 
 SWEPT_SIZES = 48
 LARGEST_SWEPT = 128
@@ -94,9 +94,8 @@ def _casts(node: TfNode, source: str, target: str) -> bool:
     )
 
 
-def further_sizes(record: Record, nodes: Nodes) -> Iterator[Sizes]:
+def further_sizes(record: Record, nodes: Nodes, base: Sizes) -> Iterator[Sizes]:
     """Sizes that this graph calls for. TensorFlow may refuse some."""
-    base = size_choices(record)[0]
     batches = {port.shape[0] for port in record.inputs if port.shape}
     names = [name for name in base if name not in batches]
     if not names:
