@@ -10,7 +10,7 @@ from tf2torch.reporting import figures, summary
 from tf2torch.reporting.terminal import one_line
 
 
-def html_report(conversion: Conversion) -> str:
+def render_page(template: str, **facts: object) -> str:
     environment = jinja2.Environment(
         autoescape=True,
         undefined=jinja2.StrictUndefined,
@@ -24,11 +24,16 @@ def html_report(conversion: Conversion) -> str:
         error=summary.error_text,
         thousands="{:,}".format,
     )
-    page = resources.files("tf2torch.templates") / "report.html.jinja"
+    page = resources.files("tf2torch.templates") / template
+    return environment.from_string(page.read_text("utf-8")).render(**facts)
+
+
+def html_report(conversion: Conversion) -> str:
     verification = conversion.verification
     layers = verification.layers if verification else []
     outputs = verification.outputs if verification else []
-    return environment.from_string(page.read_text("utf-8")).render(
+    return render_page(
+        "report.html.jinja",
         conversion=conversion,
         verification=verification,
         trainable=sum(math.prod(w.shape) for w in conversion.weights if w.trainable),
