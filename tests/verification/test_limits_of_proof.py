@@ -70,19 +70,6 @@ def test_indices_stay_inside_their_table(tmp_path):
     assert net.verify().status == "verified"
 
 
-def test_random_outputs_are_not_verified_but_the_rest_is_compared(tmp_path):
-    def build():
-        mean = dense(rows(), "w", 4)
-        tf.add(mean, tf.random.normal(tf.shape(mean)), name="out")
-
-    net = project(tmp_path, build)
-    verification = net.verify()
-    assert verification.status == "not verified"
-    assert "random numbers go into out" in verification.reason
-    net.after_init("layers[0].register_forward_hook(lambda m, x, y: -y)")
-    assert net.verify().status == "differs"
-
-
 def test_a_training_only_graph_is_compared_in_train_mode(tmp_path):
     verification = project(tmp_path, lambda: convolutional(training=True)).verify()
     assert verification.status == "verified"

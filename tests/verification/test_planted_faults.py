@@ -143,7 +143,7 @@ def test_saturated_outputs_do_not_hide_a_fault(tmp_path):
         tf.sigmoid(tf.abs(x) + 50, name="out")
 
     net = project(tmp_path, build)
-    assert "rests on 1 of the inner layers" in net.verify().notes[0]
+    assert "outputs were constant" in net.verify().reason
     net.after_init("layers[0].register_forward_hook(lambda m, x, y: y * 1.01)")
     verification = net.verify()
     assert (verification.status, wrong_subjects(verification)) == ("differs", {"layer"})

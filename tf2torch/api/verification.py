@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from tf2torch.api.targets import paths
 from tf2torch.contracts.errors import Refusal
 from tf2torch.contracts.verification import Verification
 from tf2torch.reporting.quiet import import_tensorflow_quietly
@@ -28,12 +30,15 @@ def verify(
     checkpoint: PathLike | None = None,
     data: PathLike | None = None,
     train: bool = False,
+    code: PathLike | Sequence[PathLike] = (),
+    time_limit: float | None = None,
 ) -> Verification:
     """Compare a generated module, edited or not, with TensorFlow running `source`.
 
     `weights` and `checkpoint` replace the files that the conversion wrote and read.
     `data` is an .npz file of real inputs. `train` also compares train-mode outputs,
-    moving statistics, gradients and dropout rates.
+    moving statistics, gradients, dropout and any Trainer. `code` names Python files of
+    your own, which are run. `time_limit` is in seconds.
     """
     module_path = Path(module)
     if not module_path.is_file():
@@ -41,7 +46,9 @@ def verify(
             f"There is no file {module_path}. Name the module that `tf2torch convert` wrote."
         )
     script = Script(module_path)
-    options = script.options
+    options = dataclasses.replace(
+        script.options, code=paths(code)
+    )  # never the record's
     if checkpoint is not None:
         options = dataclasses.replace(
             options, checkpoint=os.fspath(checkpoint), no_weights=False
@@ -62,5 +69,6 @@ def verify(
             module_path,
             weights=None if weights is None else Path(weights),
             train=train,
+            seconds=time_limit,
             data=None if data is None else Path(data),
         )

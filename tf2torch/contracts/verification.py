@@ -11,6 +11,7 @@ Quantity = Literal[
     "gradient",
     "dropout",
     "draws",
+    "argument",
     "loss",
     "change",
     "slot",

@@ -36,6 +36,7 @@ def html_report(conversion: Conversion) -> str:
         "report.html.jinja",
         conversion=conversion,
         verification=verification,
+        checked=summary.checked(verification) if verification else [],
         trainable=sum(math.prod(w.shape) for w in conversion.weights if w.trainable),
         diagram=figures.layer_diagram(conversion),
         row_height=figures.ROW_HEIGHT,

@@ -9,6 +9,14 @@ from tf2torch.contracts.verification import Comparison, Verification
 from tf2torch.reporting.terminal import one_line, table
 
 MOST_ROWS = 12
+CHECKS = {
+    "eval": "eval mode",
+    "sizes": "other sizes",
+    "train": "train mode",
+    "gradients": "gradients",
+    "trainer": "the Trainer's steps",
+}
+NOUNS = {"dropout": "dropout rate", "change": "weight change", "draws": "random draw"}
 
 
 def shape_text(shape: Sequence[int | str | None] | None) -> str:
@@ -24,7 +32,9 @@ def torch_shape(port: Port) -> list[int | str | None] | None:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    return (
+        f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
+    )
 
 
 def error_text(comparison: Comparison) -> str:
@@ -78,10 +88,22 @@ def verification_summary(verification: Verification) -> str:
         [
             one_line(f"Result: {verdict}{reason}"),
             *table(_comparison_rows(verification)),
+            *bullets(checked(verification)),
             *bullets([f"Ran on {trial}." for trial in verification.trials]),
             *bullets(verification.notes),
         ]
     )
+
+
+def checked(verification: Verification) -> list[str]:
+    """A sentence on what was compared and agreed, and with what, if anything was run."""
+    if not verification.reference:
+        return []
+    if not verification.checks:
+        return [f"Compared with {verification.reference}."]
+    *others, last = (CHECKS[check] for check in verification.checks)
+    listed = f"{', '.join(others)} and {last}" if others else f"only {last}"
+    return [f"Agrees with {verification.reference} in {listed}."]
 
 
 def _port_table(ports: Sequence[Port]) -> list[str]:
@@ -105,7 +127,7 @@ def _comparison_rows(verification: Verification) -> list[tuple[str, str, str]]:
             continue
         failed = [each for each in group if not each.agrees]
         shown = failed[0] if failed else max(group, key=lambda each: each.error or 0)
-        noun = {"dropout": "dropout rate"}.get(subject, subject)
+        noun = NOUNS.get(subject, subject)
         remark = f"{len(failed)} wrong, first {shown.name}" if failed else ""
         bound = "" if failed or not shown.error else " at most"
         rows.append(

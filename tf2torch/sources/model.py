@@ -85,6 +85,7 @@ class TfModel:
     # Whether `read_constants` finds this graph's Const nodes in the file at `path`.
     constants_in_file: bool = False
     restore_op: str = ""  # the node of the file's own saver, where it names one
+    averaged: frozenset[str] = frozenset()  # the variables that --ema gave other keys
     original: Original | None = None  # what its users run, if that is not `graph`
     keras_network: Any = None  # the Keras model that was traced
     keras_config: dict[str, Any] | None = None

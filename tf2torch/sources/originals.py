@@ -6,7 +6,8 @@ reading would be on both sides of the comparison.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -32,9 +33,10 @@ class Setup:
     """What verification hands to `Original.load`."""
 
     # Rewrites a GraphDef in place, so that it reaches nothing outside itself and draws
-    # the numbers that the module is given. Call it on any graph before that is loaded.
-    tame: Callable[[Any], None]
-    weights: Arrays = field(default_factory=dict)  # made up, where the file has none
+    # the numbers that the module is given. Call it on any graph before that is loaded,
+    # with the names of the functions that will be called.
+    tame: Callable[[Any, Collection[str]], None]
+    weights: Arrays = field(default_factory=dict)  # for a model in memory that has none
 
 
 @dataclass(frozen=True)
@@ -45,4 +47,15 @@ class Original:
     load: Callable[[Setup], Runnable]  # pickled to the child process, unless in memory
     # A Python object runs in this process, on inputs that its graph has run on safely.
     in_memory: bool = False
-    trains: bool = False  # whether it can be run in train mode
+    is_traced: bool = False  # in memory, and so with random ops that cannot be replaced
+
+
+@contextlib.contextmanager
+def put_back(variables: Iterable[Any]) -> Iterator[None]:
+    """Give TensorFlow's variables their present values again at the end."""
+    before = [(variable, variable.read_value()) for variable in variables]
+    try:
+        yield
+    finally:
+        for variable, value in before:
+            variable.assign(value)

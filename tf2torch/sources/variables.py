@@ -78,6 +78,9 @@ def choose_shadows(model: TfModel, wanted: bool) -> None:
             "--ema was given, but the weights hold no ExponentialMovingAverage shadow of any variable. Leave the flag out."
         )
     if wanted:
+        model.averaged = frozenset(
+            n for n, v in model.variables.items() if v.key in shadows
+        )
         model.variables = {
             name: (
                 dataclasses.replace(v, key=shadows[v.key], stored=True)

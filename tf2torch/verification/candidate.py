@@ -16,8 +16,10 @@ from torch import nn
 
 from tf2torch.contracts.record import Port
 from tf2torch.contracts.verification import WrongInterface
+from tf2torch.verification.draws import Draws
 from tf2torch.verification.generated import Script, as_tensor
 from tf2torch.verification.measure import Observed, observe
+from tf2torch.verification.module_draws import module_draws
 from tf2torch.verification.observations import (
     Cotangents,
     Inputs,
@@ -30,19 +32,20 @@ DROPOUTS = nn.modules.dropout._DropoutNd
 BATCH_NORMS = nn.modules.batchnorm._BatchNorm
 
 
-class Candidate:
-    """The generated module, with its dropout switched off."""
+def dropout_rates(module: nn.Module) -> set[float]:
+    return {layer.p for layer in module.modules() if isinstance(layer, DROPOUTS)}
 
-    def __init__(self, module: nn.Module, script: Script) -> None:
+
+class Candidate:
+    """The generated module, with the random numbers that TensorFlow gets."""
+
+    def __init__(
+        self, module: nn.Module, script: Script, draws: Draws, scales: bool
+    ) -> None:
         self._module, self._script, self._record = module, script, script.record
-        self.has_weights = bool(module.state_dict())
-        self.dropout_rates: dict[str, float] = {}
-        self.draws_noise = {False: False, True: False}  # by mode, in any run so far
-        for name, layer in module.named_modules():
-            if isinstance(layer, DROPOUTS):
-                self.dropout_rates[name], layer.p = layer.p, 0.0
-            elif isinstance(layer, nn.RNNBase):
-                self.dropout_rates[name], layer.dropout = layer.dropout, 0.0
+        self._draws, self._scales = draws, scales
+        self._generator = torch.Generator().manual_seed(0)
+        self._running: list[str] = []  # the layers that have been entered
 
     def run(
         self,
@@ -56,40 +59,50 @@ class Candidate:
         module.train(trial.training)
         calls = [self._arguments(inputs) for inputs in trial.calls]
         if jitter:
-            for tensor in (*module.parameters(), *module.buffers(), *chain(*calls)):
-                if tensor.is_floating_point() or tensor.is_complex():
-                    tensor.data = tensor.data * (1 + jitter * torch.randn_like(tensor))
+            self._shake(
+                [*module.parameters(), *module.buffers(), *chain(*calls)], jitter
+            )
         seen = Observations()
-        before = {
-            name: each.clone()
-            for name, each in module.named_buffers()
-            if trial.training
-        }
-        noise = torch.get_rng_state()
+        before = {name: each.clone() for name, each in module.named_buffers()}
+        # The same seed each time, or a stray draw would pass for round-off.
+        noise = torch.default_generator.manual_seed(0).get_state()
         for call, arguments in enumerate(calls):
             differentiate = cotangents is not None and call == 0
-            with (
-                self._watching(module, seen, call),
-                torch.set_grad_enabled(differentiate),
-            ):
-                results = self._results(module(*arguments))
-            for port, result in zip(self._record.outputs, results):
-                key = Key("output", port.name, port.tensor, call)
-                seen.values[key] = _observed(result, port.permutation)
+            with torch.set_grad_enabled(differentiate):
+                results = self._call(module, arguments, seen, call)
             if cotangents is not None and differentiate:
                 self._add_gradients(module, results, cotangents, seen)
-        self.draws_noise[trial.training] |= not torch.equal(
-            noise, torch.get_rng_state()
-        )
-        for name, buffer in module.named_buffers():
-            if (
-                name in before
-                and buffer.is_floating_point()
-                and buffer.shape == before[name].shape
-            ):
-                key = Key("statistic", name)
-                seen.values[key] = _observed(buffer - before[name])
+        seen.unshared = not torch.equal(noise, torch.get_rng_state())
+        _add_statistics(module, before, seen)
         return seen
+
+    def _shake(self, tensors: list[torch.Tensor], share: float) -> None:
+        for tensor in tensors:
+            if tensor.is_floating_point() or tensor.is_complex():
+                noise = torch.empty_like(tensor).normal_(generator=self._generator)
+                tensor.data = tensor.data * (1 + share * noise)
+
+    def _call(
+        self,
+        module: nn.Module,
+        arguments: list[torch.Tensor],
+        seen: Observations,
+        call: int,
+    ) -> list[torch.Tensor]:
+        versions = [each._version for each in arguments]
+        with (
+            self._watching(module, seen, call),
+            module_draws(self._draws, self._scales, self._running) as drawn,
+        ):
+            results = self._results(module(*arguments))
+        for port, result in zip(self._record.outputs, results):
+            key = Key("output", port.name, port.tensor, call)
+            seen.values[key] = _observed(result, port.permutation)
+        if call == 0:
+            ports = zip(self._record.inputs, arguments, versions)
+            seen.overwritten = [p.name for p, x, old in ports if x._version != old]
+            seen.drawn = drawn
+        return results
 
     def _arguments(self, inputs: Inputs) -> list[torch.Tensor]:
         return [
@@ -134,9 +147,11 @@ class Candidate:
 
         with contextlib.ExitStack() as hooks:
             for path, layer in module.named_modules():
+                if self._draws.ops:
+                    hooks.enter_context(_tracking(path, layer, self._running))
                 if path in rows:
                     hooks.enter_context(watch(path, layer))
-                if isinstance(layer, BATCH_NORMS) and layer.training and call == 0:
+                if isinstance(layer, BATCH_NORMS) and layer.training:
                     hooks.enter_context(_watch_variance(path, layer, seen))
             yield
         for path, found in results.items():
@@ -172,17 +187,42 @@ class Candidate:
                 seen.frozen.add(name)
 
 
+def _add_statistics(
+    module: nn.Module, before: dict[str, torch.Tensor], seen: Observations
+) -> None:
+    for name, buffer in module.named_buffers():
+        old = before.get(name)
+        if old is not None and buffer.is_floating_point() and buffer.shape == old.shape:
+            change = _observed(buffer - old)
+            seen.values[Key("statistic", name)] = change
+            seen.moved += [name] * bool(np.nan_to_num(change.values).any())
+
+
+@contextlib.contextmanager
+def _tracking(path: str, layer: nn.Module, running: list[str]) -> Iterator[None]:
+    def leave(*_: Any) -> None:
+        running.pop()
+
+    with (
+        layer.register_forward_pre_hook(lambda *_: running.append(path)),
+        layer.register_forward_hook(leave, always_call=True),
+    ):
+        yield
+
+
 def _watch_variance(path: str, layer: Any, seen: Observations) -> Any:
     """Note how far the running variance would move with no Bessel correction."""
+
+    key = Key("statistic", f"{path}.running_var")
 
     def hook(_: nn.Module, arguments: Any) -> None:
         if layer.running_var is not None and layer.momentum is not None and arguments:
             x = arguments[0].detach()
             variance = x.transpose(0, 1).flatten(1).var(dim=1, correction=0)
-            change = layer.momentum * (variance - layer.running_var)
-            seen.alternatives[Key("statistic", f"{path}.running_var")] = _observed(
-                change
-            )
+            start = seen.starts.setdefault(key, _observed(layer.running_var)).values
+            so_far = seen.alternatives[key].values if key in seen.alternatives else 0
+            step = _observed(variance).values - start - so_far
+            seen.alternatives[key] = observe(so_far + layer.momentum * step)
 
     return layer.register_forward_pre_hook(hook)
 

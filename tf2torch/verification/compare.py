@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
 import traceback
 import warnings
 from collections import ChainMap
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,8 +19,14 @@ from tf2torch.verification import samples
 from tf2torch.verification.generated import Script, load_module, made_state, read_state
 from tf2torch.verification.graph import ReferenceGraph
 from tf2torch.verification.judge import Judge
-from tf2torch.verification.process import TensorFlowError, reference_process
+from tf2torch.verification.process import (
+    Killed,
+    ReferenceProcess,
+    TensorFlowError,
+    reference_process,
+)
 from tf2torch.verification.reference import Reference, Weights
+from tf2torch.verification.schedule import Schedule
 from tf2torch.verification.trials import Trials
 from tf2torch.verification.verdict import conclude
 
@@ -29,18 +39,28 @@ def verify_module(
     module_path: Path,
     *,
     weights: Path | None = None,
-    train: bool = False,
+    train: bool | None = None,
     data: Path | None = None,
+    seconds: float | None = None,
 ) -> Verification:
-    """Run both on the same inputs. The weight script beside the module says how."""
-    import torch
+    """Run both on the same inputs. The weight script beside the module says how.
 
+    Train mode and the Trainer are compared unless `train` is False, and gradients too if
+    it is True. `seconds` replaces the usual time limit.
+    """
     script = Script(module_path)
+    if script.options.for_inference and train:
+        raise Refusal(
+            "--train compares training behaviour, which --for-inference gave up. Leave --train out, or convert again without --for-inference."
+        )
+    case = _Case(model, module_path, script, weights, train, data)
     try:
-        with torch.random.fork_rng(devices=[]), warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            torch.default_generator.manual_seed(0)
-            return _compare(model, module_path, script, weights, train, data)
+        with _plain_torch(), reference_process(seconds) as process:
+            try:
+                return case.compare(process)
+            except Killed:
+                process.start(fork=False)
+                return case.compare(process)
     except (Unverifiable, TensorFlowError) as obstacle:
         return Verification("not verified", str(obstacle))
     except Refusal:
@@ -49,55 +69,88 @@ def verify_module(
         return _failure(error, module_path, script)
 
 
-def _compare(
-    model: TfModel,
-    module_path: Path,
-    script: Script,
-    weights: Path | None,
-    train: bool,
-    data: Path | None,
-) -> Verification:
-    from tf2torch.verification.candidate import Candidate
+@contextlib.contextmanager
+def _plain_torch() -> Iterator[None]:
+    """PyTorch as it is in a fresh program, whatever the caller has set."""
+    import torch
 
-    record, notes = script.record, list[str]()
-    inputs = samples.read_inputs(data, record) if data else None
-    if script.options.for_inference and train:
-        raise Refusal(
-            "--train compares training behaviour, which --for-inference gave up. Leave --train out, or convert again without --for-inference."
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(warnings.catch_warnings())
+        warnings.simplefilter("ignore")
+        stack.enter_context(torch.random.fork_rng(devices=[]))
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.enable_grad())
+        stack.enter_context(torch.autocast("cpu", enabled=False))
+        if torch.get_default_device().type != "cpu":  # the context slows every op
+            stack.enter_context(torch.device("cpu"))
+        stack.callback(torch.set_default_dtype, torch.get_default_dtype())
+        torch.set_default_dtype(torch.float32)
+        torch.default_generator.manual_seed(0)
+        yield
+
+
+@dataclass(frozen=True)
+class _Case:
+    model: TfModel
+    module_path: Path
+    script: Script
+    weights: Path | None
+    train: bool | None
+    data: Path | None
+
+    def compare(self, process: ReferenceProcess) -> Verification:
+        from tf2torch.verification.candidate import Candidate, dropout_rates
+
+        model, script, notes = self.model, self.script, list[str]()
+        inputs = samples.read_inputs(self.data, script.record) if self.data else None
+        module, source = _with_weights(
+            model, self.module_path, script, self.weights, notes
         )
-    module, source = _with_weights(model, module_path, script, weights, notes)
-    candidate = Candidate(module, script)
-    only_trains = record.modes == "training" and not script.options.for_inference
-    train_mode = only_trains or (train and record.modes == "both")
-    if only_trains:
-        notes.append(
-            "The graph was saved for training only, so it was compared in train mode."
-        )
-    elif record.modes == "training":
-        notes.append(
-            "The graph was saved for training only, so TensorFlow ran it on its moving statistics."
-        )
-    elif train and not train_mode:
-        notes.append(
-            "The graph has no train mode, so gradients were compared in eval mode."
-        )
-    graph = ReferenceGraph(model, record, {only_trains, train_mode}, updates=train)
-    if train:
-        source = _with_constants(model, source)
-    with reference_process() as process:
+        modes, missed = self._modes(notes), {}
+        try:
+            graph = ReferenceGraph(model, script.record, modes, dropout_rates(module))
+        except Unverifiable as obstacle:
+            if self.train or len(modes) == 1:
+                raise
+            modes, missed = modes[:1], {"train mode": str(obstacle)}
+            graph = ReferenceGraph(model, script.record, modes, dropout_rates(module))
+        if self.train:
+            source = _with_constants(model, source)
         reference = Reference(process, source, script, graph)
+        candidate = Candidate(module, script, graph.draws, graph.scales)
         trials = Trials(Judge(reference, candidate, script), inputs)
-        trials.compare(training=only_trains)
-        trials.compare_other_batch()
-        if train:
-            trials.compare(training=train_mode, thorough=True)
-        trials.compare_dropout(training=train_mode)
-    return conclude(
-        trials.judgements,
-        list(dict.fromkeys(trials.shapes)),
-        notes,
-        candidate.has_weights,
-    )
+        schedule = Schedule(trials, process, missed=missed)
+        schedule.run(script.record, modes, gradients=bool(self.train))
+        result = conclude(
+            schedule, [*notes, *reference.notes], " and ".join(reference.titles)
+        )
+        why = missed.get("train mode") or missed.get("gradients")
+        if self.train and why and result.status == "verified":
+            return dataclasses.replace(result, status="not verified", reason=why)
+        return result
+
+    def _modes(self, notes: list[str]) -> list[bool]:
+        """Those to compare, with True for train mode."""
+        modes, signature = self.script.record.modes, self.model.signature
+        if self.script.options.for_inference:
+            if modes == "training":
+                notes.append(
+                    "The graph was saved for training only, so TensorFlow ran it on its moving statistics."
+                )
+            return [False]
+        if modes == "training":
+            notes.append(
+                "The graph was saved for training only, so it was compared in train mode."
+            )
+            return [True]
+        # A converter that lost what sets the two traces apart would record one mode.
+        if modes == "both" or (signature and signature.training_outputs):
+            return [False] if self.train is False else [False, True]
+        if self.train:
+            notes.append(
+                "The graph has no train mode, so gradients were compared in eval mode."
+            )
+        return [False]
 
 
 def _with_weights(

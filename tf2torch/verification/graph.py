@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 from itertools import chain
 from typing import Any
 
-from tf2torch.contracts.errors import Refusal, Unsupported
+from tf2torch.contracts.errors import Refusal
 from tf2torch.contracts.record import Record
 from tf2torch.contracts.verification import Unverifiable
 from tf2torch.sources.model import TfModel
@@ -17,21 +17,20 @@ from tf2torch.tfgraph.nodes import (
     Tensor,
     TfNode,
     ancestors,
-    consumers,
     output_dtypes,
 )
-from tf2torch.tfgraph.signatures import check_signature
 from tf2torch.tfgraph.traits import (
-    ENTERS,
-    EXITS,
-    PLACEHOLDERS,
     VARIABLES,
     writes_variable,
 )
+from tf2torch.tfgraph.twins import training_twins
 from tf2torch.tfgraph.walks import behind_calls, bypass_calls, original
 from tf2torch.verification import safety
-from tf2torch.verification.dropout import neutralise_dropout
+from tf2torch.verification.draws import Draws
+from tf2torch.verification.dropout import find_masks, neutralise
 from tf2torch.verification.moving_statistics import use_moving_statistics
+from tf2torch.verification.pruning import descendants, inside_loops, pruned
+from tf2torch.verification.restoring import restoring_graph
 
 FED = "tf2torch_fed/"
 ORIGINAL = "tf2torch_original/"
@@ -44,18 +43,13 @@ class ReferenceGraph:
     """
 
     def __init__(
-        self, model: TfModel, record: Record, modes: Collection[bool], updates: bool
+        self, model: TfModel, record: Record, modes: Collection[bool], rates: set[float]
     ) -> None:
-        """`modes` holds True for train mode. With `updates`, that moves the statistics."""
+        """`modes` holds True for train mode. `rates` are those of the module's dropout."""
         self.model = model
         self._library = {f.signature.name: f for f in model.graph.library.function}
         declared = [Tensor.parse(port.graph_tensor) for port in record.outputs]
-        self._declared = {
-            m: _training_outputs(model, declared) if m else declared for m in modes
-        }
-        self.targets = {
-            m: record.state + (record.updates if m and updates else []) for m in modes
-        }
+        self.targets = {m: record.state + (record.updates if m else []) for m in modes}
         dtypes = {Tensor.parse(port.graph_tensor): port.dtype for port in record.inputs}
         switches = [*record.training_flags, *record.dropout_feeds, *record.fixed]
         fed = dict.fromkeys([*dtypes, *map(Tensor.parse, switches)])
@@ -73,6 +67,14 @@ class ReferenceGraph:
             for index, tensor in enumerate(fed)
             if flat[tensor.node].op != "VarHandleOp"
         }
+        twins = _twins(model, flat, [*declared, *dtypes]) if True in modes else {}
+        self._declared = {
+            m: [twins.get(t, t) if m else t for t in declared] for m in modes
+        }
+        self.placeholders |= {
+            twins[t]: self.placeholders[t] for t in dtypes if t in twins
+        }
+        fed |= dict.fromkeys(self.placeholders)
         bypass_calls(flat, fed)
         self.outputs = {
             mode: [behind_calls(flat, tensor, fed) for tensor in tensors]
@@ -83,11 +85,52 @@ class ReferenceGraph:
             use_moving_statistics(
                 flat, record.updates, [t.node for t in self.outputs[False]]
             )
-        self.nodes = self._pruned(flat, chain(*self.outputs.values(), targets))
-        self.masks = neutralise_dropout(self.nodes)
+        self.nodes = pruned(
+            flat,
+            chain(*self.outputs.values(), targets),
+            self.placeholders,
+            self._library,
+        )
+        self.saver = restoring_graph(flat, model, self.variables())
+        self.draws, self.masks = Draws.of(self.nodes), find_masks(self.nodes)
+        self.in_loops = inside_loops(self.nodes)
+        self._plan_dropout(record, rates)
         self._originals: Nodes = {}
         self.original_modes = {mode for mode in modes if self._add_originals(mode)}
-        self.in_loops = self._inside_loops()
+
+    def _plan_dropout(self, record: Record, rates: set[float]) -> None:
+        """Dropout keeps its scaling, unless the two sides cannot be given the same."""
+        feeds = [self.name(Tensor.parse(name)).node for name in record.dropout_feeds]
+        fed = self.downstream(feeds)
+        fixed = [mask for mask in self.masks if mask.threshold.node not in fed]
+        # A file that is fed its rate is given the module's.
+        is_plain = len(fixed) < len(self.masks) and not fixed and len(rates) == 1
+        self.fed_masks = {mask.node for mask in self.masks if mask not in fixed}
+        self.fed_rate = min(rates) if is_plain else 0
+        in_eval = self.upstream(False) if False in self.outputs else set()
+        self.scales = not self.masks or not (
+            self.draws.uniform is None
+            or (len(fixed) < len(self.masks) and not is_plain)
+            or record.options.get("for_inference")
+            # The module stops such dropout in eval mode, as a known difference.
+            or any(mask.noise in in_eval & self.in_loops for mask in fixed)
+        )
+        self._neutralised = [] if self.scales else fixed
+        for mask in self._neutralised:
+            neutralise(self.nodes, mask)
+        if self._neutralised:
+            self.in_loops = inside_loops(self.nodes)
+
+    def is_altered(self, training: bool) -> bool:
+        """Whether one mode computes something else than the file does, on purpose."""
+        upstream = self.upstream(training)
+        return self._rewired or any(m.node in upstream for m in self._neutralised)
+
+    def is_drawn(self, name: str) -> bool:
+        return self.nodes[name].op in self.draws.ops and name not in self.draws.seeded
+
+    def is_inlined(self, training: bool) -> bool:
+        return any(self.nodes[name].function for name in self.upstream(training))
 
     def name(self, tensor: Tensor) -> Tensor:
         """What a tensor of the flat graph is called in `graph_def`."""
@@ -108,14 +151,19 @@ class ReferenceGraph:
         names = self.targets[training]
         return [ORIGINAL + name for name in names if name in self._originals]
 
-    def upstream(self, training: bool) -> set[str]:
+    def upstream(self, training: bool, controls: bool = True) -> set[str]:
         """The nodes that run for the outputs of one mode."""
         names = [self.name(each).node for each in self.outputs[training]]
-        return ancestors(self.nodes, names)
+        return ancestors(self.nodes, names, controls)
 
     def downstream(self, names: Iterable[str]) -> set[str]:
         """These nodes, and all that read their values."""
-        return _descendants(self.nodes, names)
+        return descendants(self.nodes, names)
+
+    def before_mask(self, name: str) -> set[str]:
+        """The nodes that the values come from on which one dropout mask acts."""
+        uses = next(mask.uses for mask in self.masks if mask.node == name)
+        return ancestors(self.nodes, uses[:1], controls=False)
 
     def variables(self) -> list[str]:
         return [name for name, node in self.nodes.items() if node.op in VARIABLES]
@@ -152,6 +200,7 @@ class ReferenceGraph:
                 proto.device = ""
                 for key in ("_class", "_output_shapes"):
                     proto.attr.pop(key, None)
+        self.draws.fix(graph, ORIGINAL)
         return bytes(graph.SerializeToString())
 
     def _restate_variable(self, proto: Any) -> None:
@@ -165,98 +214,10 @@ class ReferenceGraph:
             if proto.op == "VariableV2" and not shape.dim and variable.shape:
                 shape.unknown_rank = True
 
-    def _pruned(self, nodes: Nodes, roots: Iterable[Tensor]) -> Nodes:
-        """Copies of what `roots` need, cut at the fed tensors and with no side effects."""
-        fed = {tensor: Tensor(node.name) for tensor, node in self.placeholders.items()}
-        cut = {node.name: node for node in self.placeholders.values()}
-        required = [fed.get(tensor, tensor).node for tensor in roots]
-        pending = list(required)
-        while pending:
-            if (name := pending.pop()) not in cut:
-                node = nodes[name]
-                inputs = [fed.get(tensor, tensor) for tensor in node.inputs]
-                controls = [each for each in node.controls if each in nodes]
-                op = (
-                    "Switch"
-                    if node.op == "RefSwitch" and node.inputs[0] in fed
-                    else node.op
-                )
-                cut[name] = dataclasses.replace(
-                    node, op=op, inputs=inputs, controls=controls
-                )
-                pending += cut[name].dependencies()
-        barred = {
-            name: why
-            for name, node in cut.items()
-            if (why := self._objection(node, cut))
-        }
-        unrunnable = _descendants(cut, barred)
-        if not unrunnable.isdisjoint(required):
-            needed = ancestors(cut, required, controls=False)
-            raise Unverifiable(
-                next(why for name, why in barred.items() if name in needed)
-            )
-        for node in cut.values():
-            node.controls = self._runnable_controls(cut, node, unrunnable)
-        kept = ancestors(cut, [*required, *(each.node for each in fed.values())])
-        return {name: node for name, node in cut.items() if name in kept}
-
-    @staticmethod
-    def _runnable_controls(
-        nodes: Nodes, node: TfNode, unrunnable: set[str]
-    ) -> list[str]:
-        """An edge to a node that will not run gives way to that node's own edges."""
-        if node.name in unrunnable:
-            return node.controls
-        kept = [name for name in node.controls if name not in unrunnable]
-        if kept or node.inputs:
-            return kept
-        # With no edge left, the node would fall out of its loop or branch.
-        dropped = [nodes[name] for name in node.controls]
-        return [
-            n for each in dropped for n in each.dependencies() if n not in unrunnable
-        ]
-
-    def _objection(self, node: TfNode, nodes: Nodes) -> str | None:
-        """Why a node must not, or cannot, run."""
-        if node.op in PLACEHOLDERS and node.proto is not None:
-            return f"the graph needs {node.name!r}, which is not an input of the module"
-        protos = [node.proto] if node.proto is not None else []
-        if not safety.are_harmless(safety.needed_functions(protos, self._library)):
-            return f"node {node.name!r} calls a function that could reach outside the graph"
-        if node.op not in self._library and not safety.is_harmless(node.op):
-            return f"TensorFlow may not or cannot run {node.op} (node {node.name!r})"
-        try:
-            check_signature(node, nodes)
-        except Unsupported as fault:
-            return f"TensorFlow cannot run node {node.name!r}, as {fault}"
-        return None
-
-    def _inside_loops(self) -> set[str]:
-        """The nodes that run once for each step, whose values cannot be fetched."""
-        readers: dict[str, list[str]] = {name: [] for name in self.nodes}
-        for node in self.nodes.values():
-            for name in node.dependencies():
-                readers[name].append(node.name)
-        depths = {
-            name: 0 for name, node in self.nodes.items() if not any(node.dependencies())
-        }
-        pending = list(depths)
-        while pending:
-            name = pending.pop()
-            for reader in readers[name]:
-                if reader not in depths:
-                    op = self.nodes[reader].op
-                    depths[reader] = depths[name] + (op in ENTERS) - (op in EXITS)
-                    pending.append(reader)
-        return {name for name, depth in depths.items() if depth}
-
     def _add_originals(self, training: bool) -> bool:
         """Add the file's own nodes for one mode, unless that mode needs the flat ones."""
         upstream = self.upstream(training)
-        if all(self.nodes[name].function is None for name in upstream):
-            return False
-        if self._rewired or any(mask.node in upstream for mask in self.masks):
+        if not self.is_inlined(training) or self.is_altered(training):
             return False
         nodes = {proto.name: _parsed(proto) for proto in self.model.graph.node}
         targets = [
@@ -266,28 +227,29 @@ class ReferenceGraph:
         if any(name not in nodes for name, _ in (*roots, *self.placeholders)):
             return False
         try:
-            pruned = self._pruned(nodes, roots)
+            own = pruned(nodes, roots, self.placeholders, self._library)
         except (Unverifiable, KeyError):
             return False
         # A call can be handed variables that the pruned flat graph never reads.
-        self.nodes |= {n: node for n, node in pruned.items() if node.op in VARIABLES}
+        self.nodes |= {n: node for n, node in own.items() if node.op in VARIABLES}
         self._originals |= {
             name: node
-            for name, node in pruned.items()
+            for name, node in own.items()
             if name not in self.nodes or any(node.dependencies())
         }
         return True
 
 
-def _training_outputs(model: TfModel, outputs: list[Tensor]) -> list[Tensor]:
+def _twins(model: TfModel, flat: Nodes, tensors: list[Tensor]) -> dict[Tensor, Tensor]:
+    """Where each tensor lies in Keras' training trace, if there is one."""
     signature = model.signature
-    if signature is None or not signature.training_outputs:
-        return outputs
-    twins = {
-        Tensor.parse(signature.outputs[key]): Tensor.parse(name)
-        for key, name in signature.training_outputs.items()
-    }
-    return [twins.get(tensor, tensor) for tensor in outputs]
+    if signature is None or not (traced := signature.training_outputs):
+        return {}
+    results = [Tensor.parse(signature.outputs[key]) for key in traced]
+    twins = training_twins(flat, results, map(Tensor.parse, traced.values()), tensors)
+    if twins is None:
+        raise Unverifiable("the named tensors have no place in Keras' training trace")
+    return twins
 
 
 def _placeholder(
@@ -305,15 +267,3 @@ def _parsed(proto: Any) -> TfNode:
     inputs = [Tensor.parse(name) for name in proto.input if name[:1] != "^"]
     controls = [name[1:] for name in proto.input if name[:1] == "^"]
     return TfNode(proto.name, proto.op, inputs, controls, proto)
-
-
-def _descendants(nodes: Nodes, names: Iterable[str]) -> set[str]:
-    seen = set(names)
-    users = consumers(nodes) if seen else {}
-    pending = list(seen)
-    while pending:
-        for user in users[pending.pop()]:
-            if user.name not in seen:
-                seen.add(user.name)
-                pending.append(user.name)
-    return seen

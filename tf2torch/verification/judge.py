@@ -32,6 +32,8 @@ JITTER_MARGIN = 8
 LOOSEST_PROOF = 0.2  # agreement within a wider tolerance than this proves nothing
 # A gradient this much smaller than the largest is round-off, as a bias before a norm has.
 NEGLIGIBLE_GRADIENT = 1e-3
+LARGEST_EXCUSE = 0.05  # the error of an output that round-off is allowed to explain
+WIDENED = "tolerance widened to what round-off does to this value"
 NOTHING_TO_COMPARE = "empty or NaN"
 
 
@@ -40,6 +42,19 @@ class Judgement:
     comparisons: list[Comparison]
     notes: list[str] = dataclasses.field(default_factory=list)
     random_outputs: list[str] = dataclasses.field(default_factory=list)
+    seen: Observations = dataclasses.field(default_factory=Observations)
+    outputs: dict[Key, Observed] = dataclasses.field(default_factory=dict)  # wanted
+
+    @property
+    def unsettled(self) -> list[Comparison]:
+        """The outputs that are far from TensorFlow's, and have only round-off to blame."""
+        return [
+            each
+            for each in self.comparisons
+            if each.subject == "output"
+            and each.agrees
+            and (each.error is None or each.error > LARGEST_EXCUSE)
+        ]
 
     @property
     def agrees(self) -> bool:
@@ -53,18 +68,18 @@ class Judge:
     script: Script
 
     def judge(
-        self, trial: Trial, want: dict[Key, Observed], thorough: bool
+        self, trial: Trial, want: dict[Key, Observed], differentiate: bool = False
     ) -> Judgement:
-        """`want` is the reference's last run. `thorough` adds statistics and gradients."""
+        """`want` is what the reference gave in this trial."""
         judgement = Judgement([])
+        judgement.outputs = {k: v for k, v in want.items() if k.subject == "output"}
         gradients = None
-        if thorough:
-            want = want | (self.reference.statistics() if trial.training else {})
+        if differentiate:
             outputs = [
                 v for k, v in want.items() if k.subject == "output" and k.call == 0
             ]
             gradients = reference_gradients(self.reference, self.script, trial, outputs)
-            want |= gradients.values
+            want = want | gradients.values
         if gradients and gradients.obstacle:
             judgement.notes.append(
                 f"Gradients were compared with finite differences, as there are no exact ones: {gradients.obstacle}."
@@ -76,7 +91,7 @@ class Judge:
             )
             return gradients.in_like_form(seen) if gradients else seen
 
-        got = run()
+        got = judgement.seen = run()
         want = {key: value for key, value in want.items() if self._applies(key, got)}
         trained = [
             k
@@ -96,6 +111,8 @@ class Judge:
             jitter = JITTER_ULPS * self.reference.precision.epsilon
             for _ in range(JITTER_RUNS if jitter else 0):
                 _widen(found, measure, got, run(jitter))
+                if all(each.agrees for each in found.values()):
+                    break
         judgement.comparisons = list(found.values())
         self._set_aside_harmless_layers(trial, judgement)
         return judgement
@@ -144,12 +161,9 @@ class Judge:
     def _set_aside_random(
         self, found: dict[Key, Comparison], trial: Trial, judgement: Judgement
     ) -> None:
-        """The two libraries never draw the same numbers."""
+        """Leave out what depends on random numbers that the two sides do not share."""
         graph, training = self.reference.graph, trial.training
-        noises = self.reference.noises(training)
-        if self.candidate.draws_noise[training]:  # dropout that did not become a layer
-            noises |= {mask.noise for mask in self.reference.masks(training)}
-        random = graph.downstream(noises)
+        random = graph.downstream(self.reference.unshared(training, judgement.seen))
         names = [port.name for port in self.script.record.outputs]
         outputs = dict(zip(names, graph.outputs[training]))
         for key in [key for key, each in found.items() if random and not each.agrees]:
@@ -255,7 +269,7 @@ def _widen(
                 tolerance=tolerance,
                 agrees=comparison.error <= tolerance,
                 informative=comparison.informative and tolerance <= LOOSEST_PROOF,
-                detail="tolerance widened to what round-off does to this value",
+                detail=WIDENED,
             )
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 MOST_INNER_VALUES = 1 << 16
 SCATTER = 2_147_483_647  # a prime, so that thinning favours no row or channel
 FLAT = 1e-3  # values this close together, for their size, count as the same
+CONSTANT = 1e-5  # round-off moves a value by less than this share
 
 
 class Precision(NamedTuple):
@@ -92,6 +93,22 @@ def mismatch(got: Observed, want: Observed) -> str:
 
 def has_nan(observed: Observed) -> bool:
     return not observed.discrete and bool(np.isnan(observed.values).any())
+
+
+def varies(values: Sequence[Observed], alone: bool = False) -> bool:
+    """Whether the values of one output differ between samples, or between trials.
+
+    With `alone` there is no other input to try, so it is enough that they are not flat.
+    """
+    rows: dict[tuple[int, ...], NDArray[Any]] = {}
+    for value in values:
+        array = np.nan_to_num(value.values * 1.0, posinf=0, neginf=0)
+        batch = array if array.ndim > 1 else array[None]
+        if batch.size:
+            first = rows.setdefault(batch.shape[1:], batch[0])
+            if np.abs(batch - first).max() > CONSTANT * np.abs(batch).max():
+                return True
+    return (alone or len(rows) > 1) and any(map(is_informative, values))
 
 
 def is_informative(observed: Observed) -> bool:

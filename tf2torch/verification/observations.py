@@ -29,6 +29,15 @@ class LayerCall(NamedTuple):
     permutation: list[int] | None
 
 
+class Drawn(NamedTuple):
+    """One draw of random numbers, on either side."""
+
+    kind: str  # "dropout", or one of `draws.KINDS`
+    name: str  # of the layer, or of TensorFlow's node
+    size: int | None  # None inside a loop of TensorFlow's
+    rate: float | None = None  # of dropout, where it is known
+
+
 @dataclass(frozen=True)
 class Trial:
     """Inputs for a freshly loaded model: one set, or several in turn for one with state."""
@@ -42,4 +51,9 @@ class Observations:
     values: dict[Key, Observed] = field(default_factory=dict)
     # Second readings that are right too, by a known difference between the libraries.
     alternatives: dict[Key, Observed] = field(default_factory=dict)
+    starts: dict[Key, Observed] = field(default_factory=dict)  # of those statistics
     frozen: set[str] = field(default_factory=set)  # parameters that take no gradient
+    drawn: list[Drawn] = field(default_factory=list)  # in the first call
+    unshared: bool = False  # whether it drew numbers that TensorFlow was not given
+    moved: list[str] = field(default_factory=list)  # float buffers that changed
+    overwritten: list[str] = field(default_factory=list)  # arguments that changed

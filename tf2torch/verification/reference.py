@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import math
 import re
 from collections import ChainMap
 from collections.abc import Iterable, Mapping
@@ -11,15 +13,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tf2torch.contracts.verification import Unverifiable
+from tf2torch.contracts.verification import OutOfTime, Unverifiable
 from tf2torch.sources.model import Variable
 from tf2torch.tfgraph.nodes import Tensor, ancestors, output_dtypes
-from tf2torch.tfgraph.traits import is_random
-from tf2torch.verification.dropout import Mask
+from tf2torch.verification.draws import kind_of
 from tf2torch.verification.generated import Script
 from tf2torch.verification.graph import ReferenceGraph
 from tf2torch.verification.measure import Observed, coarsest_precision, observe
-from tf2torch.verification.observations import Cotangents, Inputs, Key, Trial
+from tf2torch.verification.observations import (
+    Cotangents,
+    Drawn,
+    Inputs,
+    Key,
+    Observations,
+    Trial,
+)
+from tf2torch.verification.originals import OriginalModel
 from tf2torch.verification.process import ReferenceProcess, TensorFlowError
 
 BYTES_PER_REQUEST = 1 << 26
@@ -49,48 +58,143 @@ class Reference:
         )
         self._written = graph.written_variables()
         self._upstream = {mode: graph.upstream(mode) for mode in graph.outputs}
-        self._noises = [n for n, node in graph.nodes.items() if is_random(node.op)]
-        self._drawn: dict[bool, set[str]] = {False: set(), True: set()}
+        self._noises = {
+            mode: [n for n in graph.upstream(mode, controls=False) if graph.is_drawn(n)]
+            for mode in graph.outputs
+        }
+        self._restored: dict[str, NDArray[Any]] = (
+            {}
+        )  # of the variables that runs change
+        self._original = graph.model.original and OriginalModel(process, graph, weights)
+        self._graph_title = "the file's graph" if graph.model.path else "the graph"
+        self.titles: dict[str, None] = {}  # of what gave the outputs
+        self.notes: dict[str, None] = {}
         self._open()
 
     def _open(self) -> None:
+        graph, restored = self.graph, []
         try:
-            self._process.call("open", self.graph.graph_def())
-            self._load(self.graph.variables())
+            self._process.call("open", graph.graph_def())
+            if graph.saver:
+                restored = self._process.call("restore", graph.saver)
+                written = [name for name in self._written if name in restored]
+                self._restored = dict(zip(written, self._process.call("read", written)))
+            self._load(sorted({*graph.variables()}.difference(restored)))
         except TensorFlowError as error:
             raise Unverifiable(f"TensorFlow cannot load the graph: {error}") from None
+        if graph.saver and not graph.saver.tensors.keys().isdisjoint(restored):
+            self._graph_title = "the file's graph, restored by its own saver"
+
+    def reopen(self) -> None:
+        """Replace a child that has died, if there is time."""
+        if not self._process.running and self._process.seconds_left > 0:
+            self._process.start(fork=False)
+            self._open()
+            if self._original:
+                self._original.forget()
 
     def run(self, trial: Trial) -> dict[Key, Observed]:
-        """Outputs from the file's own nodes, and inner layers from the flat graph."""
-        if trial.training not in self.graph.original_modes:
-            return self._run(trial, original=False)
-        values = self._run(trial, original=True)
+        """The flat graph's outputs, inner layers, draws and statistics."""
         try:
-            return self._run(trial, original=False) | values
+            values = self._run(trial, original=False)
         except TensorFlowError:
-            return values
+            if trial.training not in self.graph.original_modes:
+                raise
+            return self._run(trial, original=True)
+        return values | (self._statistics(self._moved()) if trial.training else {})
 
-    def statistics(self) -> dict[Key, Observed]:
-        """How far the last run moved each buffer."""
-        variables = {
-            n: self._model.variables[n]
-            for n in self._written
-            if n in self._model.variables
+    def confirm(self, trial: Trial, values: dict[Key, Observed]) -> dict[Key, Observed]:
+        """What `run` gave, with outputs that owe nothing to the converter in their place."""
+        if self._original:
+            try:
+                return values | self._run_original(self._original, trial)
+            except TensorFlowError as error:
+                title = self._original.title
+                self.notes[f"The graph stood in for {title}: {error}."] = None
+        title = self._graph_title
+        if trial.training in self.graph.original_modes:
+            # A call computes all of its results, and one that was dropped may fail.
+            with contextlib.suppress(TensorFlowError):
+                values = values | self._run(trial, original=True)
+                self.titles[title] = None
+                return values
+        is_inlined = self.graph.is_inlined(trial.training)
+        self.titles[title + ", with its functions inlined" * is_inlined] = None
+        return values
+
+    def drawn(self, training: bool, values: dict[Key, Observed]) -> list[Drawn]:
+        """The random numbers that went into the outputs in one trial."""
+        graph, found = self.graph, []
+        masks = {mask.noise: mask for mask in graph.masks}
+        for name in sorted(self._noises[training]):
+            probed = values.get(Key("draws", name, f"{name}:0"))
+            size = None if probed is None else math.prod(probed.shape)
+            if probed is None and name not in graph.in_loops:
+                continue
+            if (mask := masks.get(name)) is None:
+                found.append(Drawn(kind_of(graph.nodes[name].op) or "", name, size))
+                continue
+            is_fed = mask.node in graph.fed_masks
+            rate = (graph.fed_rate or None) if is_fed else mask.rate
+            found += [Drawn("dropout", mask.node, size, rate)] * (rate != 0)
+        return found
+
+    def unshared(self, training: bool, seen: Observations) -> list[str]:
+        """The random nodes whose numbers the module could not be given."""
+        graph, noises = self.graph, self._noises[training]
+        if seen.unshared:
+            return noises
+        names = [name for name in noises if not kind_of(graph.nodes[name].op)]
+        # Dropout that did not become a layer cannot be switched off.
+        if not graph.scales and any(each.kind == "uniform" for each in seen.drawn):
+            names += [mask.noise for mask in graph.masks if mask.noise in noises]
+        return names
+
+    def _run_original(self, model: OriginalModel, trial: Trial) -> dict[Key, Observed]:
+        ports = {
+            port.name: (port.tensor, key)
+            for port in self._record.outputs
+            if (key := model.outputs.get(Tensor.parse(port.graph_tensor)))
         }
-        saved = {
-            n: v.key
-            for n, v in variables.items()
-            if v.key in self.weights and v.offset is None
+        if not ports:
+            raise TensorFlowError("the module has other outputs")
+        calls = [self._given(inputs, trial.training) for inputs in trial.calls]
+        results = model.run(calls, trial.training)
+        values = {
+            Key("output", name, tensor, call): observe(outputs[key])
+            for call, outputs in enumerate(results.outputs)
+            for name, (tensor, key) in ports.items()
+            if key in outputs
         }
-        moved = dict(zip(saved.values(), self._process.call("read", list(saved))))
+        if not values:
+            raise TensorFlowError("the module has other outputs")
+        self.titles[model.title] = None
+        if len(values) < len(calls) * len(self._record.outputs):
+            note = f"The graph gave the outputs that {model.title} does not return."
+            self.notes[note] = None
+        return values | self._statistics(results.changed or {})
+
+    def _moved(self) -> Weights:
+        """The variables that a run can change, by their keys."""
+        variables = self._model.variables
+        keys = {
+            name: variable.key
+            for name in self._written
+            if (variable := variables.get(name)) and variable.offset is None
+        }
+        return dict(zip(keys.values(), self._process.call("read", list(keys))))
+
+    def _statistics(self, moved: Weights) -> dict[Key, Observed]:
+        """How far each buffer has come from where it started."""
         after = ChainMap(moved, self.weights)  # type: ignore[arg-type]
         return {
             Key("statistic", name): observe(
-                np.asarray(recipe.evaluate(after))
-                - np.asarray(recipe.evaluate(self.weights))
+                np.asarray(recipe.evaluate(after), float)
+                - np.asarray(recipe.evaluate(self.weights), float)
             )
-            for name, recipe in self._script.recipes().items()
+            for name, recipe in (self._script.recipes().items() if moved else ())
             if not moved.keys().isdisjoint(recipe.names)
+            and all(source in self.weights for source in recipe.names)
         }
 
     def gradients(self, trial: Trial, cotangents: Cotangents) -> Weights:
@@ -105,11 +209,12 @@ class Reference:
         feeds = self._feeds(trial.calls[0], trial.training)
         try:
             found = self._process.call("gradients", feeds, seeds, list(sources))
+        except OutOfTime:
+            raise
         except (
             Unverifiable
         ) as abort:  # some gradient kernels crash on ordinary networks
-            self._process.start(fork=False)
-            self._open()
+            self.reopen()
             raise TensorFlowError(str(abort)) from None
         gradients: dict[str, NDArray[Any]] = {}
         for name, gradient in found.items():
@@ -169,16 +274,6 @@ class Reference:
             variable.key for variable in self._model.variables.values()
         }
 
-    def masks(self, training: bool) -> list[Mask]:
-        """The dropout that has run in one mode."""
-        return [
-            mask for mask in self.graph.masks if mask.noise in self._drawn[training]
-        ]
-
-    def noises(self, training: bool) -> set[str]:
-        """The other random nodes that have run in one mode."""
-        return self._drawn[training] - {mask.noise for mask in self.graph.masks}
-
     def _run(self, trial: Trial, original: bool) -> dict[Key, Observed]:
         graph, training = self.graph, trial.training
         outputs = graph.output_names(training, original)
@@ -192,9 +287,9 @@ class Reference:
             for layer in self._script.layers
             if layer.tensor and Tensor.parse(layer.tensor).node in fetchable
         ]
-        noises = [name for name in self._noises if name in fetchable]
+        noises = [name for name in self._noises[training] if name in fetchable]
+        layers += [Key("draws", name, f"{name}:0") for name in noises]
         inner = [str(graph.name(Tensor.parse(key.tensor))) for key in layers]
-        inner += [f"{name}:0" for name in noises]
         self._load(self._written)
         values = {}
         for call, inputs in enumerate(trial.calls):
@@ -205,19 +300,22 @@ class Reference:
             for key, result in zip(layers, probed):
                 if result is not None:
                     values[key._replace(call=call)] = result
-            taken = zip(noises, probed[len(layers) :])
-            self._drawn[training] |= {name for name, drew in taken if drew is not None}
-        self._drawn[training] |= upstream & graph.in_loops & set(self._noises)
         return values
 
-    def _feeds(self, inputs: Inputs, training: bool) -> dict[str, Any]:
-        record = self._record
-        values: dict[str, Any] = {**record.fixed, **record.dropout_feeds}
+    def _given(self, inputs: Inputs, training: bool) -> dict[Tensor, Any]:
+        record, rate = self._record, self.graph.fed_rate * training
+        values: dict[str, Any] = dict(record.fixed)
+        values |= {
+            name: abs(idle - rate) for name, idle in record.dropout_feeds.items()
+        }
         values |= {name: on == training for name, on in record.training_flags.items()}
         values |= {
             port.graph_tensor: value for port, value in zip(record.inputs, inputs)
         }
-        tensors = {Tensor.parse(name): value for name, value in values.items()}
+        return {Tensor.parse(name): value for name, value in values.items()}
+
+    def _feeds(self, inputs: Inputs, training: bool) -> dict[str, Any]:
+        tensors = self._given(inputs, training)
         if assigned := tensors.keys() - self.graph.placeholders.keys():
             self._process.call("assign", {t.node: tensors.pop(t) for t in assigned})
         return {
@@ -226,13 +324,16 @@ class Reference:
 
     def _load(self, names: list[str], weights: Weights | None = None) -> None:
         """Set variables, a few at a time to keep the copies small."""
+        restored = {} if weights else self._restored
         weights = weights or self.weights
         batch: dict[str, NDArray[Any]] = {}
         size = 0
         for name in names:
             if (variable := self._model.variables.get(name)) is None:
                 continue
-            if variable.key in weights:
+            if name in restored:
+                batch[name] = restored[name]
+            elif variable.key in weights:
                 batch[name] = np.asarray(weights[variable.key])[_part(variable)]
             else:
                 batch[name] = np.zeros(variable.shape, variable.dtype)

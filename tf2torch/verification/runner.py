@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tf2torch.sources.originals import Original, Results, Runnable, Setup
 from tf2torch.verification.measure import Observed, observe
+from tf2torch.verification.restoring import Saver, restored_values
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -18,6 +20,7 @@ class Runner:
 
     def __init__(self) -> None:
         self._session: Any = None
+        self._original: Runnable | None = None
         self._assignments: dict[str, Any] = {}
         self._probes: dict[Any, Any] = {}
 
@@ -39,7 +42,7 @@ class Runner:
     def close(self) -> None:
         if self._session is not None:
             self._session.close()
-        self._session = None
+        self._session = self._original = None
         self._assignments, self._probes = {}, {}
 
     def assign(self, values: Arrays) -> None:
@@ -49,6 +52,18 @@ class Runner:
         self._session.run(
             nodes, {n.inputs[1]: v for n, v in zip(nodes, values.values())}
         )
+
+    def restore(self, saver: Saver) -> list[str]:
+        """Set the variables that the checkpoint has a value for, and name them."""
+        self.assign(values := restored_values(saver))
+        return list(values)
+
+    def load_original(self, original: Original, setup: Setup) -> None:
+        self._original = original.load(setup)
+
+    def run_original(self, calls: list[Arrays], training: bool) -> Results:
+        assert self._original is not None
+        return self._original(calls, training)
 
     def read(self, variables: list[str]) -> list[NDArray[Any]]:
         values = self._session.run([self._value(name) for name in variables])

@@ -59,6 +59,40 @@ def needed_functions(
     return needed
 
 
+def disarm(graph: Any, called: Iterable[str]) -> None:
+    """Leave nothing in a GraphDef's library that could reach outside it.
+
+    A function that could, or that `called` does not lead to, fails if it is run.
+    """
+    library = {function.signature.name: function for function in graph.library.function}
+    roots = {name: library[name] for name in called if name in library}
+    bodies = (node for function in roots.values() for node in function.node_def)
+    needed = roots | needed_functions(bodies, library)
+    for name, function in library.items():
+        nodes = function.node_def if name in needed else ()
+        barred = [n for n in nodes if n.op not in library and not is_harmless(n.op)]
+        if name not in needed or any(map(_has_results, barred)):
+            _empty(function)
+            continue
+        for node in barred:
+            node.op, node.input[:] = "NoOp", [x for x in node.input if x[:1] == "^"]
+            node.attr.clear()
+
+
+def _has_results(node: Any) -> bool:
+    definition = op_definition(node.op)
+    return definition is None or bool(definition.output_arg)
+
+
+def _empty(function: Any) -> None:
+    del function.node_def[:], function.signature.control_output[:]
+    function.control_ret.clear()
+    for index, result in enumerate(function.signature.output_arg):
+        node = function.node_def.add(name=f"tf2torch_not_run_{index}", op="Placeholder")
+        node.attr["dtype"].type = result.type
+        function.ret[result.name] = f"{node.name}:output:0"
+
+
 def are_harmless(functions: Mapping[str, Any]) -> bool:
     return all(
         node.op in functions or is_harmless(node.op)

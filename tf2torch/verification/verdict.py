@@ -6,38 +6,76 @@ import dataclasses
 
 from tf2torch.contracts.verification import Comparison, Status, Verification
 from tf2torch.verification.judge import NOTHING_TO_COMPARE, Judgement
+from tf2torch.verification.schedule import Schedule
 
-TRY_DATA = "Try real input with `tf2torch verify --data`"
+TRY_DATA = "Try real input with --data"
+_STATUSES: list[Status] = ["verified", "not verified", "differs"]
 
 
-def conclude(
-    judgements: list[Judgement], trials: list[str], notes: list[str], has_weights: bool
-) -> Verification:
-    comparisons = _worst([each for j in judgements for each in j.comparisons])
+def conclude(schedule: Schedule, notes: list[str], reference: str) -> Verification:
+    judgements = schedule.trials.judgements
     notes = [*notes, *(note for judgement in judgements for note in judgement.notes)]
-    random = list(dict.fromkeys(name for j in judgements for name in j.random_outputs))
+    notes += [
+        f"Did not compare {what}: {why}." for what, why in schedule.missed.items()
+    ]
     result = Verification(
-        "verified", "", comparisons, trials, list(dict.fromkeys(notes))
+        "verified",
+        "",
+        _worst([each for j in judgements for each in j.comparisons]),
+        list(dict.fromkeys(schedule.trials.shapes)),
+        list(dict.fromkeys(notes)),
+        schedule.checks,
+        reference,
     )
-    status: Status = "not verified"
-    if wrong := [each for each in comparisons if not each.agrees]:
-        status, reason = "differs", _difference(result, wrong)
-    elif random:
-        reason = f"random numbers go into {', '.join(random)}, and the two libraries draw different ones"
-    elif any(output.informative for output in result.outputs):
-        return result
-    elif all(output.detail == NOTHING_TO_COMPARE for output in result.outputs):
-        reason = (
+    if wrong := [each for each in result.comparisons if not each.agrees]:
+        reason = _difference(result, wrong)
+        return dataclasses.replace(result, status="differs", reason=reason)
+    if doubt := _doubt(result, judgements, schedule.trials.vary()):
+        return dataclasses.replace(
+            result, status="not verified", reason=doubt, checks=[]
+        )
+    if not any(output.informative for output in result.outputs):
+        telling = sum(layer.informative for layer in result.layers)
+        result.notes.extend(
+            [
+                f"The outputs are saturated, so the result rests on {telling} of the inner layers."
+            ]
+            * bool(telling)
+        )
+    return result
+
+
+def joined(result: Verification, trainer: Verification) -> Verification:
+    """With what the Trainer's steps showed. The worse status wins."""
+    worse = max(result, trainer, key=lambda each: _STATUSES.index(each.status))
+    return Verification(
+        worse.status,
+        worse.reason,
+        result.comparisons + trainer.comparisons,
+        result.trials + trainer.trials,
+        list(dict.fromkeys(result.notes + trainer.notes)),
+        [*result.checks, "trainer"] if trainer.status == "verified" else result.checks,
+        result.reference,
+    )
+
+
+def _doubt(result: Verification, judgements: list[Judgement], varies: bool) -> str:
+    """Why agreeing in everything proves nothing, if that is so."""
+    if random := dict.fromkeys(name for j in judgements for name in j.random_outputs):
+        return f"random numbers go into {', '.join(random)}, and the two libraries cannot be given the same ones"
+    if far := [each for judgement in judgements for each in judgement.unsettled]:
+        mode = " in train mode" if far[0].training else ""
+        return f"output {far[0].name}{mode} is far from TensorFlow's, but round-off alone moves it as far. {TRY_DATA}"
+    if all(output.detail == NOTHING_TO_COMPARE for output in result.outputs):
+        return (
             f"the outputs were empty or NaN on every input that was tried. {TRY_DATA}"
         )
-    elif telling := sum(layer.informative for layer in result.layers):
-        note = f"The outputs prove nothing on this input, so the result rests on {telling} of the inner layers."
-        return dataclasses.replace(result, notes=[*result.notes, note])
-    elif not has_weights and all(output.error == 0 for output in result.outputs):
-        return result
-    else:
-        reason = f"the outputs were constant, saturated or swamped by round-off on every input that was tried. {TRY_DATA}"
-    return dataclasses.replace(result, status=status, reason=reason)
+    if not varies:
+        return f"the outputs were constant on every input that was tried. {TRY_DATA}"
+    telling = any(each.informative for each in result.outputs + result.layers)
+    if not telling and (result.layers or any(each.error for each in result.outputs)):
+        return f"the outputs were saturated or swamped by round-off on every input that was tried. {TRY_DATA}"
+    return ""
 
 
 def _worst(comparisons: list[Comparison]) -> list[Comparison]:
@@ -70,11 +108,10 @@ def _difference(result: Verification, wrong: list[Comparison]) -> str:
         first = [each for each in wrong if each.subject == "gradient"][-1]
     what = {
         "layer": f"the first layer to diverge is {first.name}",
-        "output": f"output {first.name}",
         "statistic": f"the update of {first.name}",
         "gradient": f"the gradient of {first.name}",
-        "dropout": f"dropout {first.name}",
-    }[first.subject]
+        "draws": f"the {first.name} noise",
+    }.get(first.subject, f"{first.subject} {first.name}")
     if first.error is None or first.subject == "dropout":
         how = first.detail
     elif first.discrete:

@@ -9,6 +9,7 @@ from typing import Any
 from tf2torch.contracts.errors import Refusal
 from tf2torch.contracts.options import Options
 from tf2torch.sources.graphs.files import describe_meta_graph, new_model
+from tf2torch.sources.graphs.running import saved_model_original
 from tf2torch.sources.graphs.saved_objects import SavedObjects
 from tf2torch.sources.graphs.saved_traces import (
     signature_from_traces,
@@ -60,6 +61,8 @@ def from_saved_model(saved: Any, file: Path, options: Options) -> TfModel:
         ):
             model.signature = with_training_graph(model, other, model.signature)
             break
+    if objects.nodes and model.signature:
+        model.original = saved_model_original(model, meta)
     return model
 
 

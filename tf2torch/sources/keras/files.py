@@ -27,6 +27,7 @@ from tf2torch.sources.keras.config import (
     unknown_classes,
 )
 from tf2torch.sources.keras.contents import Contents, check_weights_file, read_contents
+from tf2torch.sources.keras.layers import forget_recorded_modes
 from tf2torch.sources.keras.optimizer import arrange_slots
 from tf2torch.sources.keras.tracing import (
     from_keras_model,
@@ -55,6 +56,8 @@ def from_keras_file(path: Path, options: Options) -> TfModel:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         network = _build(path, contents, options)
+        if (3,) <= version_numbers(contents.version) < (3, 16):
+            forget_recorded_modes(network)
         model, trainable = from_keras_model(network, autograph=options.allow_code)
     model.format = _FORMATS[contents.suffix]
     model.written_by, model.path = f"Keras {contents.version}", path

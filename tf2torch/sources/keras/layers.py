@@ -92,6 +92,19 @@ def legal_names(network: Any) -> Iterator[None]:
             vars(layer)["name"] = name
 
 
+def forget_recorded_modes(network: Any) -> None:
+    """Have each call follow the model's mode, whatever `training` it was recorded with.
+
+    Keras 3.0 to 3.15 record `training=False` on calls of Dropout and others, and then
+    override every recorded mode. Later versions obey what such a file says.
+    """
+    for _, layer in _layers(network):
+        for node in layer._inbound_nodes:
+            args, kwargs = node.arguments.args, dict(node.arguments.kwargs)
+            if isinstance(kwargs.pop("training", None), bool):
+                node.arguments = type(node.arguments)(*args, **kwargs)
+
+
 def _sublayers(layer: Any) -> list[Any]:
     return list(layer._flatten_layers(include_self=False, recursive=False))
 

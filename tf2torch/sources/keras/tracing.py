@@ -18,6 +18,7 @@ from tf2torch.sources.keras.layers import (
     legal_names,
 )
 from tf2torch.sources.keras.optimizer import arrange_slots
+from tf2torch.sources.keras.running import function_original, keras_original
 from tf2torch.sources.model import Signature, TfModel, Variable, WeightFormat
 
 _SEED = re.compile("seed_generator_state|StateVar")
@@ -45,7 +46,8 @@ def from_concrete_function(function: Any) -> TfModel:
         if value is not None
     ]
     trainable = {id(variable.handle) for variable in function.trainable_variables}
-    model, _ = _from_traces([function], inputs, outputs, {}, trainable)
+    model, _, _ = _from_traces([function], inputs, outputs, {}, trainable)
+    model.original = function_original(function, list(inputs), outputs)
     model.format, model.written_by = "concrete function", f"TensorFlow {tf.__version__}"
     return model
 
@@ -87,7 +89,7 @@ def from_keras_model(network: Any, autograph: bool = True) -> tuple[TfModel, lis
     weights = keras_weights(network)
     labels = {id(_tf_variable(w.variable).handle): w.label for w in weights.values()}
     trainable = [id(_tf_variable(v).handle) for v in network.trainable_weights]
-    model, nodes = _from_traces(
+    model, nodes, variables = _from_traces(
         traces,
         inputs,
         layers if len(layers) == len(results) else results,
@@ -100,6 +102,7 @@ def from_keras_model(network: Any, autograph: bool = True) -> tuple[TfModel, lis
         read_keras, write_keras, table
     )
     model.keras_network = network
+    model.original = keras_original(model, variables, structure)
     saved = set(labels.values())
     if zeros := {
         v.key: (v.shape, v.dtype)
@@ -207,8 +210,8 @@ def _from_traces(
     labels: Mapping[int, str],
     trainable: set[int],
     uncaptured: Sequence[Any] = (),
-) -> tuple[TfModel, dict[int, str]]:
-    """One graph that calls each trace, and the node of each captured tensor by its id."""
+) -> tuple[TfModel, dict[int, str], dict[str, Any]]:
+    """A graph that calls each trace, its nodes by captured id, and its variables by key."""
     import numpy as np
     import tensorflow as tf
     from tensorflow.python.eager import context
@@ -227,7 +230,7 @@ def _from_traces(
     }
     model = TfModel(graph, "", "", "function", WeightFormat(read_checkpoint))
     nodes: dict[int, str] = {}
-    values = {}
+    variables = {}
     taken = set(labels.values())
     for variable in [*uncaptured, *(v for trace in traces for v in trace.variables)]:
         if (handle := id(variable.handle)) in nodes:
@@ -246,14 +249,15 @@ def _from_traces(
             handle in trainable and variable.dtype.is_floating,
             stored,
         )
-        if stored:
-            values[label] = variable
+        variables[label] = variable
 
     def read(key: str) -> Any:
         with context.eager_mode():  # the caller may be building a graph
-            return np.asarray(values[key].numpy())
+            return np.asarray(variables[key].numpy())
 
-    model.weights = LazyArrays(values, read)
+    model.weights = LazyArrays(
+        [v.key for v in model.variables.values() if v.stored], read
+    )
 
     functions = {
         function.signature.name: function for function in graph.library.function
@@ -275,7 +279,7 @@ def _from_traces(
     model.signature = Signature(
         "call", placeholders, results[0], results[1] if results[1:] else None
     )
-    return model, nodes
+    return model, nodes, variables
 
 
 def _captured_constant(builder: GraphBuilder, tensor: Any) -> str:
