@@ -28,7 +28,7 @@ from tf2torch.verification.process import (
 from tf2torch.verification.reference import Reference, Weights
 from tf2torch.verification.schedule import Schedule
 from tf2torch.verification.trials import Trials
-from tf2torch.verification.verdict import conclude
+from tf2torch.verification.verdict import conclude, joined
 
 if TYPE_CHECKING:
     from torch import nn
@@ -127,7 +127,31 @@ class _Case:
         why = missed.get("train mode") or missed.get("gradients")
         if self.train and why and result.status == "verified":
             return dataclasses.replace(result, status="not verified", reason=why)
+        has_trainer = script.options.training and self.train is not False
+        if has_trainer and result.status != "differs":
+            return joined(result, self._trainer(process, module, source))
         return result
+
+    def _trainer(
+        self, process: ReferenceProcess, module: nn.Module, weights: Weights
+    ) -> Verification:
+        from tf2torch.verification.trainer.compare import compare_trainer
+
+        try:
+            return compare_trainer(
+                self.model,
+                self.script,
+                self.module_path,
+                module,
+                weights,
+                process,
+                self.data,
+            )
+        except Killed:
+            raise
+        except (Unverifiable, TensorFlowError) as obstacle:
+            reason = f"the Trainer could not be compared: {obstacle}"
+            return Verification("not verified", reason)
 
     def _modes(self, notes: list[str]) -> list[bool]:
         """Those to compare, with True for train mode."""

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from tf2torch.contracts.errors import Refusal
 from tf2torch.contracts.options import Options
-from tf2torch.contracts.record import FORMAT_VERSION, Port, Record
+from tf2torch.contracts.record import FORMAT_VERSION, Port, Record, TrainingStep
 from tf2torch.verification.measure import observe
 from tf2torch.verification.observations import LayerCall
 
@@ -53,7 +53,7 @@ class Script:
     def recipes(self) -> dict[str, Recipe]:
         if self._recipes is None:
             try:
-                self._recipes = dict(_execute(self.path).WEIGHTS)
+                self._recipes = dict(execute(self.path).WEIGHTS)
             except Exception as error:
                 raise Refusal(
                     f"{self.path} does not run ({error!r}). {CONVERT_AGAIN}"
@@ -67,7 +67,7 @@ class Script:
 
 def load_module(path: Path, class_name: str) -> nn.Module:
     """An instance of the class in a generated file, with its initial weights."""
-    constructor = getattr(_execute(path), class_name, None)
+    constructor = getattr(execute(path), class_name, None)
     if constructor is None:
         raise Refusal(
             f"{path} has no class {class_name}. If you renamed it, change class_name in the weight script too."
@@ -119,14 +119,19 @@ def _literals(path: Path) -> dict[str, Any]:
 
 
 def _record(fields: dict[str, Any]) -> Record:
-    ports: dict[str, Any] = {
-        kind: [Port(**port) for port in fields.get(kind, [])]
-        for kind in ("inputs", "outputs", "training_inputs")
-    }
-    return Record(**(fields | ports))
+    steps = [
+        TrainingStep(**_with_ports(step, "inputs", "sample_weights"))
+        for step in fields.get("training_steps", [])
+    ]
+    fields = _with_ports(fields, "inputs", "outputs", "training_inputs")
+    return Record(**(fields | {"training_steps": steps}))
 
 
-def _execute(path: Path) -> types.ModuleType:
+def _with_ports(fields: dict[str, Any], *kinds: str) -> dict[str, Any]:
+    return fields | {k: [Port(**port) for port in fields.get(k, [])] for k in kinds}
+
+
+def execute(path: Path) -> types.ModuleType:
     """Run a file as a module, leaving no __pycache__ beside it and no stale import."""
     module = types.ModuleType(f"_tf2torch_verified_{path.stem}")
     module.__file__ = str(path)
@@ -137,3 +142,6 @@ def _execute(path: Path) -> types.ModuleType:
     finally:
         del sys.modules[module.__name__]
     return module
+
+
+_execute = execute
