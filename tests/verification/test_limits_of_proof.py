@@ -1,14 +1,17 @@
 """A correct module is never called wrong, and an unproven one never right."""
 
+import contextlib
 import re
 
 import numpy as np
 import pytest
 import tensorflow as tf
+import torch
 from harness import normal, tf1, variable
 from projects import convolutional, dense, project
 
 import tf2torch
+from tf2torch.verification.trials import Trials
 
 
 def rows(width=5, dtype=tf.float32):
@@ -206,3 +209,56 @@ def test_a_keras_model_is_compared_with_both_of_its_traces(tmp_path):
         len(verification.of(s)) for s in ("output", "statistic", "gradient", "dropout")
     ]
     assert counts == [2, 2, 4, 1]
+
+
+def test_an_output_that_round_off_swamps_is_not_verified_beside_a_sound_one(tmp_path):
+    def build():
+        x = dense(rows(300), "w", 8)
+        tf.identity(x, name="sound")
+        tf.sin((tf.abs(x) + 1) * 1e8, name="out")
+
+    verification = project(tmp_path, build, outputs=["sound", "out"]).verify()
+    assert verification.status == "not verified"
+    assert "output out is far from TensorFlow's" in verification.reason
+
+
+def test_outputs_that_ignore_the_input_prove_nothing(tmp_path):
+    def build():
+        dead = tf.nn.relu(-tf.abs(dense(rows(), "w", 4)))
+        tf.add(dead, variable("bias", 4), name="out")
+
+    verification = project(tmp_path, build).verify()
+    assert (verification.status, verification.checks) == ("not verified", [])
+    assert "constant" in verification.reason
+
+
+@contextlib.contextmanager
+def in_double():
+    torch.set_default_dtype(torch.float64)
+    yield
+    assert torch.get_default_dtype() == torch.float64
+    torch.set_default_dtype(torch.float32)
+
+
+def test_the_callers_torch_modes_change_no_verdict(tmp_path):
+    net = project(tmp_path, lambda: tf.tanh(dense(rows(), "w", 4), name="out"))
+    usual = net.verify(train=True)
+    autocast, meta = torch.autocast("cpu"), torch.device("meta")
+    for mode in (torch.no_grad(), torch.inference_mode(), autocast, meta, in_double()):
+        with mode:
+            assert net.verify(train=True) == usual
+
+
+def test_what_the_time_limit_cut_off_is_named(tmp_path, monkeypatch):
+    compare = Trials.compare
+
+    def slow(self, training, gradients=False):
+        compared = compare(self, training, gradients)
+        self._reference._process.allow(0)
+        return compared
+
+    monkeypatch.setattr(Trials, "compare", slow)
+    verification = project(tmp_path, convolutional).verify(train=True)
+    assert (verification.status, verification.checks) == ("not verified", ["eval"])
+    missed = [note.partition(":")[0] for note in verification.notes]
+    assert missed == ["Did not compare a second size", "Did not compare train mode"]

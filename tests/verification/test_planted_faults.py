@@ -213,3 +213,23 @@ def test_dropout_is_switched_off_and_its_rate_compared(tmp_path, keep_placeholde
     else:
         assert wrong_subjects(verification) == {"dropout"}
         assert "rate 0.75, where TensorFlow has 0.25" in verification.reason
+
+
+@pytest.mark.parametrize(
+    ("fault", "reason"),
+    [
+        (
+            "layers[1].register_forward_hook(lambda m, x, y: [m.running_mean.mul_(1 + 1e-6), y][1])",
+            "eval mode changes it",
+        ),
+        (
+            "self.register_forward_hook(lambda m, x, y: [x[0].zero_(), y][1])",
+            "argument image: the module writes into it",
+        ),
+    ],
+)
+def test_a_side_effect_is_a_fault_though_the_outputs_agree(net, fault, reason):
+    net.after_init(fault)
+    verification = net.verify()
+    assert verification.status == "differs"
+    assert reason in verification.reason

@@ -102,3 +102,18 @@ def test_a_fresh_command_prints_nothing_of_tensorflows(tmp_path, monkeypatch):
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert done.stderr == ""
     assert done.stdout.startswith("Result: verified")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dies_in", ["close", "run"])
+def test_a_child_that_is_killed_is_restarted(tmp_path, monkeypatch, dies_in):
+    call, killed = process.ReferenceProcess.call, []
+
+    def dying(self, method, *arguments):
+        if method == dies_in and not killed:
+            killed.append(self._child.kill())
+        return call(self, method, *arguments)
+
+    monkeypatch.setattr(process.ReferenceProcess, "call", dying)
+    assert project(tmp_path, after(tf.no_op)).verify().status == "verified"
+    assert killed

@@ -47,7 +47,7 @@ def restoring_graph(
                 tensors[variable] = str(node.inputs[1])
     graph = to_graph_def(kept)
     unsaved = {name: model.variables[name].shape for name in wanted - tensors.keys()}
-    prefix = str(checkpoint_prefix(model.weights_path))
+    prefix = str(checkpoint_prefix(model.weights_path.absolute()))
     if not Path(f"{prefix}.index").exists() and not Path(prefix).exists():
         prefix += "-?????-of-?????"  # the shards of a V1 checkpoint
     return Saver(prefix, graph.SerializeToString(), tensors, unsaved)
@@ -87,7 +87,7 @@ def restored_values(saver: Saver) -> dict[str, NDArray[Any]]:
     config.graph_options.rewrite_options.disable_meta_optimizer = True
     # Another network's checkpoint, or one without the optimiser, lacks some of its keys.
     with (
-        contextlib.suppress(tf.errors.NotFoundError),
+        contextlib.suppress(tf.errors.OpError),
         v1.Session(graph=tf.Graph(), config=config) as session,
     ):
         v1.import_graph_def(v1.GraphDef.FromString(saver.graph), name="")

@@ -20,7 +20,10 @@ def saved_model_original(model: TfModel, meta: Any) -> Original | None:
     if not (signature and model.path) or (model.variables and model.weights is None):
         return None
     tags = sorted(meta.meta_info_def.tags)
-    load = functools.partial(_Loaded, model.path, tags, model.weights_path, signature)
+    # The child process may have another working folder.
+    file = model.path.absolute()
+    checkpoint = (model.weights_path or file.parent / "variables/variables").absolute()
+    load = functools.partial(_Loaded, file, tags, checkpoint, signature)
     return Original("tf.saved_model.load", load)
 
 
@@ -29,7 +32,7 @@ class _Loaded:
         self,
         file: Path,
         tags: list[str],
-        checkpoint: Path | None,
+        checkpoint: Path,
         signature: Signature,
         setup: Setup,
     ) -> None:
@@ -48,7 +51,7 @@ class _Loaded:
         with tempfile.TemporaryDirectory() as folder:
             copy = type(saved)(meta_graphs=[meta])
             Path(folder, "saved_model.pb").write_bytes(copy.SerializeToString())
-            _copy_checkpoint(checkpoint or file.parent / "variables/variables", folder)
+            _copy_checkpoint(checkpoint, folder)
             self._root = tf.saved_model.load(folder)
 
     def _called(self, objects: Any) -> Iterator[str]:
