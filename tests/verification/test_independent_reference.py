@@ -87,12 +87,13 @@ def switched_dropout():
 def test_a_flag_that_is_the_wrong_way_round(tmp_path, monkeypatch, build):
     source = save(tmp_path, build)
     assert "train" in verification(source, tmp_path, outputs=["out"]).checks
-    flags = endpoints.training_flags
-    monkeypatch.setattr(
-        endpoints,
-        "training_flags",
-        lambda *graph: {flag: not holds for flag, holds in flags(*graph).items()},
-    )
+    choose = endpoints._choose_modes
+
+    def reverse(chosen, *rest):
+        choose(chosen, *rest)
+        chosen.flags = {flag: not holds for flag, holds in chosen.flags.items()}
+
+    monkeypatch.setattr(endpoints, "_choose_modes", reverse)
     result = verification(source, tmp_path, outputs=["out"])
     assert result.status == "differs"
     assert "eval mode" in result.reason

@@ -254,11 +254,11 @@ def test_what_the_time_limit_cut_off_is_named(tmp_path, monkeypatch):
 
     def slow(self, training, gradients=False):
         compared = compare(self, training, gradients)
-        self._reference._process.allow(0)
+        self.reference._process.allow(0)
         return compared
 
     monkeypatch.setattr(Trials, "compare", slow)
     verification = project(tmp_path, convolutional).verify(train=True)
     assert (verification.status, verification.checks) == ("not verified", ["eval"])
     missed = [note.partition(":")[0] for note in verification.notes]
-    assert missed == ["Did not compare a second size", "Did not compare train mode"]
+    assert missed[:2] == ["Did not compare a second size", "Did not compare train mode"]

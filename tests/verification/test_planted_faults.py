@@ -211,7 +211,7 @@ def test_dropout_is_switched_off_and_its_rate_compared(tmp_path, keep_placeholde
     if keep_placeholder:  # the file has no rate, so any is right
         assert verification.status == "verified"
     else:
-        assert wrong_subjects(verification) == {"dropout"}
+        assert wrong_subjects(verification) >= {"dropout", "output"}
         assert "rate 0.75, where TensorFlow has 0.25" in verification.reason
 
 

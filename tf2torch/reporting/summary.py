@@ -103,7 +103,7 @@ def checked(verification: Verification) -> list[str]:
         return [f"Compared with {verification.reference}."]
     *others, last = (CHECKS[check] for check in verification.checks)
     listed = f"{', '.join(others)} and {last}" if others else f"only {last}"
-    return [f"Agrees with {verification.reference} in {listed}."]
+    return [f"Checked {listed} against {verification.reference}."]
 
 
 def _port_table(ports: Sequence[Port]) -> list[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import inspect
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import chain
@@ -14,9 +15,10 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from tf2torch.contracts.record import Port
+from tf2torch.contracts.record import Port, Record
 from tf2torch.contracts.verification import WrongInterface
 from tf2torch.verification.draws import Draws
+from tf2torch.verification.dropout import FED_RATE
 from tf2torch.verification.generated import Script, as_tensor
 from tf2torch.verification.measure import Observed, observe
 from tf2torch.verification.module_draws import module_draws
@@ -32,8 +34,19 @@ DROPOUTS = nn.modules.dropout._DropoutNd
 BATCH_NORMS = nn.modules.batchnorm._BatchNorm
 
 
+def with_fed_rates(module: nn.Module, record: Record) -> nn.Module:
+    """The module as built by a user who gives it a rate for each rate placeholder."""
+    parameters = inspect.signature(type(module)).parameters.values()
+    rates = {p.name: FED_RATE for p in parameters if isinstance(p.default, float)}
+    if not (rates and record.dropout_feeds):
+        return module
+    dropping = type(module)(**rates)
+    dropping.load_state_dict(module.state_dict())
+    return dropping
+
+
 def dropout_rates(module: nn.Module) -> set[float]:
-    return {layer.p for layer in module.modules() if isinstance(layer, DROPOUTS)}
+    return {layer.p for layer in module.modules() if isinstance(layer, DROPOUTS)} - {0}
 
 
 class Candidate:

@@ -99,7 +99,11 @@ class _Case:
     data: Path | None
 
     def compare(self, process: ReferenceProcess) -> Verification:
-        from tf2torch.verification.candidate import Candidate, dropout_rates
+        from tf2torch.verification.candidate import (
+            Candidate,
+            dropout_rates,
+            with_fed_rates,
+        )
 
         model, script, notes = self.model, self.script, list[str]()
         inputs = samples.read_inputs(self.data, script.record) if self.data else None
@@ -107,17 +111,18 @@ class _Case:
             model, self.module_path, script, self.weights, notes
         )
         modes, missed = self._modes(notes), {}
+        dropping = with_fed_rates(module, script.record)
         try:
-            graph = ReferenceGraph(model, script.record, modes, dropout_rates(module))
+            graph = ReferenceGraph(model, script.record, modes, dropout_rates(dropping))
         except Unverifiable as obstacle:
             if self.train or len(modes) == 1:
                 raise
             modes, missed = modes[:1], {"train mode": str(obstacle)}
-            graph = ReferenceGraph(model, script.record, modes, dropout_rates(module))
+            graph = ReferenceGraph(model, script.record, modes, dropout_rates(dropping))
         if self.train:
             source = _with_constants(model, source)
         reference = Reference(process, source, script, graph)
-        candidate = Candidate(module, script, graph.draws, graph.scales)
+        candidate = Candidate(dropping, script, graph.draws, graph.scales)
         trials = Trials(Judge(reference, candidate, script), inputs)
         schedule = Schedule(trials, process, missed=missed)
         schedule.run(script.record, modes, gradients=bool(self.train))

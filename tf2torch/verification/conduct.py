@@ -50,16 +50,21 @@ def reversed_modes(evaluated: Judgement, trained: Judgement) -> list[Comparison]
     return found
 
 
-def reversed_norms(candidate: Candidate, trial: Trial) -> list[Comparison]:
+def reversed_norms(
+    candidate: Candidate, trial: Trial, evaluated: Observations
+) -> list[Comparison]:
     """Eval mode may mix the samples of a batch only if train mode does too."""
-    name = _mixed_output(candidate, trial, training=False)
-    if name is None or _mixed_output(candidate, trial, training=True):
+    name = _mixed_output(candidate, trial, evaluated)
+    trained = Trial(trial.calls, training=True)
+    if name is None or _mixed_output(candidate, trained, candidate.run(trained)):
         return []
     detail = f"it depends on the rest of the batch in eval mode only. {REVERSED}"
     return [_fault("output", name, detail)]
 
 
-def _mixed_output(candidate: Candidate, trial: Trial, training: bool) -> str | None:
+def _mixed_output(
+    candidate: Candidate, trial: Trial, before: Observations
+) -> str | None:
     """An output whose first sample changes when the last is replaced by a copy of it."""
     inputs = trial.calls[0]
     batch = len(inputs[0]) if inputs and inputs[0].ndim else 0
@@ -67,9 +72,9 @@ def _mixed_output(candidate: Candidate, trial: Trial, training: bool) -> str | N
         return None
     rows = [*range(batch - 1), 0]
     other = [x[rows] if x.shape[:1] == (batch,) else x for x in inputs]
-    before, after = (candidate.run(Trial([x], training)) for x in (inputs, other))
+    after = candidate.run(Trial([other], trial.training))
     for key, value in before.values.items():
-        if key.subject == "output" and value.shape[:1] == (batch,):
+        if key.subject == "output" and key.call == 0 and value.shape[:1] == (batch,):
             a, b = (
                 each._replace(values=np.asarray(each.values[:1]))
                 for each in (value, after.values[key])

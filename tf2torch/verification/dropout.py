@@ -10,6 +10,7 @@ from tf2torch.tfgraph.traits import UNIFORM_DRAWS
 ADD = ("Add", "AddV2")
 DIVIDE = ("RealDiv", "Div")
 APPLY = ("Mul", "Select", "SelectV2", *DIVIDE)
+FED_RATE = 0.25  # for a file that takes its rate from a placeholder
 LEAST_NOISE = 2**-7  # which even bfloat16 can take from 1
 PASSES_ON = ("Identity", "Cast", "Enter", "Switch")
 LONGEST_SPELLING = 32  # nodes between a rate and its use

@@ -26,8 +26,9 @@ from tf2torch.tfgraph.traits import (
 from tf2torch.tfgraph.twins import training_twins
 from tf2torch.tfgraph.walks import behind_calls, bypass_calls, original
 from tf2torch.verification import safety
+from tf2torch.verification.cpu_forms import use_cpu_forms
 from tf2torch.verification.draws import Draws
-from tf2torch.verification.dropout import find_masks, neutralise
+from tf2torch.verification.dropout import FED_RATE, find_masks, neutralise
 from tf2torch.verification.moving_statistics import use_moving_statistics
 from tf2torch.verification.pruning import descendants, inside_loops, pruned
 from tf2torch.verification.restoring import restoring_graph
@@ -91,6 +92,7 @@ class ReferenceGraph:
             self.placeholders,
             self._library,
         )
+        self.inputs = [self.name(tensor).node for tensor in dtypes]
         self.saver = restoring_graph(flat, model, self.variables())
         self.draws, self.masks = Draws.of(self.nodes), find_masks(self.nodes)
         self.in_loops = inside_loops(self.nodes)
@@ -103,18 +105,19 @@ class ReferenceGraph:
         feeds = [self.name(Tensor.parse(name)).node for name in record.dropout_feeds]
         fed = self.downstream(feeds)
         fixed = [mask for mask in self.masks if mask.threshold.node not in fed]
-        # A file that is fed its rate is given the module's.
-        is_plain = len(fixed) < len(self.masks) and not fixed and len(rates) == 1
         self.fed_masks = {mask.node for mask in self.masks if mask not in fixed}
-        self.fed_rate = min(rates) if is_plain else 0
         in_eval = self.upstream(False) if False in self.outputs else set()
         self.scales = not self.masks or not (
             self.draws.uniform is None
-            or (len(fixed) < len(self.masks) and not is_plain)
             or record.options.get("for_inference")
             # The module stops such dropout in eval mode, as a known difference.
-            or any(mask.noise in in_eval & self.in_loops for mask in fixed)
+            or any(
+                mask.noise in in_eval and mask.noise in self.in_loops for mask in fixed
+            )
         )
+        # A file that is fed its rate is given the module's.
+        rate = min(rates) if len(rates) == 1 and not fixed else FED_RATE
+        self.fed_rate = rate if self.scales else 0
         self._neutralised = [] if self.scales else fixed
         for mask in self._neutralised:
             neutralise(self.nodes, mask)
@@ -200,6 +203,7 @@ class ReferenceGraph:
                 proto.device = ""
                 for key in ("_class", "_output_shapes"):
                     proto.attr.pop(key, None)
+        use_cpu_forms(graph)
         self.draws.fix(graph, ORIGINAL)
         return bytes(graph.SerializeToString())
 

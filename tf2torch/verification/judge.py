@@ -68,9 +68,13 @@ class Judge:
     script: Script
 
     def judge(
-        self, trial: Trial, want: dict[Key, Observed], differentiate: bool = False
+        self,
+        trial: Trial,
+        want: dict[Key, Observed],
+        differentiate: bool = False,
+        seen: Observations | None = None,
     ) -> Judgement:
-        """`want` is what the reference gave in this trial."""
+        """`want` is what the reference gave in this trial, and `seen` what the module did."""
         judgement = Judgement([])
         judgement.outputs = {k: v for k, v in want.items() if k.subject == "output"}
         gradients = None
@@ -91,7 +95,7 @@ class Judge:
             )
             return gradients.in_like_form(seen) if gradients else seen
 
-        got = judgement.seen = run()
+        got = judgement.seen = seen or run()
         want = {key: value for key, value in want.items() if self._applies(key, got)}
         trained = [
             k
@@ -100,7 +104,7 @@ class Judge:
         ]
         if missed := [key.name for key in trained if key not in want]:
             judgement.notes.append(
-                f"TensorFlow gave no gradient to compare for {_some(missed)}."
+                f"TensorFlow gave no gradient to compare for {some(missed)}."
             )
         measure = _Measure(want, self.reference.precision.tolerance, gradients)
         found = {
@@ -215,7 +219,7 @@ class Judge:
             ]
             names = [each.name for each in found if each.name in aside]
             judgement.notes.append(
-                f"TensorFlow has other values than layer {_some(names)}, but what follows agrees."
+                f"TensorFlow has other values than layer {some(names)}, but what follows agrees."
             )
 
 
@@ -273,5 +277,5 @@ def _widen(
             )
 
 
-def _some(names: list[str]) -> str:
+def some(names: list[str]) -> str:
     return names[0] + (f" and {len(names) - 1} more" if len(names) > 1 else "")

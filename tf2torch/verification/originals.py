@@ -9,6 +9,7 @@ from typing import Any
 from tf2torch.sources.originals import Arrays, Results, Runnable, Setup
 from tf2torch.tfgraph.nodes import Tensor
 from tf2torch.verification import safety
+from tf2torch.verification.cpu_forms import use_cpu_forms
 from tf2torch.verification.draws import Draws
 from tf2torch.verification.graph import ReferenceGraph
 from tf2torch.verification.process import ReferenceProcess, TensorFlowError
@@ -72,4 +73,5 @@ class OriginalModel:
 
 def _tame(draws: Draws, graph: Any, called: Collection[str]) -> None:
     safety.disarm(graph, called)
+    use_cpu_forms(graph)
     draws.fix(graph)

@@ -30,7 +30,10 @@ def compare_draws(
         found = [_comparison(*pair, training) for pair in pairs]
         if is_whole and is_known and all(each.agrees for each in found):
             found += _shortfalls(layers, masks, training)
-    others = ([d for d in side if d.kind != "dropout"] for side in (ours, theirs))
+    others = (
+        [d for d in side if d.kind not in ("dropout", "shuffle")]
+        for side in (ours, theirs)
+    )
     return found + _shortfalls(*others, training)
 
 

@@ -19,6 +19,7 @@ from tf2torch.tfgraph.nodes import Tensor, ancestors, output_dtypes
 from tf2torch.verification.draws import kind_of
 from tf2torch.verification.generated import Script
 from tf2torch.verification.graph import ReferenceGraph
+from tf2torch.verification.inputs.edges import data_predicates
 from tf2torch.verification.measure import Observed, coarsest_precision, observe
 from tf2torch.verification.observations import (
     Cotangents,
@@ -62,6 +63,11 @@ class Reference:
             mode: [n for n in graph.upstream(mode, controls=False) if graph.is_drawn(n)]
             for mode in graph.outputs
         }
+        used = {
+            n: graph.nodes[n] for m in graph.outputs for n in graph.upstream(m, False)
+        }
+        # The sides that have been taken of each cond that depends on the input.
+        self._sides = {t: set[bool]() for t in data_predicates(used, graph.inputs)}
         self._restored: dict[str, NDArray[Any]] = (
             {}
         )  # of the variables that runs change
@@ -121,6 +127,10 @@ class Reference:
         is_inlined = self.graph.is_inlined(trial.training)
         self.titles[title + ", with its functions inlined" * is_inlined] = None
         return values
+
+    def one_sided(self) -> list[str]:
+        """The predicates that no input so far has turned the other way."""
+        return [t.node for t, sides in self._sides.items() if len(sides) == 1]
 
     def drawn(self, training: bool, values: dict[Key, Observed]) -> list[Drawn]:
         """The random numbers that went into the outputs in one trial."""
@@ -289,6 +299,8 @@ class Reference:
         ]
         noises = [name for name in self._noises[training] if name in fetchable]
         layers += [Key("draws", name, f"{name}:0") for name in noises]
+        conds = [t for t in self._sides if t.node in fetchable]
+        layers += [Key("layer", "", str(predicate)) for predicate in conds]
         inner = [str(graph.name(Tensor.parse(key.tensor))) for key in layers]
         self._load(self._written)
         values = {}
@@ -300,6 +312,9 @@ class Reference:
             for key, result in zip(layers, probed):
                 if result is not None:
                     values[key._replace(call=call)] = result
+        for predicate in conds:
+            if taken := values.pop(Key("layer", "", str(predicate)), None):
+                self._sides[predicate].add(bool(taken.values.all()))
         return values
 
     def _given(self, inputs: Inputs, training: bool) -> dict[Tensor, Any]:

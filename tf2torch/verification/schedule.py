@@ -6,13 +6,18 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from tf2torch.contracts.record import Record
-from tf2torch.contracts.verification import Check, OutOfTime, Unverifiable
+from tf2torch.contracts.verification import Check, Unverifiable
 from tf2torch.verification import samples
+from tf2torch.verification.more_trials import (
+    compare_further,
+    compare_other_batch,
+    seek_variety,
+)
 from tf2torch.verification.process import Killed, ReferenceProcess, TensorFlowError
 from tf2torch.verification.trials import Trials
 
 LARGER = 4  # how many times as long as the last trial a larger one may take
-SPARE = 0.5  # of the time limit, which further sizes leave for the checks that follow
+RESERVED = 2 / 3  # of the time limit, which further inputs leave for the other checks
 
 
 @dataclass
@@ -28,43 +33,44 @@ class Schedule:
         trials.compare(first)
         self._passed("train" if first else "eval")
         if trials.other_sizes(first):
-            self._try(
-                "sizes",
-                "a second size",
-                lambda: trials.compare_other_size(first),
-                LARGER,
-            )
+            self._extra("a second size", lambda: trials.compare_other_size(first))
         if samples.batch_name(record) and not record.state:
-            self._try("sizes", "another batch size", trials.compare_other_batch, LARGER)
-        if trials.is_made_up and record.inputs and not trials.vary():
-            self._try(None, "other kinds of input", lambda: trials.seek_variety(first))
+            self._extra("another batch size", lambda: compare_other_batch(trials))
+        is_made_up = trials.is_made_up and record.inputs
+        if is_made_up and not trials.vary():
+            self._try(None, "other kinds of input", lambda: seek_variety(trials, first))
         if first != last or gradients:
             title = "train mode" if first != last else "gradients"
             check: Check | None = "train" if last else None
             if self._try(check, title, lambda: trials.compare(last, gradients)):
                 trials.compare_modes()
                 self._passed("gradients" if gradients else None)
+        if is_made_up:
+            title = "padded input, other branches and awkward sizes"
+            self._try(
+                "sizes", title, lambda: compare_further(trials, first, self._has_time)
+            )
 
-    def _try(
-        self, check: Check | None, title: str, step: Callable[[], bool], cost: float = 0
-    ) -> bool:
-        """A step with a `cost`, in trials, is left out unless there is time to spare."""
-        process = self.process
+    def _has_time(self) -> bool:
+        spare = self.process.seconds_left - RESERVED * self.process.limit
+        return spare > LARGER * self.trials.seconds
+
+    def _extra(self, title: str, step: Callable[[], bool]) -> None:
+        if self._has_time():
+            self._try("sizes", title, step)
+        else:
+            self.missed[title] = "the time limit left no room"
+
+    def _try(self, check: Check | None, title: str, step: Callable[[], bool]) -> bool:
         if not self.trials.agree:
             return False
         try:
-            if (
-                cost
-                and cost * self.trials.seconds
-                > process.seconds_left - SPARE * process.limit
-            ):
-                raise OutOfTime(f"the time limit is {process.limit:g} seconds")
             ran = step()
         except Killed:
             raise
         except (Unverifiable, TensorFlowError) as obstacle:
             self.missed[title] = str(obstacle)
-            self.trials.recover()
+            self.trials.reference.reopen()
             return False
         self._passed(check if ran else None)
         return ran

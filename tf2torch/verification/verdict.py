@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 
 from tf2torch.contracts.verification import Comparison, Status, Verification
-from tf2torch.verification.judge import NOTHING_TO_COMPARE, Judgement
+from tf2torch.verification.judge import NOTHING_TO_COMPARE, Judgement, some
 from tf2torch.verification.schedule import Schedule
 
 TRY_DATA = "Try real input with --data"
@@ -18,6 +18,8 @@ def conclude(schedule: Schedule, notes: list[str], reference: str) -> Verificati
     notes += [
         f"Did not compare {what}: {why}." for what, why in schedule.missed.items()
     ]
+    if conds := schedule.trials.reference.one_sided():
+        notes.append(f"No input reached the other side of the cond on {some(conds)}.")
     result = Verification(
         "verified",
         "",
@@ -103,7 +105,9 @@ def _severity(comparison: Comparison) -> tuple[bool, bool, float]:
 
 
 def _difference(result: Verification, wrong: list[Comparison]) -> str:
-    first = result.first_divergence or wrong[0]
+    # A wrong rate also moves the layers after it, and says more than they do.
+    rates = [each for each in wrong if each.subject == "dropout"]
+    first = next(iter(rates), None) or result.first_divergence or wrong[0]
     if first.subject == "gradient":  # a fault spreads backward from the last wrong one
         first = [each for each in wrong if each.subject == "gradient"][-1]
     what = {
