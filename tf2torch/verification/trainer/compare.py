@@ -18,7 +18,6 @@ from tf2torch.verification.generated import Script
 from tf2torch.verification.measure import Precision, coarsest_precision
 from tf2torch.verification.process import ReferenceProcess, TensorFlowError
 from tf2torch.verification.trainer.batches import Batches, Mould
-from tf2torch.verification.trainer.chance import FixedDraws, constant_rates
 from tf2torch.verification.trainer.judging import Judge, Judgement
 from tf2torch.verification.trainer.keras_steps import keras_steps
 from tf2torch.verification.trainer.slots import SlotPlaces
@@ -32,7 +31,6 @@ if TYPE_CHECKING:
     from torch import nn
 
 REDRAWS = 2
-RATE_TOLERANCE = 1e-3
 # The first release recorded no steps, and named the loss only in this heading.
 RELEASED_LOSS = re.compile(r"as TensorFlow did: .* on `(.+)`\.")
 
@@ -61,7 +59,7 @@ def compare_trainer(
             script,
             weights,
             SlotPlaces(script.recipes(), weights),
-            _fixed_draws(reference, script),
+            reference.runnable.chance,
         )
         return _compare(reference, run, graph, data)
     except WrongInterface as fault:
@@ -168,17 +166,6 @@ def _trainer_class(path: Path) -> Any:
     if (found := getattr(generated._execute(path), "Trainer", None)) is None:
         raise WrongInterface(f"{path.name} has no class Trainer")
     return found
-
-
-def _fixed_draws(reference: TensorFlowRun, script: Script) -> Any:
-    runnable = reference.runnable
-    rates = constant_rates(runnable.nodes, runnable.chance)
-
-    def is_fed(rate: float) -> bool:
-        is_constant = any(abs(rate - each) <= RATE_TOLERANCE for each in rates)
-        return bool(script.record.dropout_feeds) and not is_constant
-
-    return functools.partial(FixedDraws, runnable.chance, is_fed)
 
 
 def _where_raised(error: Exception, path: Path) -> str | None:

@@ -13,14 +13,14 @@ from tf2torch.tfgraph.inline import to_graph_def
 from tf2torch.tfgraph.nodes import Nodes, Tensor, TfNode, ancestors, output_dtypes
 from tf2torch.tfgraph.signatures import check_signature
 from tf2torch.tfgraph.traits import (
-    ENTERS,
-    EXITS,
     FEEDERS,
     VARIABLES,
 )
 from tf2torch.tfgraph.walks import forward_order, needed_nodes
 from tf2torch.verification import safety
-from tf2torch.verification.trainer.chance import fix_draws
+from tf2torch.verification.cpu_forms import use_cpu_forms
+from tf2torch.verification.pruning import inside_loops
+from tf2torch.verification.trainer.chance import Chance
 from tf2torch.verification.trainer.steps import Step, TrainingGraph
 
 OWN = "tf2torch_training/"
@@ -50,7 +50,7 @@ class RunnableGraph:
         for step in self.steps:
             if not step.later:
                 _read_before_writing(self.nodes, step, _shared(step, self.steps))
-        self.chance = fix_draws(self.nodes)
+        self.chance = Chance.of(self.nodes)
 
     def graph_def(self) -> bytes:
         graph = to_graph_def(self.nodes)
@@ -65,7 +65,9 @@ class RunnableGraph:
                     proto.attr["shape"].shape.Clear()
                     proto.attr["shape"].shape.unknown_rank = True
         functions = safety.needed_functions(graph.node, self._library)
-        graph.library.function.extend([*functions.values(), *self.chance.functions])
+        graph.library.function.extend(functions.values())
+        use_cpu_forms(graph)
+        self.chance.draws.fix(graph)
         return bytes(graph.SerializeToString())
 
     def _cut_at_feeds(self) -> Nodes:
@@ -175,21 +177,18 @@ def _read_before_writing(nodes: Nodes, step: Step, left_alone: Collection[str]) 
     before = (n for name in step.training_writes for n in nodes[name].dependencies())
     early = ancestors(nodes, before) - step.training_writes
     late = [name for name in step.writes if name not in early]
-    guards, depths, after = Conds(nodes).guards, dict[str, int](), set(late)
+    guards, looping, after = Conds(nodes).guards, inside_loops(nodes), set(late)
     for node in forward_order(nodes):
-        needs = list(node.dependencies())
-        depth = max((depths.get(name, 0) for name in needs), default=0)
-        depths[node.name] = depth + (node.op in ENTERS) - (node.op in EXITS)
-        if not after.isdisjoint(needs):
+        if not after.isdisjoint(node.dependencies()):
             after.add(node.name)
     operands = [tensor.node for name in late for tensor in nodes[name].inputs[1:]]
     awaited = [
         name
         for name in ([step.loss.node] if step.loss else []) + operands
-        if not (name in after or guards[name] or depths[name])
+        if not (name in after or guards[name] or name in looping)
     ]
     barrier = f"{OWN}computed_{len(nodes)}"
     nodes[barrier] = TfNode(barrier, "NoOp", [], awaited)
     for name in late:
-        if not depths[name] and name not in left_alone:
+        if name not in looping and name not in left_alone:
             nodes[name].controls.append(barrier)

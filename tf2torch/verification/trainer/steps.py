@@ -13,6 +13,7 @@ from tf2torch.sources.model import Variable
 from tf2torch.tfgraph.nodes import Nodes, Tensor
 from tf2torch.tfgraph.traits import VARIABLES, is_optimiser_step, writes_variable
 from tf2torch.tfgraph.walks import original
+from tf2torch.verification.restoring import Saver
 
 Arrays = Mapping[str, NDArray[Any]]
 
@@ -43,6 +44,7 @@ class TrainingGraph:
     steps: list[Step]
     variables: dict[str, Variable]  # by node
     start: Arrays  # by key. A variable that it lacks starts as its initialiser says.
+    saver: Saver | None = None  # the file's own, which takes precedence over `start`
     switches: dict[Tensor, Any] = field(default_factory=dict)  # fed at every step
     # Variable nodes that start each step afresh, as the sum behind a mean loss does.
     tallies: list[str] = field(default_factory=list)

@@ -110,9 +110,17 @@ class TensorFlowRun:
         return float(losses[0].values.sum(dtype=float)) if losses else None
 
     def _restore(self) -> None:
-        self._assign((name, self._saved(name)) for name in self._variables)
-        # In turn, since an average starts as the variable that it follows.
-        fresh = list(self.runnable.initialisers.values())
+        restored = set()
+        if saver := self._graph.saver:
+            tensors, unsaved = (
+                {name: each for name, each in part.items() if name in self._variables}
+                for part in (saver.tensors, saver.unsaved)
+            )
+            needed = saver._replace(tensors=tensors, unsaved=unsaved)  # type: ignore[arg-type]
+            restored = set(self._process.call("restore", needed))
+        self._assign((n, self._saved(n)) for n in self._variables if n not in restored)
+        fresh = [a for n, a in self.runnable.initialisers.items() if n not in restored]
+        # Twice, since an average starts as the variable that it follows.
         for _ in range(2 if fresh else 0):
             self._process.call("run", {}, [], [], fresh)
 

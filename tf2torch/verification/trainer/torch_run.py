@@ -10,7 +10,7 @@ import contextlib
 import copy
 import inspect
 from collections import ChainMap
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,6 +22,8 @@ from torch import nn
 from tf2torch.contracts.record import Port
 from tf2torch.contracts.verification import WrongInterface
 from tf2torch.verification.generated import Script, as_tensor
+from tf2torch.verification.module_draws import module_draws
+from tf2torch.verification.trainer.chance import Chance
 from tf2torch.verification.trainer.slots import SlotKey, SlotPlaces, slot_tensors
 from tf2torch.verification.trainer.steps import Arrays
 from tf2torch.verification.trainer.tensorflow_run import Call, Course
@@ -56,7 +58,7 @@ class TorchRun:
     script: Script
     weights: Arrays  # TensorFlow's, for what its steps do not touch
     places: SlotPlaces
-    draws: Callable[[], contextlib.AbstractContextManager[Any]]
+    chance: Chance
 
     def takes_float(self, method: str, argument: str) -> bool:
         if not callable(function := getattr(self.trainer_class, method, None)):
@@ -82,6 +84,8 @@ class TorchRun:
         Its two signs move them in opposite directions.
         """
         module = copy.deepcopy(self.module).train()
+        if self.script.record.dropout_feeds:
+            self.chance.switch_off_fed_dropout(module)
         trainer = self.trainer_class(module)
         if self.state is not None:
             trainer.load_state_dict(copy.deepcopy(self.state))
@@ -117,7 +121,7 @@ class TorchRun:
             )
             for port in step.ports
         }
-        with torch.enable_grad(), self.draws():
+        with torch.enable_grad(), module_draws(self.chance.draws):
             loss = getattr(trainer, step.method)(**arguments)
         if not isinstance(loss, torch.Tensor | float):
             raise WrongInterface(f"Trainer.{step.method} does not return its loss")

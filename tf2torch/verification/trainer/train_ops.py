@@ -18,6 +18,7 @@ from tf2torch.tfgraph.inline import flatten
 from tf2torch.tfgraph.nodes import Nodes, Tensor, ancestors
 from tf2torch.tfgraph.traits import is_optimiser_step
 from tf2torch.tfgraph.walks import forward_order
+from tf2torch.verification.restoring import restoring_graph
 from tf2torch.verification.trainer.steps import (
     Arrays,
     Step,
@@ -68,6 +69,9 @@ def graph_steps(
         steps,
         model.variables,
         start,
+        restoring_graph(
+            nodes, model, [name for name in model.variables if name in covered]
+        ),
         {Tensor.parse(name): value for name, value in switches.items()},
         missed=[n for n in finder.training_writes if not (was_chosen or n in covered)],
     )

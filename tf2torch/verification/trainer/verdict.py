@@ -38,8 +38,8 @@ def conclude(
         reason = (
             f"the train op also trains {_some(unheld)}, which the module does not hold"
         )
-    elif wrong and runnable.chance.unmatched:
-        reason = f"the training step draws random numbers at {runnable.chance.unmatched[0]!r}, and the two libraries draw different ones"
+    elif wrong and runnable.chance.unshared:
+        reason = f"the training step draws random numbers at {runnable.chance.unshared[0]!r}, and the two libraries draw different ones"
         agreeing = [each for each in comparisons if each.agrees]
         return Verification("not verified", reason, agreeing, [trial], notes)
     elif wrong:
@@ -130,9 +130,9 @@ def _notes(
     ]
     if blurred:
         notes.append(f"The updates of {_some(blurred)} are mostly round-off.")
-    if runnable.chance.patterns:
+    if runnable.chance.draws.ops:
         notes.append(
-            "In the training steps, both sides took fixed values for random ones, and dropout scaled but dropped nothing."
+            "In the training steps, both sides took the same random numbers, and dropout scaled but dropped nothing."
         )
     return notes
 
