@@ -163,7 +163,7 @@ def _saved_state(path: Path, script: Script) -> dict[str, Any] | None:
 
 
 def _trainer_class(path: Path) -> Any:
-    if (found := getattr(generated._execute(path), "Trainer", None)) is None:
+    if (found := getattr(generated.execute(path), "Trainer", None)) is None:
         raise WrongInterface(f"{path.name} has no class Trainer")
     return found
 
