@@ -14,11 +14,13 @@ from numpy.typing import NDArray
 
 from tf2torch.contracts.record import Port
 from tf2torch.verification import samples
+from tf2torch.verification.inputs.sparse import fit_sparse_inputs
 from tf2torch.verification.trainer.steps import Step
 from tf2torch.verification.trainer.tensorflow_run import Batch, Call
 from tf2torch.verification.trainer.torch_run import TorchRun, as_argument
 
 ROUNDS = 3
+TRANSCRIPT_LENGTH = 2
 OTHER_SIZE = 16  # for an axis of a label that nothing sizes
 Shape = tuple[int, ...]
 
@@ -29,6 +31,8 @@ class Mould:
 
     sizes: samples.Sizes
     spread: samples.Spread
+    # Short labels for long inputs, which a loss that aligns the two needs, as CTC does.
+    is_transcript: bool = False
 
 
 class Batches:
@@ -53,6 +57,8 @@ class Batches:
             choices = samples.size_choices(self._record, training=True)
             for sizes in choices[: 1 if self._data else None]:
                 yield Mould(sizes, spread)
+                if any("int" in port.dtype for port in self._labels):
+                    yield Mould(sizes, spread, is_transcript=True)
 
     def calls(self, mould: Mould) -> list[Call]:
         """The methods take turns, each on a batch of its own."""
@@ -96,10 +102,18 @@ class Batches:
         for port in ports:
             named = zip(port.shape or (), batch[port.name].shape)
             sizes |= {name: size for name, size in named if isinstance(name, str)}
-        for port in self._labels:
-            if port.name not in batch:
-                batch[port.name] = self._label(port, sizes, batch, is_soft)
-        return batch
+        for port in ports if mould.is_transcript else ():
+            if port.name not in self._data and batch[port.name].ndim == 1:
+                limit = _limit(port, sizes)  # a row's length, if it has one
+                batch[port.name][:] = limit - 1 if limit else batch[port.name]
+        missing = [port for port in self._labels if port.name not in batch]
+        labels = [self._label(port, sizes, batch, is_soft) for port in missing]
+        for index, port in enumerate(missing if mould.is_transcript else ()):
+            if labels[index].ndim == 2 and "int" in port.dtype:
+                labels[index] = _transcript(port, labels[index])
+        rows = next((len(value) for value in batch.values() if value.ndim), 2)
+        fit_sparse_inputs(missing, labels, rows, self._rng)
+        return batch | {port.name: label for port, label in zip(missing, labels)}
 
     def _label(
         self, port: Port, sizes: samples.Sizes, batch: Batch, is_soft: bool
@@ -110,8 +124,7 @@ class Batches:
         shape = self._label_shape(port, sizes, batch)
         if any(port in step.sample_weights for step in self._record.training_steps):
             return np.asarray(rng.uniform(0.2, 2, shape), port.dtype)
-        if "float" not in port.dtype:
-            limit = sizes.get(port.limit) if isinstance(port.limit, str) else port.limit
+        if (limit := _limit(port, sizes)) or "float" not in port.dtype:
             return np.asarray(rng.integers(0, limit or 2, shape), port.dtype)
         # Rows that sum to 1 suit every loss, and a cross-entropy's gradient assumes them.
         values: NDArray[Any] = rng.uniform(0.05, 0.95, shape)
@@ -157,3 +170,15 @@ class Batches:
                 for port, result in zip(record.outputs, results)
             }
         return self._outputs[given]
+
+
+def _limit(port: Port, sizes: samples.Sizes) -> int | None:
+    return sizes.get(port.limit) if isinstance(port.limit, str) else port.limit
+
+
+def _transcript(port: Port, label: NDArray[Any]) -> NDArray[Any]:
+    """Its first symbols, padded with -1 where its width is fixed."""
+    if not (port.shape and isinstance(port.shape[1], int)):
+        return label[:, :TRANSCRIPT_LENGTH]
+    label[:, TRANSCRIPT_LENGTH:] = -1
+    return label

@@ -60,6 +60,7 @@ def compare_trainer(
             weights,
             SlotPlaces(script.recipes(), weights),
             reference.runnable.chance,
+            process,
         )
         return _compare(reference, run, graph, data)
     except WrongInterface as fault:

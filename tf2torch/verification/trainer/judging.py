@@ -20,6 +20,7 @@ CHANGE_TOLERANCE = 3  # times that of an output
 STATISTIC_TOLERANCE = 5e-3
 ROUNDINGS = 2  # of a stored value in one update
 SHAKE_ULPS = 16
+WIDEST_SHAKE = 1e-3  # so that half precision is not shaken out of all meaning
 SHAKE_MARGIN = 4
 LOOSEST_PROOF = 0.2  # agreement within a wider tolerance than this proves nothing
 WIDENED = "tolerance widened to what round-off does to this value"
@@ -111,7 +112,8 @@ class Judge:
             found[subject] = pair.comparison(subject, self._title(subject))
             if not found[subject].agrees:
                 doubtful[subject] = pair
-        shake = SHAKE_ULPS * self._precision.epsilon
+        epsilon = self._precision.epsilon
+        shake = min(SHAKE_ULPS * epsilon, max(epsilon, WIDEST_SHAKE))
         # What round-off could tip over, one of two opposite shakes does tip over.
         for sign in (1, -1) if doubtful else ():
             for subject, value in self._values(Ledger(), sign * shake):

@@ -12,6 +12,7 @@ from typing import Any
 from tf2torch.contracts.options import Options
 from tf2torch.contracts.verification import Unverifiable
 from tf2torch.sources.calls import unique
+from tf2torch.sources.keras.config import refuse_code
 from tf2torch.sources.keras.contents import read_contents
 from tf2torch.sources.keras.layers import (
     adapted_normalizers,
@@ -26,6 +27,8 @@ from tf2torch.verification.trainer.keras_saved_model import (
 )
 
 TRAINING_METHODS = ("train_step", "compute_loss")
+# What an optimiser in memory holds, and its config does not.
+UNSAVED_SETTINGS = ("_exclude_from_weight_decay", "gradient_transformers")
 METRICS = ("metrics", "weighted_metrics")
 
 
@@ -73,7 +76,7 @@ def compiled_twin(model: TfModel, options: Options) -> Twin:
     if model.path is None:
         _compile_like(compiled, network)
     else:
-        _compile_as_saved(compiled, model)
+        _compile_as_saved(compiled, model, options)
     optimizer = compiled.optimizer
     _build(optimizer, network.trainable_weights)
     if is_saved_model:
@@ -112,7 +115,8 @@ def _around(network: Any) -> Any:
 
     class Around(package.Model):  # type: ignore[misc,name-defined]
         def __init__(self) -> None:
-            super().__init__(autocast=False)
+            # The policy decides whether `compile` scales the loss.
+            super().__init__(autocast=False, dtype=network.dtype_policy)
             self.network = network
             self.built = True
 
@@ -126,6 +130,9 @@ def _around(network: Any) -> Any:
 
 def _compile_like(compiled: Any, network: Any) -> None:
     optimizer = type(network.optimizer).from_config(network.optimizer.get_config())
+    for name, setting in vars(network.optimizer).items():
+        if name.startswith(UNSAVED_SETTINGS):
+            vars(optimizer)[name] = copy.copy(setting)
     if _package(network).__name__ == "keras":
         own = network._compile_loss
         loss, shares = (own._user_loss, own._user_loss_weights) if own else (None, None)
@@ -135,10 +142,12 @@ def _compile_like(compiled: Any, network: Any) -> None:
     compiled.compile(optimizer, loss, loss_weights=shares, jit_compile=False)
 
 
-def _compile_as_saved(compiled: Any, model: TfModel) -> None:
+def _compile_as_saved(compiled: Any, model: TfModel, options: Options) -> None:
     """Metrics are left out: they train nothing, and often need code that no file holds."""
     config = copy.deepcopy(model.keras_training_config or {})
     config |= dict.fromkeys(METRICS)
+    if not options.allow_code:
+        refuse_code(config)
     package, is_standalone = _package(compiled), older_keras.is_standalone(model)
     if is_standalone:
         older_keras.standalone_settings(config["optimizer_config"]["config"])

@@ -20,9 +20,10 @@ from numpy.typing import NDArray
 from torch import nn
 
 from tf2torch.contracts.record import Port
-from tf2torch.contracts.verification import WrongInterface
+from tf2torch.contracts.verification import OutOfTime, WrongInterface
 from tf2torch.verification.generated import Script, as_tensor
 from tf2torch.verification.module_draws import module_draws
+from tf2torch.verification.process import ReferenceProcess
 from tf2torch.verification.trainer.chance import Chance
 from tf2torch.verification.trainer.slots import SlotKey, SlotPlaces, slot_tensors
 from tf2torch.verification.trainer.steps import Arrays
@@ -59,6 +60,7 @@ class TorchRun:
     weights: Arrays  # TensorFlow's, for what its steps do not touch
     places: SlotPlaces
     chance: Chance
+    process: ReferenceProcess  # for its time limit
 
     def takes_float(self, method: str, argument: str) -> bool:
         if not callable(function := getattr(self.trainer_class, method, None)):
@@ -94,6 +96,10 @@ class TorchRun:
             optimizer.register_step_pre_hook(shaker.blur_gradients)
         self._note_state(trainer, ledger, 0)
         for moment, call in enumerate(course.calls):
+            if self.process.seconds_left <= 0:
+                raise OutOfTime(
+                    f"the time limit of {self.process.limit:g} seconds passed"
+                )
             exact = self.tensorflows(course, moment) if moment else {}
             for key, tensor in _float_tensors(module).items():
                 if key in exact:
