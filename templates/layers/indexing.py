@@ -63,6 +63,19 @@ def reduce_segments(
     return start.scatter_reduce(0, index, x, method, include_self=False)[:count]
 
 
+def reduce_at(x: Tensor, indices: Tensor, updates: Tensor, method: str) -> Tensor:
+    """index_put for a reduction. The last axis of `indices` holds coordinates."""
+    depth = indices.shape[-1]
+    rows = x.flatten(0, depth - 1)
+    places = torch.arange(len(rows), device=x.device).view(x.shape[:depth])
+    updates = updates.to(x.dtype).expand(indices.shape[:-1] + x.shape[depth:])
+    updates = updates.reshape(indices.shape[:-1].numel(), *x.shape[depth:])
+    index = places[indices.unbind(-1)].reshape(-1, *[1] * (rows.dim() - 1))
+    return rows.scatter_reduce(0, index.expand_as(updates), updates, method).view(
+        x.shape
+    )
+
+
 def shift_in(x: Tensor, first: float, dim: int) -> Tensor:
     """Move everything one step along `dim`, and begin with `first`."""
     start = torch.full_like(x.sum(dim, keepdim=True), first)

@@ -11,6 +11,15 @@ from tf2torch.ops.registry import registry
 from tf2torch.reporting.op_table import op_table
 from tf2torch.tfgraph.nodes import op_definition
 
+# Of tf.contrib and TensorFlow Addons, which today's TensorFlow does not define.
+CONTRIB = [
+    "Addons>GatherTree",
+    "Addons>ImageProjectiveTransformV2",
+    "Addons>Resampler",
+    "GatherTree",
+    "ImageProjectiveTransform",
+    "Resampler",
+]
 TESTS = Path(__file__).parents[1]
 
 
@@ -27,7 +36,7 @@ def test_the_page_of_ops_is_current():
 
 
 def test_every_registered_op_is_one_of_tensorflow():
-    assert [op for op in registry() if op_definition(op) is None] == []
+    assert [op for op in sorted(registry()) if op_definition(op) is None] == CONTRIB
 
 
 @pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.does)

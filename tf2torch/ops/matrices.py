@@ -1,4 +1,4 @@
-"""Bands, diagonals and factorisations of the last two axes."""
+"""Bands, diagonals and inverses of the last two axes."""
 
 from __future__ import annotations
 
@@ -141,14 +141,21 @@ def lift_plain_diagonal(tf: TfOp) -> Value:
 
 @dataclass(frozen=True)
 class Linalg(Op):
-    function: str  # of torch.linalg
+    """A function of torch.linalg whose result is like its last input, or one number."""
 
-    def infer(self, node: Node) -> Type:
+    function: str
+    options: str = ""  # keyword arguments, as Python
+
+    def infer(self, node: Node) -> Type | list[Type]:
         x = node.inputs[-1]
         return Type(x.dtype, x.dims[:-2]) if self.function == "det" else x.type
 
     def code(self, node: Node, p: Printer) -> str:
-        return f"torch.linalg.{self.function}({', '.join(widened(x, p) for x in node.inputs)})"
+        arguments = [
+            *(widened(x, p) for x in node.inputs),
+            *filter(None, [self.options]),
+        ]
+        return f"torch.linalg.{self.function}({', '.join(arguments)})"
 
 
 _FUNCTIONS = {

@@ -28,11 +28,6 @@ FAMILIES = [
         "ReadFile DecodeJpeg DecodeWav ParseExampleV2",
     ),
     OpGroup(
-        "extracts features from audio",
-        r"AudioSpectrogram|Mfcc",
-        "AudioSpectrogram Mfcc",
-    ),
-    OpGroup(
         "looks up a table",
         r".*(Hash|Lookup|Initialize)Table.*",
         "HashTableV2 LookupTableFindV2",
@@ -45,8 +40,8 @@ FAMILIES = [
     OpGroup("works on ragged tensors", r"Ragged.*", "RaggedRange RaggedTensorToTensor"),
     OpGroup(
         "works on sparse features",
-        r"Sparse(?!Apply).*|.*SetOperation|Deserialize.*Sparse",
-        "SparseSegmentMean SparseFillEmptyRows",
+        r"SparseCross.*|.*SetOperation|(Des|S)erialize.*Sparse",
+        "SparseCross DenseToDenseSetOperation",
     ),
 ]
 

@@ -76,8 +76,9 @@ class TfOp:
     def numbers(self, position: int) -> tuple[Number, ...]:
         return numbers_of(self.inputs[position])
 
-    def sizes(self, position: int) -> tuple[Dim, ...]:
-        return sizes_of(self.inputs[position])
+    def sizes(self, position: int, count: int | None = None) -> tuple[Dim, ...]:
+        """`count` is how many the op takes, for an input whose own length is not known."""
+        return sizes_of(self.inputs[position], count)
 
 
 def positive_axis(axis: int, x: Value, added: int = 0) -> int:

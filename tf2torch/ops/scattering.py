@@ -16,8 +16,7 @@ from tf2torch.ops.joining import concat
 from tf2torch.ops.precision import may_be_half
 from tf2torch.ops.reductions import reduce
 from tf2torch.ops.registry import TfOp, lifts
-from tf2torch.ops.reshaping import reshape, unsqueeze
-from tf2torch.ops.slicing import SLICE_MASKS, strided_slice
+from tf2torch.ops.reshaping import reshape, unsqueeze, with_rank
 from tf2torch.ops.values import constant, sizes_of
 
 
@@ -63,31 +62,38 @@ def lift_scatter(tf: TfOp) -> Value:
     return scatter(zeros, indices, updates, accumulate=True)
 
 
-@lifts("TensorScatterAdd", "TensorScatterSub", limits=NO_NEGATIVES)
-def lift_scatter_add(tf: TfOp) -> Value:
-    x, indices, updates = tf.inputs
-    updates = pointwise("neg", updates) if tf.op.endswith("Sub") else updates
-    return scatter(x, indices, updates, accumulate=True)
+ANY_WINNER = "Where an index recurs, any of its values may be kept."
 
 
-_ANY_WINNER = "Where an index recurs, any of its values may be kept."
+def _coordinate_count(indices: Value) -> int | None:
+    count = indices.dims[-1] if indices.rank == 2 else 1
+    return count if isinstance(count, int) else None
 
 
-@lifts("TensorScatterUpdate", limits=f"{NO_NEGATIVES} {_ANY_WINNER}")
-def lift_scatter_update(tf: TfOp) -> Value:
-    x, indices, updates = tf.inputs
-    return scatter(x, indices, updates)
+def _made_sparse(indices: Value, values: Value) -> Value | None:
+    """The tensor whose elements under a mask these are."""
+    if not indices.is_a("NonZero") or not values.is_a("GatherAt"):
+        return None
+    (mask,), (dense, at) = indices.node.inputs, values.node.inputs
+    fits = mask.dtype == "bool" and mask.shape == dense.shape
+    return dense if at is indices and fits else None
 
 
 @lifts("SparseToDense", attrs="validate_indices", limits="Indices are not checked.")
 def lift_sparse_to_dense(tf: TfOp) -> Value:
     indices, _, values, default = tf.inputs
+    indices = with_rank(indices, 2) if indices.shape is None else indices
+    shape = tf.sizes(1, _coordinate_count(indices))
+    if (dense := _made_sparse(indices, values)) and dense.dims == shape:
+        return pointwise("where", indices.node.inputs[0], dense, default)
     if indices.rank < 2:
         indices = reshape(indices, [-1, 1])
-    return scatter(fill(default, tf.sizes(1)), indices, values)
+    elif indices.dims[1] != len(shape):
+        indices = reshape(indices, [indices.dims[0], len(shape)])
+    return scatter(fill(default, shape), indices, values)
 
 
-@lifts("DynamicStitch", "ParallelDynamicStitch", limits=_ANY_WINNER)
+@lifts("DynamicStitch", "ParallelDynamicStitch", limits=ANY_WINNER)
 def lift_stitch(tf: TfOp) -> Value:
     half = len(tf.inputs) // 2
     indices, parts = tf.inputs[:half], tf.inputs[half:]
@@ -97,15 +103,6 @@ def lift_stitch(tf: TfOp) -> Value:
     rows = concat([reshape(x, [n, *row]) for x, n in zip(parts, counts)], 0)
     count = count_of(*indices)
     return scatter(fill(tf.scalar(0, rows.dtype), [count, *row]), places, rows)
-
-
-@lifts("TensorStridedSliceUpdate", attrs=SLICE_MASKS, limits="Strides are constant.")
-def lift_slice_update(tf: TfOp) -> Value:
-    x, updates = tf.inputs[0], tf.inputs[4]
-    positions = reshape(tf.add(Range(0, product(x.dims), 1, "int64")), x.dims)
-    chosen = strided_slice(tf, positions)
-    flat = scatter(reshape(x, [-1]), unsqueeze(chosen, chosen.rank), updates)
-    return reshape(flat, x.dims)
 
 
 @dataclass(frozen=True)

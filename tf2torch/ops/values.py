@@ -64,19 +64,20 @@ class FromNumbers(Op):
 class Item(Op):
     """The elements of a small tensor as Python numbers, one output each."""
 
+    count: int | None = None  # where the tensor's own shape does not tell it
+
     interned = True
     data_dependent = True
 
     def infer(self, node: Node) -> list[Type]:
         (x,) = node.inputs
-        return [
-            Type(x.dtype, (), "number") for _ in range(math.prod(x.static_shape or ()))
-        ]
+        count = math.prod(x.static_shape or ()) if self.count is None else self.count
+        return [Type(x.dtype, (), "number")] * count
 
     def code(self, node: Node, p: Printer) -> str:
         (x,) = node.inputs
         if len(node.outputs) != 1:
-            return f"{p(x)}{'' if x.rank == 1 else '.flatten()'}.tolist()"
+            return f"{p(x)}{'' if len(x.shape or ()) == 1 else '.flatten()'}.tolist()"
         kind = "bool" if x.dtype == "bool" else "float" if x.dtype in FLOATS else "int"
         if kind == "int" and x.is_a("Cast") and x.dtype in ("int32", "int64"):
             (x,) = x.node.inputs  # int() truncates as the cast does
@@ -140,7 +141,10 @@ def numbers_of(value: Value) -> tuple[Number, ...]:
     return tuple(numbers)
 
 
-def sizes_of(value: Value) -> tuple[Dim, ...]:
+def sizes_of(value: Value, count: int | None = None) -> tuple[Dim, ...]:
+    if count is not None and value.static_shape is None:
+        items = value.node.graph.add_node(Item(count), value).outputs
+        return tuple(item.symbol for item in items if item.symbol is not None)
     return tuple(int(n) if isinstance(n, float) else n for n in numbers_of(value))
 
 
