@@ -8,10 +8,10 @@ from unittest import mock
 
 from tf2torch.contracts.options import Options
 from tf2torch.contracts.verification import Unverifiable
+from tf2torch.sources.graphs.savers import OBJECT_GRAPH_KEY
 from tf2torch.sources.model import TfModel
 from tf2torch.verification import safety
 
-VALUE = "/.ATTRIBUTES/VARIABLE_VALUE"
 # What every SavedModel's own saver holds. Keras' loader runs none of it.
 SAVER_FUNCTIONS = ("__inference__traced_save", "__inference__traced_restore")
 
@@ -52,22 +52,25 @@ def checkpoint_variables(
     `load_model` drops the state of many optimisers, and `load_weights` restores it.
     """
     import tensorflow as tf
+    from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph
 
     if model.weights is not None:
         network.optimizer = optimizer
         network.load_weights(str(model.weights_path)).expect_partial()
-    found = {}
-    for key in (variable.key for variable in model.variables.values()):
-        held = network
-        for part in key.removesuffix(VALUE).split("/"):
-            name = part.replace(".S", "/").replace("..", ".")
-            held = None if held is None else _children(held).get(name)
-        if isinstance(held, tf.Variable) and not key.startswith("optimizer/"):
-            found[key] = held
+    assert model.path is not None
+    prefix = str(model.path.parent / "variables" / "variables")
+    saved = TrackableObjectGraph.FromString(
+        tf.train.load_variable(prefix, OBJECT_GRAPH_KEY)
+    ).nodes
+    # A key spells one path to its variable, and the loaded model may only have another.
+    found, pending, seen = {}, [(0, network)], {0}
+    for number, held in pending:
+        if isinstance(held, tf.Variable):
+            found |= {each.checkpoint_key: held for each in saved[number].attributes}
+        children = tf.train.TrackableView.children(held)
+        for child in saved[number].children:
+            is_new = child.node_id not in seen and child.local_name != "optimizer"
+            if is_new and child.local_name in children:
+                seen.add(child.node_id)
+                pending.append((child.node_id, children[child.local_name]))
     return found
-
-
-def _children(trackable: Any) -> dict[str, Any]:
-    import tensorflow as tf
-
-    return dict(tf.train.TrackableView.children(trackable))
