@@ -114,6 +114,7 @@ def _described(
         layers=layer_table(body, names, description.shape),
         trainable=_trainable(description.translation),
         unsupported=lifted.problems,
+        candidates=lifted.subject.endpoints.candidates,
         notes=[*model.notes, *description.endpoints.notes, *lifted.graph.notes, *notes],
         command=None if path is None else _command(path, options),
     )

@@ -20,6 +20,15 @@ class ModeSwitch:
 
 
 @dataclass(frozen=True)
+class Candidate:
+    """A tensor that could be an output of a graph with no signature."""
+
+    tensor: str
+    reason: str
+    chosen: bool = False
+
+
+@dataclass(frozen=True)
 class Inspection:
     """The result of `tf2torch.inspect`."""
 
@@ -39,3 +48,4 @@ class Inspection:
     notes: list[str] = field(default_factory=list)
     obstacle: str | None = None  # why it cannot be converted, even with stubs
     command: str | None = None  # None where there is an obstacle, or no file
+    candidates: list[Candidate] = field(default_factory=list)  # best first

@@ -52,7 +52,7 @@ def choose_subject(model: TfModel, options: Options) -> Subject:
         roots = [*(roots or ()), *(n.name for n in model.graph.node if n.name in named)]
     nodes = flatten(model.graph, roots, keep_rest=bool(options.outputs))
     conds = Conds(nodes)
-    endpoints = choose_endpoints(nodes, conds, model.signature, options)
+    endpoints = choose_endpoints(nodes, conds, model.signature, options, model)
     return Subject(
         model, nodes, conds, endpoints, optional_updates(nodes, model, endpoints)
     )

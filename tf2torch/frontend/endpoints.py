@@ -10,10 +10,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tf2torch.contracts.errors import BadRequest, Refusal
+from tf2torch.contracts.inspection import Candidate
 from tf2torch.contracts.options import Options
 from tf2torch.frontend import modes
-from tf2torch.frontend.default_outputs import default_outputs
-from tf2torch.sources.model import Signature
+from tf2torch.frontend.defaults.inputs import drawn_inputs, implied_inputs
+from tf2torch.frontend.defaults.outputs import Defaults, default_outputs
+from tf2torch.frontend.defaults.reach import Reach
+from tf2torch.sources.model import Signature, TfModel
 from tf2torch.tfgraph.conds import Conds
 from tf2torch.tfgraph.nodes import Nodes, Tensor, TfShape, output_dtypes
 from tf2torch.tfgraph.traits import ASSIGNMENTS, FEEDERS, MERGES
@@ -45,6 +48,7 @@ class Endpoints:
     dropout_feeds: dict[Tensor, DropoutFeed] = field(default_factory=dict)
     fixed: dict[Tensor, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    candidates: list[Candidate] = field(default_factory=list)  # for default outputs
     differences: list[str] = field(default_factory=list)
 
     @property
@@ -69,37 +73,51 @@ class Endpoints:
 
 
 def choose_endpoints(
-    nodes: Nodes, conds: Conds, signature: Signature | None, options: Options
+    nodes: Nodes,
+    conds: Conds,
+    signature: Signature | None,
+    options: Options,
+    model: TfModel | None = None,
 ) -> Endpoints:
+    """`model` tells which variables have weights, and what its collections hold."""
     input_keys = signature.inputs if signature else {}
     output_keys = signature.outputs if signature else {}
     chosen = Endpoints(
         [_given_input(nodes, text, input_keys) for text in options.inputs]
     )
     _choose_modes(chosen, nodes, conds, input_keys, options)
+    given = [endpoint.tensor for endpoint in chosen.inputs]
+    implied = implied_inputs(conds, given, chosen.cut)
 
     if names := options.outputs or list(output_keys):
         chosen.outputs = [
             _endpoint(nodes, name, output_keys, "--outputs") for name in names
         ]
     else:
-        given = [endpoint.tensor for endpoint in chosen.inputs]
-        found, others = default_outputs(conds, given, chosen.cut - set(given))
-        if not found:
-            raise Refusal(
-                "No output could be found in this graph. Name one with --outputs."
-            )
-        chosen.outputs = [Endpoint(str(tensor), tensor) for tensor in found]
-        such = f", such as {' '.join(map(str, others[:6]))}" if others else ""
-        chosen.notes.append(
-            f"The outputs were found in the graph; --outputs chooses others{such}."
-        )
+        reach = Reach(nodes, given, implied, chosen.cut - set(given))
+        _take_defaults(chosen, default_outputs(conds, reach, model, options.no_weights))
 
     if signature and signature.training_outputs:
         _join_training_trace(chosen, nodes, signature)
-    bypass_calls(nodes, chosen.cut)
-    _complete_inputs(chosen, conds, input_keys)
+    bypass_calls(nodes, {*chosen.cut, *implied})
+    _complete_inputs(chosen, conds, input_keys, implied)
     return chosen
+
+
+def _take_defaults(chosen: Endpoints, defaults: Defaults) -> None:
+    chosen.candidates = defaults.ranked
+    found = [each.tensor for each in defaults.ranked if each.chosen]
+    if not found:
+        raise Refusal(
+            "No output could be found in this graph. Name one with --outputs."
+        )
+    chosen.outputs = [Endpoint(name, Tensor.parse(name)) for name in found]
+    others = [each.tensor for each in defaults.ranked if not each.chosen][:4]
+    such = f", such as {' '.join(others)}" if others else ""
+    chosen.notes += [
+        f"The outputs were found in the graph; --outputs chooses others{such}.",
+        *defaults.notes,
+    ]
 
 
 def _join_training_trace(chosen: Endpoints, nodes: Nodes, signature: Signature) -> None:
@@ -160,10 +178,20 @@ def _choose_modes(
         chosen.dropout_feeds.pop(tensor, None)
 
 
-def _complete_inputs(chosen: Endpoints, conds: Conds, keys: Mapping[str, str]) -> None:
+def _complete_inputs(
+    chosen: Endpoints,
+    conds: Conds,
+    keys: Mapping[str, str],
+    implied: Mapping[Tensor, str],
+) -> None:
     """Add the inputs that the outputs need, and forget the switches that they do not."""
     nodes, cut = conds.nodes, chosen.cut
-    used = _used_tensors(conds, chosen.results, cut)
+    used = _used_tensors(conds, chosen.results, {*cut, *implied})
+    is_fed = any(t in implied or nodes[t.node].op in FEEDERS for t in used - cut)
+    if not (is_fed or chosen.inputs):
+        implied = drawn_inputs(nodes, used)
+        used = _used_tensors(conds, chosen.results, {*cut, *implied})
+    chosen.notes += [note for t, note in implied.items() if note and t in used]
     chosen.flags = {t: holds for t, holds in chosen.flags.items() if t in used}
     chosen.dropout_feeds = {
         t: feed for t, feed in chosen.dropout_feeds.items() if t in used
@@ -171,7 +199,7 @@ def _complete_inputs(chosen: Endpoints, conds: Conds, keys: Mapping[str, str]) -
     if unused := [e.key for e in chosen.inputs if e.tensor not in used]:
         chosen.notes.append(f"The outputs do not depend on {', '.join(unused)}.")
 
-    missing = {tensor for tensor in used - cut if nodes[tensor.node].op in FEEDERS}
+    missing = {t for t in used - cut if t in implied or nodes[t.node].op in FEEDERS}
     keyed = [Endpoint(key, Tensor.parse(name)) for key, name in keys.items()]
     chosen.inputs += [endpoint for endpoint in keyed if endpoint.tensor in missing]
     position = {name: index for index, name in enumerate(nodes)}

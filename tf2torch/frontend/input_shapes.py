@@ -13,7 +13,7 @@ from tf2torch.tfgraph.nodes import (
     consumers,
     output_dtypes,
 )
-from tf2torch.tfgraph.traits import SWITCHES
+from tf2torch.tfgraph.traits import DECODERS, SWITCHES
 from tf2torch.tfgraph.walks import original
 
 FIRST_PRODUCER_WITH_SCALAR_SHAPES = 22
@@ -61,6 +61,8 @@ def input_shape(nodes: Nodes, tensor: Tensor, producer: int) -> TfShape:
     recorded = node.recorded_shape(tensor.port)
     if declared or (declared == () and producer >= FIRST_PRODUCER_WITH_SCALAR_SHAPES):
         return declared
+    if node.op == "DecodeWav" and tensor.port:
+        return ()
     if recorded is not None:
         return recorded
     implied = _implied_shape(nodes, tensor)
@@ -73,6 +75,8 @@ def _declared_shape(nodes: Nodes, node: TfNode, port: int) -> TfShape:
         shape = node.attrs["shape"]
     elif port < len(node.attrs.get("output_shapes") or ()):
         shape = node.attrs["output_shapes"][port]
+    elif node.op in DECODERS:
+        shape = _decoded_shape(node, port)
     elif node.op.startswith("QueueDequeue") and node.inputs:
         shapes = nodes[original(nodes, node.inputs[0]).node].attrs.get("shapes") or ()
         shape = shapes[port] if port < len(shapes) else None
@@ -87,6 +91,15 @@ def _declared_shape(nodes: Nodes, node: TfNode, port: int) -> TfShape:
     else:
         shape = None
     return shape
+
+
+def _decoded_shape(node: TfNode, port: int) -> TfShape:
+    if node.op == "DecodeWav":
+        sizes = (node.attrs["desired_samples"], node.attrs["desired_channels"])
+        return None if port else tuple(size if size > 0 else None for size in sizes)
+    if "channels" in node.attrs and node.op != "DecodeImage":
+        return None, None, node.attrs["channels"] or None
+    return None
 
 
 def _implied_shape(nodes: Nodes, start: Tensor) -> TfShape:

@@ -42,6 +42,7 @@ def inspection_summary(inspection: Inspection) -> str:
             *section("Signatures", table(signatures)),
             *section("Inputs, in TensorFlow's layout", _ports(inspection.inputs)),
             *section("Outputs", _ports(inspection.outputs)),
+            *section("Candidates for --outputs, best first", _candidates(inspection)),
             *section("Mode switches", table(switches)),
             *section(
                 f"Layers, in PyTorch's layout ({counted(inspection.trainable, 'trainable value')})",
@@ -61,6 +62,15 @@ def inspection_summary(inspection: Inspection) -> str:
 
 def _ports(ports: list[Port]) -> list[str]:
     return table([(port.tensor, port.dtype, shape_text(port.shape)) for port in ports])
+
+
+def _candidates(inspection: Inspection) -> list[str]:
+    return table(
+        [
+            (each.tensor, "chosen" * each.chosen, each.reason)
+            for each in inspection.candidates
+        ]
+    )
 
 
 def _layers(inspection: Inspection) -> list[str]:

@@ -38,15 +38,14 @@ def find_frames(nodes: Nodes) -> dict[str, Frame]:
     named: dict[tuple[Frame | None, str, str], Frame] = {}
     if not any(node.op in ENTERS for node in nodes.values()):
         return frames
+    pieces = _pieces(nodes)
     for node in forward_order(nodes):
         around = (frames[name] for name in node.dependencies() if name in frames)
         frame = max(around, key=lambda frame: frame.depth, default=None)
         if node.op in EXITS and frame:
             frame = frame.parent
         if node.op in ENTERS:
-            # A function that is inlined twice repeats its frames' names.
-            call = node.name.removesuffix(node.proto.name) if node.proto else ""
-            key = frame, str(node.attrs.get("frame_name")), call
+            key = frame, str(node.attrs.get("frame_name")), pieces[node.name]
             if key not in named:
                 named[key] = _new_frame(frame, node)
             frames[node.name] = named[key]
@@ -61,6 +60,36 @@ def find_frames(nodes: Nodes) -> dict[str, Frame]:
             ):
                 frame.merges.append(node)
     return frames
+
+
+def _pieces(nodes: Nodes) -> dict[str, str]:
+    """For each Enter, one name for all whose loop bodies touch.
+
+    A function that is inlined twice, or a graph imported twice, repeats its frames' names.
+    """
+    leaders: dict[str, str] = {}
+
+    def leader(name: str) -> str:
+        while leaders[name] != name:
+            leaders[name] = leaders[leaders[name]]
+            name = leaders[name]
+        return name
+
+    within: dict[str, tuple[str, ...]] = {}  # an Enter of each loop that a node is in
+    for node in forward_order(nodes):
+        stacks = [within[name] for name in node.dependencies() if name in within]
+        stack = max(stacks, key=len, default=())
+        for other in stacks:
+            if len(other) == len(stack):
+                leaders[leader(other[-1])] = leader(stack[-1])
+        if node.op in ENTERS:
+            leaders[node.name], stack = node.name, (
+                *stack[-MOST_LOOP_NESTING:],
+                node.name,
+            )
+        if stack := stack[:-1] if node.op in EXITS else stack:
+            within[node.name] = stack
+    return {name: leader(name) for name in leaders}
 
 
 def _new_frame(parent: Frame | None, enter: TfNode) -> Frame:

@@ -42,7 +42,9 @@ def _scopes_shown(
     name: str, names: Collection[str], seeded: Collection[str], trains: bool
 ) -> Iterator[str]:
     """The scopes that this name shows to hold gradients."""
-    if usual := _USUAL_SCOPE.search(name):
+    if found := list(_USUAL_SCOPE.finditer(name)):
+        # An optimiser or an author may open a scope of that name around the real one.
+        usual = next((m for m in found if name[: m.end() + 1] in seeded), found[0])
         rest = name[usual.end() :]
         is_tape = trains and usual[1] == "gradient_tape"
         if is_tape or _MIRROR.search(rest) or rest.startswith("/grad_ys_"):

@@ -18,6 +18,14 @@ FEEDERS = PLACEHOLDERS | {
     *("IteratorGetNext", "IteratorGetNextSync", "Unstage", "InfeedDequeueTuple"),
     *(f"QueueDequeue{size}{v}" for size in ("", "Many", "UpTo") for v in ("", "V2")),
 }
+# Ops that turn the bytes of a file into numbers.
+DECODERS = frozenset(
+    {
+        *(f"Decode{kind}" for kind in ("Jpeg", "Png", "Gif", "Bmp", "Image", "Wav")),
+        *("DecodeAndCropJpeg", "DecodeRaw", "DecodePaddedRaw", "DecodeAudio"),
+        *("DecodeAudioV2", "ParseTensor"),
+    }
+)
 
 SWITCHES, MERGES = _with_refs("Switch"), _with_refs("Merge")
 SELECTS = frozenset({"Select", "SelectV2"})

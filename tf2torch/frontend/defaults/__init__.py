@@ -1,0 +1,1 @@
+"""Choose the inputs and outputs that the author of a graph would."""
