@@ -14,9 +14,10 @@ from tf2torch.contracts.inspection import Inspection, ModeSwitch
 from tf2torch.contracts.options import Options
 from tf2torch.contracts.record import Port
 from tf2torch.emit.layer_table import layer_table
-from tf2torch.emit.members import entries
+from tf2torch.frontend.advice import working_cuts
+from tf2torch.frontend.build import choose_subject, lift
 from tf2torch.frontend.endpoints import Endpoints
-from tf2torch.frontend.refusals import cut_points
+from tf2torch.modules.members import entries
 from tf2torch.pipeline import Translation, translate
 from tf2torch.reporting.quiet import import_tensorflow_quietly
 from tf2torch.reporting.terminal import progress
@@ -124,19 +125,10 @@ def _way_forward(
     translation: Translation, options: Options
 ) -> tuple[Options, Translation]:
     """A cut that leaves out what is unsupported and none of the layers, or else stubs."""
-    before, after = cut_points(translation.lifted.graph)
-    cuts: list[dict[str, Any]] = [
-        {"inputs": tuple(after)},
-        {"outputs": tuple(before)},
-    ]
-    for cut in (cut for cut in cuts if all(cut.values())):
-        cut_options = dataclasses.replace(options, **cut)
-        try:
-            rest = translate(translation.lifted.subject.model, cut_options)
-        except Refusal:
-            continue
-        if _trainable(rest) >= _trainable(translation) > 0:
-            return cut_options, rest
+    model = translation.lifted.subject.model
+    lifted = lift(choose_subject(model, options))  # the translation's is folded by now
+    for cut in working_cuts(lifted, options):
+        return cut, translate(model, cut)
     return dataclasses.replace(options, allow_unsupported=True), translation
 
 

@@ -106,7 +106,7 @@ def lift_with_types(
             break
         types = [
             replace(
-                t, shape=t.shape and tuple(substitute(dim, learnt) for dim in t.shape)
+                t, shape=t.shape and tuple(_resolved(dim, learnt) for dim in t.shape)
             )
             for t in types
         ]
@@ -130,7 +130,7 @@ def _solved(graph: Graph, types: Sequence[Type]) -> dict[Symbol, Dim]:
     free = {dim.atom for t in types for dim in t.shape or () if isinstance(dim, Expr)}
     learnt: dict[Symbol, Dim] = {}
     for a, b in graph.requirements:
-        gap = substitute(a - b, learnt)
+        gap = _resolved(a - b, learnt)
         if not isinstance(gap, Expr):
             continue
         terms = [(m[0], c) for m, c in gap.terms if len(m) == 1 and m[0] in free]
@@ -145,11 +145,24 @@ def _solved(graph: Graph, types: Sequence[Type]) -> dict[Symbol, Dim]:
             and solution != symbol.expr
             and substitute(gap, {symbol: solution}) == 0
         ):
-            learnt = {
-                s: substitute(dim, {symbol: solution}) for s, dim in learnt.items()
-            }
             learnt[symbol] = solution
     return learnt
+
+
+def _resolved(dim: Dim, learnt: dict[Symbol, Dim]) -> Dim:
+    """The size with no solved symbol left in it."""
+    passed: list[Symbol] = []
+    while isinstance(dim, Expr):
+        known = {symbol: learnt[symbol] for symbol in dim.symbols if symbol in learnt}
+        if not known:
+            break
+        passed += known
+        dim = substitute(dim, known)
+    # Shorten the chains that were followed, so that the next look is quick.
+    for symbol in reversed(passed):
+        if isinstance(value := learnt[symbol], Expr) and isinstance(value.atom, Symbol):
+            learnt[symbol] = learnt.get(value.atom, value)
+    return dim
 
 
 def _with_free_batch(

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import ast
-import difflib
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tf2torch.contracts.errors import BadRequest, Refusal
@@ -16,9 +15,10 @@ from tf2torch.frontend import modes
 from tf2torch.frontend.defaults.inputs import drawn_inputs, implied_inputs
 from tf2torch.frontend.defaults.outputs import Defaults, default_outputs
 from tf2torch.frontend.defaults.reach import Reach
+from tf2torch.frontend.naming import find_tensor, layer_output
 from tf2torch.sources.model import Signature, TfModel
 from tf2torch.tfgraph.conds import Conds
-from tf2torch.tfgraph.nodes import Nodes, Tensor, TfShape, output_dtypes
+from tf2torch.tfgraph.nodes import Nodes, Tensor, TfShape
 from tf2torch.tfgraph.traits import ASSIGNMENTS, FEEDERS, MERGES
 from tf2torch.tfgraph.twins import training_twins
 from tf2torch.tfgraph.walks import behind_calls, bypass_calls, needed_nodes
@@ -82,17 +82,15 @@ def choose_endpoints(
     """`model` tells which variables have weights, and what its collections hold."""
     input_keys = signature.inputs if signature else {}
     output_keys = signature.outputs if signature else {}
-    chosen = Endpoints(
-        [_given_input(nodes, text, input_keys) for text in options.inputs]
-    )
-    _choose_modes(chosen, nodes, conds, input_keys, options)
+    names = _Names(nodes, input_keys, model)
+    chosen = Endpoints([names.input(text) for text in options.inputs])
+    _choose_modes(chosen, conds, names, options)
     given = [endpoint.tensor for endpoint in chosen.inputs]
     implied = implied_inputs(conds, given, chosen.cut)
 
-    if names := options.outputs or list(output_keys):
-        chosen.outputs = [
-            _endpoint(nodes, name, output_keys, "--outputs") for name in names
-        ]
+    if wanted := options.outputs or list(output_keys):
+        names = replace(names, keys=output_keys)
+        chosen.outputs = [names.endpoint(name, "--outputs") for name in wanted]
     else:
         reach = Reach(nodes, given, implied, chosen.cut - set(given))
         _take_defaults(chosen, default_outputs(conds, reach, model, options.no_weights))
@@ -142,27 +140,21 @@ def _join_training_trace(chosen: Endpoints, nodes: Nodes, signature: Signature) 
 
 
 def _choose_modes(
-    chosen: Endpoints,
-    nodes: Nodes,
-    conds: Conds,
-    keys: Mapping[str, str],
-    options: Options,
+    chosen: Endpoints, conds: Conds, names: _Names, options: Options
 ) -> None:
     for name, text in options.set.items():
-        chosen.fixed[_endpoint(nodes, name, keys, "--set").tensor] = _parse_value(
-            name, text
-        )
+        chosen.fixed[names.endpoint(name, "--set").tensor] = _parse_value(name, text)
     flags = modes.Flags(conds)
     chosen.flags = dict(flags.found)
     if options.training_flag:
-        flag = _endpoint(nodes, options.training_flag, keys, "--training-flag").tensor
+        flag = names.endpoint(options.training_flag, "--training-flag").tensor
         chosen.flags[flag] = flags.trains_when(flag)
     chosen.notes += [
         f"Whatever its name suggests, {flag.node} is {str(holds).lower()} in training."
         for flag, holds in chosen.flags.items()
         if flags.belies_its_name(flag)
     ]
-    for tensor, keeps in modes.dropout_feeds(nodes).items():
+    for tensor, keeps in modes.dropout_feeds(conds.nodes).items():
         if tensor in chosen.flags:
             continue
         given = chosen.fixed.pop(tensor, None)
@@ -231,48 +223,34 @@ def _used_tensors(conds: Conds, results: list[Tensor], cut: set[Tensor]) -> set[
     return used
 
 
-def _given_input(nodes: Nodes, text: str, keys: Mapping[str, str]) -> Endpoint:
-    match = re.fullmatch(r"(.+)\[([^\[\]]*)\]", text)
-    if not match or text in nodes:
-        return _endpoint(nodes, text, keys, "--inputs")
-    sizes = [size.strip() for size in match[2].split(",")] if match[2].strip() else []
-    if not all(re.fullmatch(r"\d{1,9}|\?|-1|None", size) for size in sizes):
-        raise BadRequest(
-            f"--inputs {text!r}: write a shape as in 'image[?,224,224,3]'."
-        )
-    endpoint = _endpoint(nodes, match[1], keys, "--inputs")
-    shape = tuple(int(size) if size.isdecimal() else None for size in sizes)
-    return Endpoint(endpoint.key, endpoint.tensor, shape)
+@dataclass(frozen=True)
+class _Names:
+    """Reads the names that a flag is given."""
 
+    nodes: Nodes
+    keys: Mapping[str, str]  # of the signature
+    model: TfModel | None
 
-def _endpoint(nodes: Nodes, name: str, keys: Mapping[str, str], flag: str) -> Endpoint:
-    if name in keys:
-        return Endpoint(name, Tensor.parse(keys[name]))
-    tensor = find_tensor(nodes, name, flag, keys)
-    return Endpoint(str(tensor), tensor)
+    def endpoint(self, name: str, flag: str) -> Endpoint:
+        if name in self.keys:
+            return Endpoint(name, Tensor.parse(self.keys[name]))
+        model = None if Tensor.parse(name).node in self.nodes else self.model
+        if model and (tensor := layer_output(self.nodes, model, name, flag)):
+            return Endpoint(name, tensor)
+        tensor = find_tensor(self.nodes, name, flag, self.keys)
+        return Endpoint(str(tensor), tensor)
 
-
-def find_tensor(
-    nodes: Nodes, name: str, flag: str, keys: Mapping[str, str] = {}
-) -> Tensor:
-    """The tensor that the user named after `flag`."""
-    tensor = Tensor.parse(name)
-    if tensor.node not in nodes:
-        ending = [other for other in nodes if other.endswith(f"/{tensor.node}")][:3]
-        nearest = ending or difflib.get_close_matches(
-            tensor.node, [*keys, *nodes], cutoff=0.5
-        )
-        hint = f"The nearest are {', '.join(map(repr, nearest))}. " if nearest else ""
-        raise BadRequest(
-            f"{flag}: the graph has no tensor {name!r}. {hint}"
-            "`tf2torch inspect` lists the likely inputs and outputs."
-        )
-    dtypes = output_dtypes(nodes[tensor.node])
-    if dtypes is not None and tensor.port >= len(dtypes):
-        raise BadRequest(
-            f"{flag}: {tensor.node!r} has {len(dtypes)} outputs, so no {name!r}."
-        )
-    return tensor
+    def input(self, text: str) -> Endpoint:
+        match = re.fullmatch(r"(.+)\[([^\[\]]*)\]", text)
+        if not match or text in self.nodes:
+            return self.endpoint(text, "--inputs")
+        sizes = [s.strip() for s in match[2].split(",")] if match[2].strip() else []
+        if not all(re.fullmatch(r"\d{1,9}|\?|-1|None", size) for size in sizes):
+            raise BadRequest(
+                f"--inputs {text!r}: write a shape as in 'image[?,224,224,3]'."
+            )
+        shape = tuple(int(size) if size.isdecimal() else None for size in sizes)
+        return replace(self.endpoint(match[1], "--inputs"), shape=shape)
 
 
 def _parse_value(name: str, text: str) -> Any:

@@ -43,6 +43,7 @@ from tf2torch.tfgraph.traits import (
     MERGES,
     SWITCHES,
     VARIABLES,
+    writes_variable,
 )
 from tf2torch.tfgraph.walks import behind_calls, needed_nodes, original, postorder
 
@@ -161,7 +162,7 @@ class Lifter:
             if (needs := self.loops.needs(node)) is not None:
                 return needs
             tensors = list(node.inputs)
-            if node.op in MERGES or node.op in ASSIGNMENTS:
+            if node.op in MERGES or self._assigns(node):
                 guards = map(self.conds.guard_of, [Tensor(name), *node.inputs])
                 tensors += sorted(
                     {predicate for guard in guards for predicate, _ in guard}
@@ -242,11 +243,18 @@ class Lifter:
                     f"{node.name} keeps its default; --inputs makes it an argument."
                 ] = None
             return inputs
-        if node.op in ASSIGNMENTS:
+        if self._assigns(node):
             conditions, forced = self._conditions(guard), node.name in self._forced
+            if node.op not in ASSIGNMENTS:  # the op's function gives the next value
+                before = self.variables.read(inputs[0], conditions)
+                inputs = [inputs[0], *self._apply(node, [before, *inputs[1:]])]
             return [self.variables.assign(node, inputs, conditions, forced)]
         for position, tensor in enumerate(node.inputs):
-            reads = position == 0 and node.op in ("ReadVariableOp", "ResourceGather")
+            reads = position == 0 and node.op in (
+                "ReadVariableOp",
+                "ResourceGather",
+                "ResourceGatherNd",
+            )
             if reads or self._reads_late(node, tensor):
                 conditions = self._conditions(guard)
                 inputs[position] = as_read(
@@ -254,7 +262,14 @@ class Lifter:
                 )
         if node.op == "ReadVariableOp":
             return inputs
+        if writes_variable(node.op):
+            raise Unsupported("")
         return self._apply(node, inputs)
+
+    def _assigns(self, node: TfNode) -> bool:
+        """A scatter counts only if every call runs it: released keys depend on that."""
+        is_known = writes_variable(node.op) and node.op in self.subject.ops
+        return node.op in ASSIGNMENTS or (is_known and node.name in self._forced)
 
     def _reads_late(self, node: TfNode, tensor: Tensor) -> bool:
         """Identities of a TensorFlow 1 variable share its memory, and so see its updates."""

@@ -154,7 +154,7 @@ class Variables:
         target, value = inputs
         if (handle := self._handles.get(target)) is None:
             raise Unsupported("the variable that it assigns is chosen at run time")
-        if operation := ASSIGNMENTS[node.op]:
+        if operation := ASSIGNMENTS.get(node.op):
             value = pointwise(operation, self.read(handle, conditions), value)
         before, after = self.read(handle, ()), value
         for condition, holds in conditions:

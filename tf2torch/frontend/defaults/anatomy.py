@@ -130,9 +130,11 @@ class Anatomy:
 
     def last_layers(self) -> list[str]:
         """The layers that no other follows, unless on a later step of the same loop."""
-        loops = {name: self.loop_of(name) for name in self.layers}
+        # A decoder's loop ends by looking up its next input, which is not its result.
+        dense = [name for name in self.layers if "Gather" not in self.nodes[name].op]
+        loops = {name: self.loop_of(name) for name in dense or self.layers}
         # Within a loop, the edges back to its start do not count.
-        before = self._operands(self.layers)
+        before = self._operands(loops)
         followed = self.reach.upstream(before, lambda node: node.op in BACK_EDGES)
         left = {self.loop_of(t.node) for t in self._exits_among(followed)}
         return [

@@ -47,7 +47,7 @@ def _decoded(conds: Conds) -> dict[Tensor, str]:
     seen = {node.name for node, _ in pending}
     for node, decoder in pending:
         is_inner = conds.guards[node.name] or node.name in frames
-        if is_inner or is_flow(nodes, node):
+        if is_inner or is_flow(nodes, node) or output_dtypes(node) == ["variant"]:
             fresh = [user for user in users[node.name] if user.name not in seen]
             seen.update(user.name for user in fresh)
             pending += [(u, decoder) for u in fresh if "ArraySize" not in u.op]

@@ -20,7 +20,7 @@ from tf2torch.frontend.dropout_sites import dropout_sites
 from tf2torch.sources.model import TfModel
 from tf2torch.tfgraph.conds import Conds
 from tf2torch.tfgraph.nodes import Tensor, TfNode
-from tf2torch.tfgraph.traits import MEASURES, VARIABLES, is_random
+from tf2torch.tfgraph.traits import MEASURES, MERGES, VARIABLES, is_random
 from tf2torch.tfgraph.walks import original
 
 _MOST_SPARE = 2  # unnamed loose ends that may come along with the heads
@@ -78,6 +78,7 @@ class _Choice:
             name for name in anatomy.layers if not anatomy.loop_of(name)
         )
         self.drawn = self.reach.downstream(draws, MEASURES)
+        self._awaited = {name for node in self.nodes.values() for name in node.controls}
         self._after: dict[str, set[str]] = {}
 
     def chosen(self) -> dict[Tensor, str]:
@@ -145,6 +146,8 @@ class _Choice:
             return "the checkpoint lacks its weights"
         if tensor.node in self.anatomy.beyond:
             return "a discriminator's or a critic's, which only training needs"
+        if tensor.node in self._awaited and self.nodes[tensor.node].op in MERGES:
+            return "an assertion"
         if self._is_score(tensor):
             return "a loss or a metric"
         if (node := self._behind(tensor)).op == "ArgMax":
