@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from tf2torch.frontend.defaults.loose_ends import is_flow, is_named
+from tf2torch.frontend.input_shapes import input_dtype
 from tf2torch.ir.dtypes import SUPPORTED
 from tf2torch.tfgraph.conds import Conds
 from tf2torch.tfgraph.frames import find_frames
@@ -14,6 +15,7 @@ from tf2torch.tfgraph.traits import (
     FEEDERS,
     MEASURES,
     PLACEHOLDERS,
+    SWITCHES,
     is_random,
 )
 from tf2torch.tfgraph.walks import forward_order
@@ -43,19 +45,32 @@ def _decoded(conds: Conds) -> dict[Tensor, str]:
     """The first tensors after each decoder that lie in no branch and in no loop."""
     nodes, users = conds.nodes, consumers(conds.nodes)
     frames, found = find_frames(nodes), {}
-    pending = [(node, node.op) for node in nodes.values() if node.op in DECODERS]
-    seen = {node.name for node, _ in pending}
-    for node, decoder in pending:
+    pending = [
+        (Tensor(node.name, port), node.op)
+        for node in nodes.values()
+        if node.op in DECODERS
+        for port in range(len(output_dtypes(node) or ()))
+    ]
+    seen = {tensor for tensor, _ in pending}
+    for tensor, decoder in pending:
+        node = nodes[tensor.node]
+        dtype = input_dtype(nodes, tensor)
         is_inner = conds.guards[node.name] or node.name in frames
-        if is_inner or is_flow(nodes, node) or output_dtypes(node) == ["variant"]:
-            fresh = [user for user in users[node.name] if user.name not in seen]
-            seen.update(user.name for user in fresh)
-            pending += [(u, decoder) for u in fresh if "ArraySize" not in u.op]
+        if not (is_inner or dtype == "variant" or is_flow(nodes, node)):
+            found |= {tensor: decoder} if dtype in SUPPORTED else {}
             continue
-        dtypes = (output_dtypes(node) or [])[: 2 if node.op == "DecodeWav" else 1]
-        ports = (port for port, dtype in enumerate(dtypes) if dtype in SUPPORTED)
-        found |= {Tensor(node.name, port): decoder for port in ports}
+        fresh = [t for user in users[node.name] for t in _passed_on(user, tensor)]
+        pending += [(t, decoder) for t in fresh if t not in seen]
+        seen.update(fresh)
     return found
+
+
+def _passed_on(user: TfNode, tensor: Tensor) -> list[Tensor]:
+    if user.op == "IdentityN":
+        return [Tensor(user.name, i) for i, t in enumerate(user.inputs) if t == tensor]
+    if tensor not in user.inputs or "ArraySize" in user.op:
+        return []
+    return [Tensor(user.name, port) for port in range(1 + (user.op in SWITCHES))]
 
 
 def _ways_in(
