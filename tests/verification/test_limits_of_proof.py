@@ -254,7 +254,7 @@ def test_what_the_time_limit_cut_off_is_named(tmp_path, monkeypatch):
 
     def slow(self, training, gradients=False):
         compared = compare(self, training, gradients)
-        self.reference._process.allow(0)
+        self.reference.process.allow(0)
         return compared
 
     monkeypatch.setattr(Trials, "compare", slow)

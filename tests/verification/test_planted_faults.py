@@ -233,3 +233,41 @@ def test_a_side_effect_is_a_fault_though_the_outputs_agree(net, fault, reason):
     verification = net.verify()
     assert verification.status == "differs"
     assert reason in verification.reason
+
+
+def test_a_fault_on_the_side_of_a_cond_that_ordinary_input_misses(tmp_path):
+    def build():
+        x = dense(tf1.placeholder(tf.float32, [None, 5]), "w", 4)
+        is_large = tf.reduce_max(tf.abs(x)) > 5
+        tf.identity(tf.cond(is_large, lambda: x * 0.375, lambda: x), name="out")
+
+    net = project(tmp_path, build)
+    assert net.verify().status == "verified"
+    net.replace("0.375", "0.5")
+    assert net.verify().status == "differs"
+
+
+def test_a_fault_at_a_few_rounded_sizes(tmp_path):
+    def build():
+        x = tf1.placeholder(tf.float32, [None, None])
+        kept = tf.cast(tf.cast(tf.shape(x)[1], tf.float32) * 0.7, tf.int32)
+        tf.tanh(x[:, :kept], name="out")
+
+    net = project(tmp_path, build)
+    assert net.verify().status == "verified"
+    net.after_init(
+        "self.register_forward_hook(lambda m, x, y: y * (x[0].shape[1] % 10 != 7))"
+    )
+    assert net.verify().status == "differs"
+
+
+def test_a_fault_that_only_padded_rows_show(tmp_path):
+    def build():
+        ids = tf1.placeholder(tf.int32, [None, 6])
+        mask = tf.cast(tf.not_equal(ids, 0), tf.float32)[..., None]
+        tf.reduce_sum(tf.gather(variable("table", 5000, 3), ids) * mask, 1, name="out")
+
+    net = project(tmp_path, build)
+    assert net.verify().status == "verified"
+    net.replace("!= 0", "!= -1")
+    assert net.verify().status == "differs"

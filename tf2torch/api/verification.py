@@ -37,7 +37,7 @@ def verify(
 
     `weights` and `checkpoint` replace the files that the conversion wrote and read.
     `data` is an .npz file of real inputs. `train` also compares train-mode outputs,
-    moving statistics, gradients, dropout and any Trainer. `code` names Python files of
+    moving statistics, gradients and dropout. `code` names Python files of
     your own, which are run. `time_limit` is in seconds.
     """
     module_path = Path(module)

@@ -45,8 +45,8 @@ def verify_module(
 ) -> Verification:
     """Run both on the same inputs. The weight script beside the module says how.
 
-    Train mode and the Trainer are compared unless `train` is False, and gradients too if
-    it is True. `seconds` replaces the usual time limit.
+    Train mode is compared unless `train` is False, and gradients too if it is True.
+    `seconds` replaces the usual time limit.
     """
     script = Script(module_path)
     if script.options.for_inference and train:
@@ -132,7 +132,9 @@ class _Case:
         why = missed.get("train mode") or missed.get("gradients")
         if self.train and why and result.status == "verified":
             return dataclasses.replace(result, status="not verified", reason=why)
-        has_trainer = script.options.training and self.train is not False
+        # A user who does not train may have deleted the Trainer.
+        trainer = self.module_path.with_name(f"{self.module_path.stem}_training.py")
+        has_trainer = script.options.training and (self.train or trainer.exists())
         if has_trainer and result.status != "differs":
             return joined(result, self._trainer(process, module, source))
         return result

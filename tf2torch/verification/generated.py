@@ -142,6 +142,3 @@ def execute(path: Path) -> types.ModuleType:
     finally:
         del sys.modules[module.__name__]
     return module
-
-
-_execute = execute

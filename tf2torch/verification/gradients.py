@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tf2torch.verification.differentiation import Differentiation
 from tf2torch.verification.generated import Script
 from tf2torch.verification.measure import Observed, observe
 from tf2torch.verification.observations import Cotangents, Key, Observations, Trial
 from tf2torch.verification.process import TensorFlowError
-from tf2torch.verification.reference import Reference
 
 if TYPE_CHECKING:
     from tf2torch.templates.weights.recipes import Recipe
@@ -48,7 +48,7 @@ class Gradients:
 
 
 def reference_gradients(
-    reference: Reference, script: Script, trial: Trial, outputs: list[Observed]
+    reference: Differentiation, script: Script, trial: Trial, outputs: list[Observed]
 ) -> Gradients:
     rng = np.random.default_rng(0)
     cotangents: Cotangents = [
@@ -80,7 +80,7 @@ def reference_gradients(
 
 
 def _slopes(
-    reference: Reference, recipe: Recipe, trial: Trial, cotangents: Cotangents
+    reference: Differentiation, recipe: Recipe, trial: Trial, cotangents: Cotangents
 ) -> Observed:
     """Central differences. Raises ValueError unless two step sizes tell the same story."""
     (source,) = recipe.names

@@ -72,6 +72,9 @@ class ReferenceGraph:
         self._declared = {
             m: [twins.get(t, t) if m else t for t in declared] for m in modes
         }
+        if twins and record.state:  # the training trace has assignments of its own
+            self.targets[True] = [tensor.node for tensor in self._declared[True]]
+            targets += self._declared[True]
         self.placeholders |= {
             twins[t]: self.placeholders[t] for t in dtypes if t in twins
         }

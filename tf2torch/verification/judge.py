@@ -9,6 +9,7 @@ import numpy as np
 
 from tf2torch.contracts.verification import Comparison
 from tf2torch.tfgraph.nodes import Tensor, ancestors
+from tf2torch.verification.differentiation import Differentiation
 from tf2torch.verification.generated import Script
 from tf2torch.verification.gradients import Gradients, reference_gradients
 from tf2torch.verification.measure import (
@@ -17,6 +18,8 @@ from tf2torch.verification.measure import (
     has_nan,
     is_informative,
     mismatch,
+    tails,
+    varies,
 )
 from tf2torch.verification.observations import Key, Observations, Trial
 from tf2torch.verification.reference import Reference
@@ -57,6 +60,10 @@ class Judgement:
         ]
 
     @property
+    def is_swamped(self) -> bool:
+        return self.agrees and bool(self.unsettled)
+
+    @property
     def agrees(self) -> bool:
         return all(each.agrees for each in self.comparisons)
 
@@ -82,7 +89,12 @@ class Judge:
             outputs = [
                 v for k, v in want.items() if k.subject == "output" and k.call == 0
             ]
-            gradients = reference_gradients(self.reference, self.script, trial, outputs)
+            gradients = reference_gradients(
+                Differentiation(self.reference, self.script),
+                self.script,
+                trial,
+                outputs,
+            )
             want = want | gradients.values
         if gradients and gradients.obstacle:
             judgement.notes.append(
@@ -110,6 +122,7 @@ class Judge:
         found = {
             key: self._compare(key, trial, measure, got, judgement) for key in want
         }
+        _credit_tails(found, got, judgement)
         self._set_aside_random(found, trial, judgement)
         if not all(each.agrees for each in found.values()):
             jitter = JITTER_ULPS * self.reference.precision.epsilon
@@ -124,7 +137,9 @@ class Judge:
     def _applies(self, key: Key, got: Observations) -> bool:
         if key.subject == "gradient" and key.name in got.frozen:
             # A constant of a frozen graph need not train, but a trainable variable must.
-            return self.reference.are_variables(self.script.recipes()[key.name].names)
+            variables = self.reference.graph.model.variables.values()
+            sources = self.script.recipes()[key.name].names
+            return set(sources) <= {variable.key for variable in variables}
         return key in got.values
 
     def _compare(
@@ -251,6 +266,20 @@ class _Measure:
     def distance(self, key: Key, got: Observed, want: Observed) -> float | None:
         least = self._least_gradient if key.subject == "gradient" else 0
         return distance(got, want, least_scale=least, skip_nan=self._skip_nan)
+
+
+def _credit_tails(
+    found: dict[Key, Comparison], got: Observations, judgement: Judgement
+) -> None:
+    """A saturated output proves something if even its tiny values are TensorFlow's."""
+    for key, want in judgement.outputs.items():
+        if key in found and found[key].agrees and not found[key].informative:
+            ours, theirs = tails(got.values[key]), tails(want)
+            error = distance(ours, theirs) if ours and theirs else None
+            agrees = error is not None and error <= found[key].tolerance
+            if theirs and agrees and varies([theirs]):
+                judgement.outputs[key] = theirs
+                found[key] = dataclasses.replace(found[key], informative=True)
 
 
 def _widen(

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 MOST_INNER_VALUES = 1 << 16
 SCATTER = 2_147_483_647  # a prime, so that thinning favours no row or channel
 FLAT = 1e-3  # values this close together, for their size, count as the same
+LEAST_CHANCE = 1e-30
 CONSTANT = 1e-5  # round-off moves a value by less than this share
 
 
@@ -93,6 +94,15 @@ def mismatch(got: Observed, want: Observed) -> str:
 
 def has_nan(observed: Observed) -> bool:
     return not observed.discrete and bool(np.isnan(observed.values).any())
+
+
+def tails(observed: Observed) -> Observed | None:
+    """The logarithms of saturated probabilities, which still depend on the input."""
+    values = observed.values
+    if observed.discrete or values.dtype.kind == "c" or not values.size:
+        return None
+    is_chance = values.min() >= 0 and values.max() <= 1
+    return observe(np.log(values + LEAST_CHANCE)) if is_chance else None
 
 
 def varies(values: Sequence[Observed], alone: bool = False) -> bool:

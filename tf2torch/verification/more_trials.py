@@ -38,7 +38,14 @@ def compare_further(
 ) -> bool:
     """Padding, the other sides of conds, and awkward sizes. Says if there were sizes."""
     graph, record, sizes = trials.reference.graph, trials.record, 0
-    cases = further_inputs(record, graph.nodes, graph.inputs, trials.spread, trials.rng)
+    cases = further_inputs(
+        record,
+        graph.nodes,
+        graph.inputs,
+        trials.spread,
+        trials.rng,
+        trials.sizes[training],
+    )
     try:
         for case in cases:
             if not trials.agree:
@@ -50,13 +57,13 @@ def compare_further(
                 continue
             if case.purpose == "sizes":
                 judgement = trials.settled(case.sizes, trials.spread, trial, want)
-                sizes += 1
-            elif (
-                judgement := trials.judged(trial, want)
-            ).agrees and judgement.unsettled:
-                continue  # input at the extremes proves nothing where round-off swamps it
+            else:
+                judgement = trials.judged(trial, want)
             is_listed = case.purpose != "sizes" or not judgement.agrees
-            trials.keep(trial, judgement, case.label if is_listed else None)
+            kept = trials.keep_if_steady(
+                trial, judgement, case.label if is_listed else None
+            )
+            sizes += kept and case.purpose == "sizes"
     finally:
         if sizes:
             note = f"Also ran at {sizes} more size{'s' * (sizes > 1)}."

@@ -3,26 +3,23 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import math
-import re
 from collections import ChainMap
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tf2torch.contracts.verification import OutOfTime, Unverifiable
+from tf2torch.contracts.verification import Unverifiable
 from tf2torch.sources.model import Variable
-from tf2torch.tfgraph.nodes import Tensor, ancestors, output_dtypes
+from tf2torch.tfgraph.nodes import Tensor, output_dtypes
 from tf2torch.verification.draws import kind_of
 from tf2torch.verification.generated import Script
 from tf2torch.verification.graph import ReferenceGraph
 from tf2torch.verification.inputs.edges import data_predicates
 from tf2torch.verification.measure import Observed, coarsest_precision, observe
 from tf2torch.verification.observations import (
-    Cotangents,
     Drawn,
     Inputs,
     Key,
@@ -33,9 +30,6 @@ from tf2torch.verification.originals import OriginalModel
 from tf2torch.verification.process import ReferenceProcess, TensorFlowError
 
 BYTES_PER_REQUEST = 1 << 26
-BENDS_GRADIENT = re.compile(
-    "StopGradient|PreventGradient|FakeQuant|QuantizeAndDequantize"
-)
 Weights = Mapping[str, NDArray[Any]]
 
 
@@ -49,7 +43,7 @@ class Reference:
         script: Script,
         graph: ReferenceGraph,
     ) -> None:
-        self._process, self._model, self.weights = process, graph.model, weights
+        self.process, self._model, self.weights = process, graph.model, weights
         self._script, self._record = script, script.record
         self.graph = graph
         self.precision = coarsest_precision(
@@ -80,12 +74,12 @@ class Reference:
     def _open(self) -> None:
         graph, restored = self.graph, []
         try:
-            self._process.call("open", graph.graph_def())
+            self.process.call("open", graph.graph_def())
             if graph.saver:
-                restored = self._process.call("restore", graph.saver)
+                restored = self.process.call("restore", graph.saver)
                 written = [name for name in self._written if name in restored]
-                self._restored = dict(zip(written, self._process.call("read", written)))
-            self._load(sorted({*graph.variables()}.difference(restored)))
+                self._restored = dict(zip(written, self.process.call("read", written)))
+            self.load(sorted({*graph.variables()}.difference(restored)))
         except TensorFlowError as error:
             raise Unverifiable(f"TensorFlow cannot load the graph: {error}") from None
         if graph.saver and not graph.saver.tensors.keys().isdisjoint(restored):
@@ -93,8 +87,8 @@ class Reference:
 
     def reopen(self) -> None:
         """Replace a child that has died, if there is time."""
-        if not self._process.running and self._process.seconds_left > 0:
-            self._process.start(fork=False)
+        if not self.process.running and self.process.seconds_left > 0:
+            self.process.start(fork=False)
             self._open()
             if self._original:
                 self._original.forget()
@@ -192,7 +186,7 @@ class Reference:
             for name in self._written
             if (variable := variables.get(name)) and variable.offset is None
         }
-        return dict(zip(keys.values(), self._process.call("read", list(keys))))
+        return dict(zip(keys.values(), self.process.call("read", list(keys))))
 
     def _statistics(self, moved: Weights) -> dict[Key, Observed]:
         """How far each buffer has come from where it started."""
@@ -205,83 +199,6 @@ class Reference:
             for name, recipe in (self._script.recipes().items() if moved else ())
             if not moved.keys().isdisjoint(recipe.names)
             and all(source in self.weights for source in recipe.names)
-        }
-
-    def gradients(self, trial: Trial, cotangents: Cotangents) -> Weights:
-        """Of sum(output * cotangent) on the first call, by the keys of the weights."""
-        graph, sources = self.graph, self._differentiable
-        variables = self._model.variables
-        if graph.in_loops & self._upstream[trial.training]:
-            raise TensorFlowError("a loop loses its gradient when it is saved")
-        outputs = graph.output_names(trial.training, own=False)
-        seeds = [(name, c) for name, c in zip(outputs, cotangents) if c is not None]
-        self._load(self._written)
-        feeds = self._feeds(trial.calls[0], trial.training)
-        try:
-            found = self._process.call("gradients", feeds, seeds, list(sources))
-        except OutOfTime:
-            raise
-        except (
-            Unverifiable
-        ) as abort:  # some gradient kernels crash on ordinary networks
-            self.reopen()
-            raise TensorFlowError(str(abort)) from None
-        gradients: dict[str, NDArray[Any]] = {}
-        for name, gradient in found.items():
-            variable = variables.get(name)
-            shape = (variable and variable.whole_shape) or gradient.shape
-            whole = gradients.setdefault(sources[name], np.zeros(shape, gradient.dtype))
-            whole[_part(variable) if variable else ...] += gradient
-        return gradients
-
-    def smooth_weights(self) -> set[str]:
-        """The keys of the weights whose gradient is the true slope of the outputs."""
-        nodes, sources = self.graph.nodes, self._differentiable
-        bending = [
-            name
-            for name, node in nodes.items()
-            # tf.nn.moments stops the gradient of a mean whose true slope is zero.
-            if BENDS_GRADIENT.match(node.op) and nodes[node.inputs[0].node].op != "Mean"
-        ]
-        bent = ancestors(nodes, bending, controls=False)
-        return set(sources.values()) - {sources[name] for name in bent & sources.keys()}
-
-    def weighted_output(
-        self, trial: Trial, cotangents: Cotangents, key: str, value: NDArray[Any]
-    ) -> float:
-        """sum(output * cotangent) on the first call, with one weight replaced."""
-        nodes = [name for name, source in self._differentiable.items() if source == key]
-        variables = [name for name in nodes if name in self._model.variables]
-        feeds = self._feeds(trial.calls[0], trial.training)
-        feeds |= {f"{name}:0": value for name in nodes if name not in variables}
-        self._load(self._written)
-        try:
-            self._load(variables, {key: value})
-            outputs = self.graph.output_names(trial.training, own=False)
-            results, _ = self._process.call("run", feeds, outputs, [], [])
-        finally:
-            self._load(variables)
-        pairs = [(c, result) for c, result in zip(cotangents, results) if c is not None]
-        return sum(
-            float(np.vdot(c.astype(float), result.values)) for c, result in pairs
-        )
-
-    @functools.cached_property
-    def _differentiable(self) -> dict[str, str]:
-        """The trainable variables, and the constants that became weights, with their keys."""
-        used = self._script.sources()
-        sources = {}
-        for name, node in self.graph.nodes.items():
-            variable = self._model.variables.get(name)
-            if variable and variable.trainable:
-                sources[name] = variable.key
-            elif node.op == "Const" and node.name_in_file in used:
-                sources[name] = node.name_in_file
-        return sources
-
-    def are_variables(self, keys: Iterable[str]) -> bool:
-        return set(keys) <= {
-            variable.key for variable in self._model.variables.values()
         }
 
     def _run(self, trial: Trial, original: bool) -> dict[Key, Observed]:
@@ -302,11 +219,11 @@ class Reference:
         conds = [t for t in self._sides if t.node in fetchable]
         layers += [Key("layer", "", str(predicate)) for predicate in conds]
         inner = [str(graph.name(Tensor.parse(key.tensor))) for key in layers]
-        self._load(self._written)
+        self.reset()
         values = {}
         for call, inputs in enumerate(trial.calls):
-            feeds = self._feeds(inputs, training)
-            results, probed = self._process.call("run", feeds, outputs, inner, targets)
+            feeds = self.feeds(inputs, training)
+            results, probed = self.process.call("run", feeds, outputs, inner, targets)
             for port, result in zip(self._record.outputs, results):
                 values[Key("output", port.name, port.tensor, call)] = result
             for key, result in zip(layers, probed):
@@ -329,15 +246,18 @@ class Reference:
         }
         return {Tensor.parse(name): value for name, value in values.items()}
 
-    def _feeds(self, inputs: Inputs, training: bool) -> dict[str, Any]:
+    def feeds(self, inputs: Inputs, training: bool) -> dict[str, Any]:
         tensors = self._given(inputs, training)
         if assigned := tensors.keys() - self.graph.placeholders.keys():
-            self._process.call("assign", {t.node: tensors.pop(t) for t in assigned})
+            self.process.call("assign", {t.node: tensors.pop(t) for t in assigned})
         return {
             str(self.graph.name(tensor)): value for tensor, value in tensors.items()
         }
 
-    def _load(self, names: list[str], weights: Weights | None = None) -> None:
+    def reset(self) -> None:
+        self.load(self._written)
+
+    def load(self, names: list[str], weights: Weights | None = None) -> None:
         """Set variables, a few at a time to keep the copies small."""
         restored = {} if weights else self._restored
         weights = weights or self.weights
@@ -349,18 +269,18 @@ class Reference:
             if name in restored:
                 batch[name] = restored[name]
             elif variable.key in weights:
-                batch[name] = np.asarray(weights[variable.key])[_part(variable)]
+                batch[name] = np.asarray(weights[variable.key])[part_of(variable)]
             else:
                 batch[name] = np.zeros(variable.shape, variable.dtype)
             size += batch[name].nbytes
             if size > BYTES_PER_REQUEST:
-                self._process.call("assign", batch)
+                self.process.call("assign", batch)
                 batch, size = {}, 0
         if batch:
-            self._process.call("assign", batch)
+            self.process.call("assign", batch)
 
 
-def _part(variable: Variable) -> Any:
+def part_of(variable: Variable) -> Any:
     """The index of a partitioned variable's part in the whole."""
     if variable.offset is None:
         return ...

@@ -15,7 +15,7 @@ CONTAINED = re.compile(
     r"Variable(V2)?|VarHandleOp|ReadVariableOp|ResourceGather(Nd)?|VariableShape"
     r"|VarIsInitializedOp|IsVariableInitialized|DisableCopyOnRead|TensorArray\w*"
     r"|(Stateful)?PartitionedCall|If|Case|While|Assert|Print|CheckNumerics(V2)?"
-    r"|StatelessRandomGet\w+|RngReadAndSkip"
+    r"|StatelessRandomGet\w+|RngReadAndSkip|CudnnRNN\w*"
 )
 # Ops that reach outside although the registry calls them stateless.
 OUTREACHING = re.compile(
@@ -62,16 +62,22 @@ def needed_functions(
 def disarm(graph: Any, called: Iterable[str]) -> None:
     """Leave nothing in a GraphDef's library that could reach outside it.
 
-    A function that could, or that `called` does not lead to, fails if it is run.
+    Functions that `called` does not lead to are removed. One that needs a barred op for
+    a result fails if it is run.
     """
     library = {function.signature.name: function for function in graph.library.function}
     roots = {name: library[name] for name in called if name in library}
     bodies = (node for function in roots.values() for node in function.node_def)
     needed = roots | needed_functions(bodies, library)
-    for name, function in library.items():
-        nodes = function.node_def if name in needed else ()
+    del graph.library.gradient[:], graph.library.registered_gradients[:]
+    for index in reversed(range(len(graph.library.function))):
+        function = graph.library.function[index]
+        if function.signature.name not in needed:
+            del graph.library.function[index]
+            continue
+        nodes = function.node_def
         barred = [n for n in nodes if n.op not in library and not is_harmless(n.op)]
-        if name not in needed or any(map(_has_results, barred)):
+        if any(map(_has_results, barred)):
             _empty(function)
             continue
         for node in barred:

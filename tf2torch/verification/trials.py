@@ -18,6 +18,7 @@ from tf2torch.verification.samples import Sizes, Spread
 
 CALLS_WITH_STATE = 3
 REDRAWS = 2
+SWAMPED = "Some inputs were passed over, as round-off alone changes their outputs."
 DRAWN = {
     True: "Dropout was switched off on both sides, and its rates compared apart.",
     False: "Both sides were given the same random numbers.",
@@ -65,17 +66,25 @@ class Trials:
                 ) from None
             self.keep(trial, self.judged(trial, want, gradients), "your data")
             return True
-        refusals = []
-        for sizes in samples.size_choices(self.record, training):
+        choices = samples.size_choices(self.record, training)
+        refusals, tried = [], []
+        for sizes in choices:
             try:
-                self._compare_at(sizes, training, gradients)
-                self.sizes[training] = sizes
-                return True
+                trial, judgement = self._judged_at(sizes, training, gradients)
             except TensorFlowError as error:
                 refusals.append(error)
-        raise Unverifiable(
-            f"TensorFlow cannot run the graph on made-up input: {refusals[0]}"
-        )
+                continue
+            tried.append((sizes, trial, judgement))
+            if not judgement.is_swamped:
+                break
+        if not tried:
+            raise Unverifiable(
+                f"TensorFlow cannot run the graph on made-up input: {refusals[0]}"
+            )
+        self.sizes[training], trial, judgement = tried[-1]
+        judgement.notes += [SWAMPED] * (len(tried) > 1)
+        self.keep(trial, judgement, f"made-up {self.spread.label} values")
+        return True
 
     def other_sizes(self, training: bool) -> list[Sizes]:
         choices = samples.size_choices(self.record, training)
@@ -85,10 +94,12 @@ class Trials:
     def compare_other_size(self, training: bool) -> bool:
         for sizes in self.other_sizes(training):
             try:
-                self._compare_at(sizes, training, gradients=False)
-                return True
+                trial, judgement = self._judged_at(sizes, training, gradients=False)
             except TensorFlowError:
                 continue
+            return self.keep_if_steady(
+                trial, judgement, f"made-up {self.spread.label} values"
+            )
         return False
 
     def compare_modes(self) -> None:
@@ -101,10 +112,11 @@ class Trials:
             )
             self.judgements.append(Judgement(faults))
 
-    def _compare_at(self, sizes: Sizes, training: bool, gradients: bool) -> None:
+    def _judged_at(
+        self, sizes: Sizes, training: bool, gradients: bool
+    ) -> tuple[Trial, Judgement]:
         trial, want = self._most_telling(sizes, training)
-        judgement = self.settled(sizes, self.spread, trial, want, gradients)
-        self.keep(trial, judgement, f"made-up {self.spread.label} values")
+        return trial, self.settled(sizes, self.spread, trial, want, gradients)
 
     def settled(
         self,
@@ -116,7 +128,7 @@ class Trials:
     ) -> Judgement:
         """Judge a trial, and others like it where round-off may be to blame."""
         judgement = self.judged(trial, want, gradients)
-        if judgement.agrees and judgement.unsettled:
+        if judgement.is_swamped:
             steadier = self._steadier(sizes, spread, trial.training, gradients)
             spread, judgement = next(steadier, (spread, judgement))
         if judgement.agrees:
@@ -205,6 +217,16 @@ class Trials:
             for _ in range(self.calls)
         ]
         return Trial(calls, training)
+
+    def keep_if_steady(
+        self, trial: Trial, judgement: Judgement, origin: str | None
+    ) -> bool:
+        """For a further trial, which shows nothing either way if round-off swamps it."""
+        if judgement.is_swamped:
+            self.judgements.append(Judgement([], [SWAMPED]))
+        else:
+            self.keep(trial, judgement, origin)
+        return not judgement.is_swamped
 
     def keep(self, trial: Trial, judgement: Judgement, origin: str | None) -> None:
         self.judgements.append(judgement)

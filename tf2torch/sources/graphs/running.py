@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,8 @@ import numpy as np
 
 from tf2torch.sources.model import Signature, TfModel
 from tf2torch.sources.originals import Arrays, Original, Results, Setup, put_back
+
+_FUNCTIONS = ("function", "bare_concrete_function", "captured_tensor")
 
 
 def saved_model_original(model: TfModel, meta: Any) -> Original | None:
@@ -47,31 +49,30 @@ class _Loaded:
         )
         self._is_declared = signature.key in meta.signature_def
         self._method = "__call__" if self._is_declared else signature.key
-        setup.tame(meta.graph_def, set(self._called(meta.object_graph_def)))
+        objects = meta.object_graph_def
+        setup.tame(meta.graph_def, _keep_only(objects, self._called(objects)))
         with tempfile.TemporaryDirectory() as folder:
             copy = type(saved)(meta_graphs=[meta])
             Path(folder, "saved_model.pb").write_bytes(copy.SerializeToString())
             _copy_checkpoint(checkpoint, folder)
             self._root = tf.saved_model.load(folder)
 
-    def _called(self, objects: Any) -> Iterator[str]:
+    def _called(self, objects: Any) -> set[int]:
         """The functions that loading runs, and those that will be asked for."""
 
-        def child(saved: Any, name: str) -> list[Any]:
-            found = (each for each in saved.children if each.local_name == name)
-            return [objects.nodes[each.node_id] for each in found]
+        def child(number: int, name: str) -> list[int]:
+            children = objects.nodes[number].children
+            return [each.node_id for each in children if each.local_name == name]
 
-        root, signature = objects.nodes[0], self._signature
-        wanted = [f for s in child(root, "signatures") for f in child(s, signature.key)]
+        signature = self._signature
+        wanted = [f for s in child(0, "signatures") for f in child(s, signature.key)]
         if signature.training_outputs or not self._is_declared:
-            wanted += child(root, self._method)
-        for saved in objects.nodes:
-            wanted += child(saved, "_create_resource") + child(saved, "_initialize")
-            restorers = saved.saveable_objects.values()
-            wanted += [objects.nodes[each.restore_function] for each in restorers]
-        for saved in wanted:
-            yield from saved.function.concrete_functions
-            yield saved.bare_concrete_function.concrete_function_name
+            wanted += child(0, self._method)
+        for number, saved in enumerate(objects.nodes):
+            wanted += child(number, "_create_resource") + child(number, "_initialize")
+            for each in saved.saveable_objects.values():
+                wanted += [each.save_function, each.restore_function]
+        return set(wanted)
 
     def __call__(self, calls: Sequence[Arrays], training: bool) -> Results:
         training = training and self._signature.training_outputs is not None
@@ -120,6 +121,28 @@ class _Loaded:
         results = tf.nest.flatten(method(*positional, **named))
         keys = signature.training_outputs if training else signature.outputs
         return dict(zip(keys or (), filter(tf.is_tensor, results)))
+
+
+def _keep_only(objects: Any, wanted: set[int]) -> set[str]:
+    """Blank the other functions, as rebuilding them takes seconds. Names those left."""
+    names, pending = set(), list(wanted)
+    for number in pending:
+        saved = objects.nodes[number]
+        for name in (
+            *saved.function.concrete_functions,
+            saved.bare_concrete_function.concrete_function_name,
+            saved.captured_tensor.concrete_function,
+        ):
+            if name in objects.concrete_functions and name not in names:
+                names.add(name)
+                pending += objects.concrete_functions[name].bound_inputs
+    for number in set(range(len(objects.nodes))).difference(pending):
+        saved = objects.nodes[number]
+        if saved.WhichOneof("kind") in _FUNCTIONS:
+            saved.user_object.identifier = "_generic_user_object"
+    for name in set(objects.concrete_functions) - names:
+        del objects.concrete_functions[name]
+    return names
 
 
 def _copy_checkpoint(checkpoint: Path, folder: str) -> None:
