@@ -4,7 +4,8 @@ import keras
 import numpy as np
 import pytest
 import tf_keras
-from harness import normal
+import torch
+from harness import normal, to_torch
 from resuming import port
 
 import tf2torch
@@ -51,34 +52,33 @@ def compare(
     target=chances,
     suffix=None,
     source=lambda *shape, seed: normal(*shape, seed=seed),
+    weights=(None,) * 4,
+    rtol=3e-5,
+    **saving,
 ):
     """`model` is compiled. Train it for two steps, save it, and go on in both frameworks."""
 
-    def train(seed):
+    def train(seed, weight=None):
         x = source(6, *model.inputs[0].shape[1:], seed=seed)
         ys = [target((6, *y.shape[1:]), seed) for y in model.outputs]
         model.reset_metrics()
-        return (
-            x,
-            ys,
-            model.train_on_batch(x, ys if len(ys) > 1 else ys[0], return_dict=True)[
-                "loss"
-            ],
+        logs = model.train_on_batch(
+            x, ys if ys[1:] else ys[0], weight, return_dict=True
         )
+        return x, ys, logs["loss"]
 
     train(0), train(1)
-    path = (
-        folder
-        / f"model{suffix or ('.keras' if isinstance(model, keras.Model) else '.h5')}"
-    )
-    model.save(path)
+    suffix = suffix or (".keras" if isinstance(model, keras.Model) else ".h5")
+    path = model if suffix == "memory" else folder / f"model{suffix}"
+    if path is not model:
+        model.save(path, **saving)
     resumed = port(path, folder)
-    names = [each.tensor for each in resumed.conversion.training_inputs]
-    for seed in range(2, 6):
-        x, ys, want = train(seed)
-        np.testing.assert_allclose(
-            resumed.step(dict(zip(names, [x, *ys]))), want, rtol=3e-5
-        )
+    ports = resumed.conversion.training_inputs
+    for seed, weight in enumerate(weights, 2):
+        x, ys, want = train(seed, weight)
+        batch = [to_torch(array, port) for array, port in zip([x, *ys], ports)]
+        batch += [] if weight is None else [torch.as_tensor(weight)]
+        np.testing.assert_allclose(resumed.trainer.step(*batch), want, rtol=rtol)
     return resumed
 
 
@@ -130,7 +130,7 @@ def test_optimizer(package, make, tmp_path):
         ("binary_crossentropy", "hard_sigmoid", bits, "clamp"),
         ("categorical_crossentropy", "softmax", chances, "F.cross_entropy(logits"),
         ("categorical_crossentropy", "softplus", chances, "clamp"),
-        (tf_keras.losses.CategoricalCrossentropy(True, 0.2), None, chances, "0.2"),
+        (tf_keras.losses.CategoricalCrossentropy(True, 0.2), None, chances, "* 0.8"),
         (
             "sparse_categorical_crossentropy",
             "softmax",
@@ -229,23 +229,9 @@ def test_an_embedding(package, name, tmp_path):
 @pytest.mark.parametrize(
     ("optimizer", "loss", "options", "message"),
     [
-        ("nadam", "mse", {}, "the optimiser 'nadam'"),
-        (lambda: keras.optimizers.Adam(amsgrad=True), "mse", {}, "amsgrad"),
-        (
-            "sgd",
-            "binary_crossentropy",
-            {"activation": "softmax"},
-            "meant for a Sigmoid",
-        ),
-        ("sgd", "dice", {}, "the loss 'dice'"),
-        ("sgd", keras.losses.MeanSquaredError(reduction="sum"), {}, "reduction='sum'"),
-        (
-            "sgd",
-            "mse",
-            {"kernel_constraint": "non_neg"},
-            "kernel_constraint in layer 'hidden'",
-        ),
-        ("sgd", "mse", {"activity_regularizer": "l2"}, "activity_regularizer"),
+        ("sgd", keras.losses.MeanSquaredError(reduction=None), {}, "not reduced"),
+        ("sgd", {"other": "mse"}, {}, "losses for \\['other'\\]"),
+        (lambda: keras.optimizers.SGD(lambda: 0.1), "mse", {}, "schedule"),
     ],
 )
 def test_refusals(optimizer, loss, options, message, tmp_path):
@@ -255,7 +241,7 @@ def test_refusals(optimizer, loss, options, message, tmp_path):
         port(model, tmp_path)
 
 
-def test_a_custom_layer_may_add_a_loss_that_no_config_shows(tmp_path):
+def test_a_saved_model_does_not_show_a_custom_layers_constraints(tmp_path):
     class Doubling(tf_keras.layers.Layer):
         def call(self, x):
             return 2 * x

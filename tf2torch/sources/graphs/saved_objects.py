@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -78,25 +78,50 @@ class SavedObjects:
             )
         return variables
 
-    def optimizer_state(self) -> tuple[list[str], list[Any]]:
-        """The trainable variables, and the optimiser's values as Keras lists them."""
-        own = self.children(optimizer := self.child("optimizer"))
-        if optimizer is None:
-            return [], []
-        slots = defaultdict(list)
-        for slot in self.nodes[optimizer].slot_variables:
-            slots[slot.slot_name].append(slot.slot_variable_node_id)
-        if "iter" in own:  # before Keras 2.11
-            numbers = [own["iter"], *(n for group in slots.values() for n in group)]
-        else:
-            numbers = list(self.children(own.get("_variables")).values())
-        names = [
-            self.graph_nodes.get(n, "")
-            for n in self.children(self.child("trainable_variables")).values()
+    def value(self, number: int | None) -> Any:
+        """What the checkpoint holds for an object, or None if it is no stored variable."""
+        node = None if number is None else self.graph_nodes.get(number)
+        variable, weights = self._model.variables.get(node or ""), self._model.weights
+        return (
+            weights[variable.key] if variable and variable.stored and weights else None
+        )
+
+    def listed_nodes(self, number: int | None) -> list[str]:
+        """The graph's nodes for a list of variables."""
+        return [self.graph_nodes.get(n, "") for n in self.children(number).values()]
+
+    def in_layer_order(self) -> list[str]:
+        """The trainable variables as Keras orders them, for a file with no list of them."""
+        pending, seen, found = [0], set(), []
+        while pending:
+            if (number := pending.pop()) not in seen:
+                seen.add(number)
+                found.append(self.graph_nodes.get(number, ""))
+                children = self.children(number).items()
+                pending += [n for name, n in reversed(children) if name != "optimizer"]
+        variables = self._model.variables
+        return [
+            name for name in found if name in variables and variables[name].trainable
         ]
-        variables, weights = self._model.variables, self._model.weights or {}
-        state = [variables.get(self.graph_nodes.get(n, "")) for n in numbers]
-        return names, [weights[v.key] for v in state if v and v.stored]
+
+    def regularisers(self) -> list[tuple[str, list[str]]]:
+        """The function of each penalty on the weights, and the nodes that it reads."""
+        lists = (
+            self.children(n).get("regularization_losses")
+            for n in range(len(self.nodes))
+        )
+        # A layer lists its own, and again those of the layers directly in it.
+        numbers = dict.fromkeys(
+            n for each in lists for n in self.children(each).values()
+        )
+        return [
+            (
+                name,
+                [self.graph_nodes.get(n, "") for n in self.traces[name].bound_inputs],
+            )
+            for number in numbers
+            for name in self.nodes[number].function.concrete_functions[:1]
+        ]
 
     def _frozen(self) -> set[int]:
         """A variable's own flag stays true in a frozen layer, and for recurrent state."""

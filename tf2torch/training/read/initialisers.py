@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import math
 import re
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 from tf2torch.ir.dtypes import FLOATS, INTEGERS, python_number
 from tf2torch.sources.model import TfModel
 from tf2torch.tfgraph.inline import flatten
 from tf2torch.tfgraph.nodes import Nodes, Tensor, TfNode
-from tf2torch.tfgraph.walks import VARIABLES, original, postorder
-from tf2torch.training.read.keras_layers import Config, KerasLayers, class_and_config
+from tf2torch.tfgraph.traits import VARIABLES
+from tf2torch.tfgraph.walks import original, postorder
+from tf2torch.training.read.keras_initialisers import Initialiser, keras_initialiser
 
-# The standard deviation of a unit normal that is cut at two deviations.
-TRUNCATED_STD = 0.87962566103423978
 MOST_INITIALISER_NODES = 64
 _DRAWS = {
     "RandomUniform": "uniform",
@@ -23,16 +21,6 @@ _DRAWS = {
     "TruncatedNormal": "truncated",
 }
 _KEEP = ("Cast", "Reshape", "Transpose", "BroadcastTo", "Tile", "EnsureShape")
-
-
-@dataclass(frozen=True)
-class Initialiser:
-    """`draw * scale + shift`, where a uniform draw lies in [0, 1)."""
-
-    kind: str  # "constant", "uniform", "normal", "truncated" or "orthogonal"
-    scale: float = 0.0
-    shift: float = 0.0
-    unit_forget_bias: bool = False  # the second quarter is ones
 
 
 def _constant(value: float) -> Initialiser:
@@ -45,12 +33,11 @@ def read_initialisers(model: TfModel, nodes: Nodes) -> dict[str, Initialiser]:
         nodes = flatten(
             model.graph, (), keep_rest=True
         )  # a signature needs no initialiser
-    in_graph, layers = graph_initialisers(nodes), KerasLayers(model.keras_config)
-    found = {}
+    in_graph, found = graph_initialisers(nodes), {}
     for name, variable in model.variables.items():
-        initialiser = in_graph.get(name) or _from_keras(
-            layers, variable.label, variable.shape
-        )
+        initialiser = in_graph.get(name)
+        if not initialiser and (origin := model.keras_origins.get(variable.key)):
+            initialiser = keras_initialiser(origin, variable.shape, model.keras_version)
         if initialiser and math.isfinite(initialiser.scale + initialiser.shift):
             found[variable.key] = initialiser
     return found
@@ -150,68 +137,3 @@ def _uniform_const(node: TfNode) -> Initialiser | None:
     is_real = array.dtype.name in FLOATS | INTEGERS
     is_uniform = is_real and array.size and (array == array.flat[0]).all()
     return _constant(python_number(array.flat[0])) if is_uniform else None
-
-
-def _from_keras(
-    layers: KerasLayers, label: str, shape: tuple[int, ...]
-) -> Initialiser | None:
-    name, config = class_and_config(layers.setting(label, "initializer"))
-    if "input_axes" in config and "num_heads" in layers.layer_of(label):
-        # Releases of Keras that have this setting count an attention kernel as a matrix.
-        inputs = -1 if label.endswith("output/kernel") else 1
-        shape = math.prod(shape[:inputs]), math.prod(shape[inputs:])
-    try:
-        initialiser = _keras_initialiser(name, config, shape)
-    except (
-        TypeError,
-        ValueError,
-        LookupError,
-    ):  # a custom class that borrows a stock name
-        return None
-    if (
-        initialiser
-        and label.endswith("/bias")
-        and layers.layer_of(label).get("unit_forget_bias")
-    ):
-        return replace(initialiser, unit_forget_bias=True)
-    return initialiser
-
-
-def _keras_initialiser(
-    name: str, config: Config, shape: tuple[int, ...]
-) -> Initialiser | None:
-    def number(key: str, default: float) -> float:
-        return float(config.get(key, default))
-
-    if name in ("zeros", "ones", "constant"):
-        return _constant(number("value", name == "ones"))
-    if name in ("randomuniform", "uniform"):
-        low, high = number("minval", -0.05), number("maxval", 0.05)
-        return Initialiser("uniform", high - low, low)
-    if name in ("randomnormal", "normal", "truncatednormal"):
-        kind = "truncated" if name == "truncatednormal" else "normal"
-        return Initialiser(kind, number("stddev", 0.05), number("mean", 0))
-    if name in ("orthogonal", "orthogonalinitializer"):
-        return Initialiser("orthogonal", number("gain", 1))
-    if named := re.fullmatch("(glorot|he|lecun)(uniform|normal)", name):
-        mode = "fan_avg" if named[1] == "glorot" else "fan_in"
-        return _variance_scaling(2 if named[1] == "he" else 1, mode, named[2], shape)
-    if name == "variancescaling":
-        return _variance_scaling(
-            number("scale", 1), config["mode"], config["distribution"], shape
-        )
-    return None
-
-
-def _variance_scaling(
-    scale: float, mode: Any, distribution: Any, shape: tuple[int, ...]
-) -> Initialiser:
-    window = math.prod(shape[:-2])
-    fan_in, fan_out = (window * size for size in ((shape or (1,)) * 2)[-2:])
-    fans = {"fan_in": fan_in, "fan_out": fan_out, "fan_avg": (fan_in + fan_out) / 2}
-    std = math.sqrt(scale / max(1, fans[mode]))
-    if distribution == "uniform":
-        return Initialiser("uniform", std * math.sqrt(12), -std * math.sqrt(3))
-    if distribution == "untruncated_normal":
-        return Initialiser("normal", std)
-    return Initialiser("truncated", std / TRUNCATED_STD)

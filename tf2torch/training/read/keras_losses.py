@@ -1,303 +1,283 @@
-"""Port the built-in losses and the regularisers of a compiled Keras model."""
+"""Put a compiled Keras model's loss into the layer graph.
+
+Keras itself traces the regularisers and the losses that have no idiom, and those are
+lifted like any graph. The stock losses, the masks and the weights are added to the result.
+"""
 
 from __future__ import annotations
 
-import re
-from collections import defaultdict
-from collections.abc import Sequence
+import functools
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tf2torch.contracts.errors import Refusal
+from tf2torch.contracts.options import Options
 from tf2torch.contracts.record import Port
-from tf2torch.emit.expressions import tidy
-from tf2torch.emit.printer import literal
+from tf2torch.frontend.build import choose_subject
 from tf2torch.ir.dtypes import short_float
+from tf2torch.ir.graph import Graph, Value
+from tf2torch.ir.op import Type
+from tf2torch.ops.elementwise import cast, pointwise
+from tf2torch.ops.reductions import reduce
+from tf2torch.ops.reshaping import reshape
+from tf2torch.ops.values import Input, constant
+from tf2torch.sources.keras.compiled import Compiled, OutputLoss, unported
+from tf2torch.sources.keras.tracing import from_traces, plain_message
 from tf2torch.sources.model import TfModel
-from tf2torch.tfgraph.inline import flatten
-from tf2torch.tfgraph.nodes import Tensor
-from tf2torch.tfgraph.walks import original
-from tf2torch.training.read.keras_layers import (
-    Config,
-    KerasLayers,
-    class_and_config,
-    layer_specs,
+from tf2torch.training.read.keras_loss_ops import (
+    FORMS,
+    ClassIndices,
+    StockLoss,
+    Target,
+    Weighted,
+    stock_form,
 )
-from tf2torch.training.read.penalties import penalty_text
+from tf2torch.training.read.lifting import lift_part
 from tf2torch.training.write.loss_code import LossCode, Network
-from tf2torch.training.write.parameters import Parameters
+from tf2torch.training.write.loss_function import loss_lines, simplify_loss
 
-_CLIPPED = "{y}.clamp(1e-7, 1 - 1e-7)"
-_SIGNS = "(2 * {t} - 1 if (({t} == 0) | ({t} == 1)).all() else {t})"
-# On a prediction y and a target t, with the classes on axis c.
-_FORMS = {
-    "meansquarederror": "F.mse_loss({y}, {t})",
-    "meanabsoluteerror": "F.l1_loss({y}, {t})",
-    "meanabsolutepercentageerror": "100 * (({t} - {y}) / {t}.abs().clamp(min=1e-7)).abs().mean()",
-    "meansquaredlogarithmicerror": "F.mse_loss({y}.clamp(min=1e-7).log1p(), {t}.clamp(min=1e-7).log1p())",
-    "huber": "F.huber_loss({y}, {t}, delta={delta})",
-    "logcosh": "({y} - {t} + F.softplus(2 * ({t} - {y})) - math.log(2)).mean()",
-    "poisson": "F.poisson_nll_loss({y}, {t}, log_input=False, eps=1e-7)",
-    "kldivergence": "F.kl_div({y}.clamp(1e-7, 1).log(), {t}.clamp(1e-7, 1), reduction='none').sum({c}).mean()",
-    "cosinesimilarity": "-F.cosine_similarity({y}, {t}, dim={c}, eps=1e-6).mean()",
-    "hinge": f"(1 - {_SIGNS} * {{y}}).clamp(min=0).mean()",
-    "squaredhinge": f"(1 - {_SIGNS} * {{y}}).clamp(min=0).square().mean()",
-    "binarycrossentropy": f"F.binary_cross_entropy({_CLIPPED}, {{t}})",
-    "categoricalcrossentropy": "-({t} * ({y} / {y}.sum({c}, keepdim=True)).clamp(1e-7, 1 - 1e-7).log()).sum({c}).mean()",
-    "sparsecategoricalcrossentropy": f"F.cross_entropy({_CLIPPED}.log(){{first}}, {{t}})",
-}
-# Later releases of Keras 2 add epsilon to what it has already clipped.
-_KERAS2_BINARY = f"-({{t}} * ({_CLIPPED} + 1e-7).log() + (1 - {{t}}) * (1 - {_CLIPPED} + 1e-7).log()).mean()"
-_FROM_LOGITS = {
-    "binarycrossentropy": "F.binary_cross_entropy_with_logits({y}, {t})",
-    "categoricalcrossentropy": "F.cross_entropy({y}{first}, {t}{first})",
-    "sparsecategoricalcrossentropy": "F.cross_entropy({y}{first}, {t})",
-}
-_ALIASES = {
-    "mse": "meansquarederror",
-    "mae": "meanabsoluteerror",
-    "mape": "meanabsolutepercentageerror",
-    "msle": "meansquaredlogarithmicerror",
-    "kld": "kldivergence",
-    "kullbackleiblerdivergence": "kldivergence",
-    "bce": "binarycrossentropy",
-    "huberloss": "huber",
-}
-_BUILT_IN = (
-    "Functional",
-    "Sequential",
-    "Model",
-    "TFOpLambda",
-    "SlicingOpLambda",
-    "TensorFlowOpLayer",
-)
-_MEANS = (None, "auto", "sum_over_batch_size", "mean")
+_MEANS = ("auto", "sum_over_batch_size", "mean")
 
 
 @dataclass(frozen=True)
-class KerasLoss:
-    name: str  # a key of _FORMS
-    config: Config
-    weight: float
-    output: str  # the signature's key
-    scored: str  # that key, or the key of its logits
+class _Term:
+    loss: OutputLoss
+    label: Port
+    sample_weight: Port
 
-
-def unported(what: str) -> Refusal:
-    return Refusal(
-        f"The model was compiled or built with {what}, which is not ported. Convert without "
-        "--training, and write the training loop in PyTorch."
-    )
-
-
-def is_keras3(model: TfModel) -> bool:
-    return model.written_by.startswith("Keras 3")
-
-
-def _is_early(model: TfModel) -> bool:
-    """Whether it is of a Keras that took its losses from probabilities, never from logits."""
-    return bool(re.fullmatch(r"Keras (1\..*|2\.[01]\..*|2\.2\.\d)", model.written_by))
-
-
-def keras_losses(model: TfModel) -> list[KerasLoss]:
-    """Also adds to the model's signature the logits that Keras would take the loss from."""
-    assert model.signature is not None and model.keras_training_config is not None
-    keys, compiled = list(model.signature.outputs), model.keras_training_config
-    specs, weights = (
-        _by_output(compiled.get(name), keys) for name in ("loss", "loss_weights")
-    )
-    losses = []
-    for key, spec, weight in zip(keys, specs, weights):
-        if spec is None:
-            continue
-        name, config = class_and_config(spec)
-        if (name := _ALIASES.get(name, name)) not in _FORMS:
-            raise unported(f"the loss {name!r}")
-        usual = {"reduction": _MEANS, "axis": (None, -1), "ignore_class": (None,)}
-        for option, values in usual.items():
-            if config.get(option) not in values:
-                raise unported(f"{option}={config[option]!r} in its loss")
-        scored = key
-        if name in _FROM_LOGITS and not (config.get("from_logits") or _is_early(model)):
-            scored = _add_logits(
-                model, key, "Sigmoid" if "binary" in name else "Softmax"
-            )
-        losses.append(
-            KerasLoss(
-                name, config, 1.0 if weight is None else float(weight), key, scored
-            )
+    @property
+    def has_idiom(self) -> bool:
+        loss, settings = self.loss, self.loss.settings
+        return (
+            loss.is_stock
+            and loss.title in FORMS
+            and settings.get("axis", -1) == -1
+            and settings.get("ignore_class") is None
+            and not (_is_sparse(loss) and settings.get("label_smoothing"))
         )
-    if not losses:
+
+    def key(self, role: str) -> str:
+        return f"{self.label.name}/{role}"
+
+
+def keras_loss_code(model: TfModel, network: Network) -> LossCode:
+    compiled = model.compiled
+    assert compiled is not None
+    returned = {port.tensor: port for port in network.outputs}
+    terms = [_term(compiled, x, returned[x.output], network) for x in compiled.losses]
+    unused = {t.loss.output for t in terms if t.loss.logits and t.has_idiom}
+    ports = {key: returned[key] for key in compiled.outputs if key not in unused}
+    names = {key: network.names.claim(port.name) for key, port in ports.items()}
+    labels, optional = [t.label for t in terms], [t.sample_weight for t in terms]
+    given = {**ports, **{term.key("target"): term.label for term in terms}}
+    graph, values = _lift_traced(model, terms, given)
+
+    parts = []
+    for term in terms:
+        weight = graph.add(Input(Type("float32", None)))
+        graph.inputs.append(weight)
+        losses = (_stock_loss if term.has_idiom else _traced_loss)(model, term, values)
+        total = _reduced(model, term, losses, weight, values)
+        factor = short_float(term.loss.weight)
+        parts.append(total if factor == 1 else pointwise("mul", total, factor))
+    parts += [values[key] for key in (compiled.layer_loss, "/penalty") if key in values]
+    if not parts:
         raise unported("no loss")
-    return losses
-
-
-def _by_output(given: Any, keys: Sequence[str]) -> list[Any]:
-    if isinstance(given, dict) and given.get("class_name") == "__tuple__":
-        given = given["config"]["value"]
-    if isinstance(given, dict) and "class_name" not in given:
-        if not set(given) <= set(keys):
-            raise unported(
-                f"losses for {sorted(given)}, where its outputs are {list(keys)}"
-            )
-        return [given.get(key) for key in keys]
-    if isinstance(given, list) and len(given) != len(keys):
-        raise unported(f"{len(given)} losses for {len(keys)} outputs")
-    return given if isinstance(given, list) else [given] * len(keys)
-
-
-def _add_logits(model: TfModel, key: str, activation: str) -> str:
-    signature = model.signature
-    assert signature is not None
-    traces = [t for t in (signature.outputs, signature.training_outputs) if t]
-    ends = [Tensor.parse(trace[key]) for trace in traces]
-    nodes = flatten(model.graph, [end.node for end in ends])
-    last = [nodes[original(nodes, end).node] for end in ends]
-    if last[0].op in {"Sigmoid", "Softmax"} - {activation}:
-        # Some releases take the logits from either activation, and others do not.
-        raise unported(
-            f"a {last[0].op} at {key!r} under a loss that is meant for a {activation}"
-        )
-    if any(node.op != activation for node in last):
-        return key
-    added = (
-        "logits" if len(signature.outputs) == 1 and key != "logits" else f"{key}_logits"
+    dtype = max((part.dtype for part in parts), key=lambda name: name[-2:])
+    add = functools.partial(pointwise, "add")
+    graph.set_inputs(
+        graph.result, [functools.reduce(add, (cast(x, dtype) for x in parts))]
     )
-    outputs, *training = (
-        {**trace, added: str(node.inputs[0])} for trace, node in zip(traces, last)
-    )
-    model.signature = replace(
-        signature, outputs=outputs, training_outputs=next(iter(training), None)
-    )
-    return added
+    graph.sweep()
+    simplify_loss(graph, network.parameters)
 
-
-def keras_loss_code(
-    model: TfModel, losses: Sequence[KerasLoss], network: Network
-) -> LossCode:
-    ports = {port.tensor: port for port in network.outputs}
-    names = {
-        loss.scored: network.names.claim(ports[loss.scored].name) for loss in losses
-    }
+    arguments = [*given.values(), *optional]
+    orders = [tuple(p.permutation) if p.permutation else None for p in arguments]
+    inputs = [*names.values(), *(port.name for port in (*labels, *optional))]
     lines = [network.call([names.get(port.tensor) for port in network.outputs])]
-    labels, terms = [], []
-    for loss in losses:
-        port = ports[loss.scored]
-        if not port.shape:
-            raise unported(f"a loss on {loss.output!r}, whose rank is unknown")
-        _check_layers(model, len(port.shape))
-        stem = "target" if len(losses) == 1 else f"{ports[loss.output].name}_target"
-        label = replace(port, name=network.names.claim(stem), tensor=loss.output)
-        if loss.name.startswith("sparse"):
-            label = replace(
-                label, dtype="int64", shape=port.shape[:-1], permutation=None
-            )
-        labels.append(label)
-        preparation, term = _loss_term(
-            model, loss, port, names[loss.scored], label.name
-        )
-        lines += preparation
-        terms.append(term if loss.weight == 1 else f"{literal(loss.weight)} * ({term})")
-    terms += _penalties(model, network.parameters)
-    lines.append(f"return {tidy(' + '.join(terms))}")
-    return LossCode("the compiled loss", labels, lines, _custom_classes(model))
-
-
-def _loss_term(
-    model: TfModel, loss: KerasLoss, port: Port, y: str, t: str
-) -> tuple[list[str], str]:
-    """The lines that prepare the target, and the loss."""
-    assert port.shape is not None
-    classes_first = bool(port.permutation) or len(port.shape) == 2
-    axis = 1 if classes_first else -1
-    if loss.name.startswith("sparse"):
-        lines = [f"{t} = {t}.long()"]
-    else:
-        # Keras takes a target with or without an axis of one class.
-        lines = [
-            f"{t} = {t}.to({y}.dtype){f'.reshape_as({y})' * (port.shape[-1] == 1)}"
-        ]
-    smoothing = float(loss.config.get("label_smoothing") or 0)
-    if smoothing and loss.name.startswith("sparse"):
-        raise unported("label smoothing on class indices")
-    if smoothing:
-        classes = 2 if loss.name.startswith("binary") else f"{y}.shape[{axis}]"
-        lines.append(
-            f"{t} = {t} * (1 - {literal(smoothing)}) + {literal(smoothing)} / {classes}"
-        )
-    from_logits = loss.scored != loss.output or loss.config.get("from_logits")
-    form = _FROM_LOGITS.get(loss.name) if from_logits else None
-    if loss.name.startswith("binary") and not (is_keras3(model) or _is_early(model)):
-        form = form or _KERAS2_BINARY
-    first = "" if classes_first else ".movedim(-1, 1)"
-    delta = literal(float(loss.config.get("delta", 1)))
-    return lines, (form or _FORMS[loss.name]).format(
-        y=y, t=t, c=axis, first=first, delta=delta
+    lines += loss_lines(graph, orders, inputs, network.parameters)
+    return LossCode(
+        "the compiled loss", labels, lines, list(compiled.differences), optional
     )
 
 
-def _check_layers(model: TfModel, rank: int) -> None:
-    """Refuse the layers that change the loss or the weights behind the optimiser's back."""
-    for spec in layer_specs(model.keras_config or {}):
-        kind, config = spec.get("class_name"), spec["config"]
-        acting = [
-            k
-            for k in config
-            if k.endswith("_constraint") or k == "activity_regularizer"
-        ]
-        found = [key for key in acting if config[key]]
-        found += ["a loss of its own"] * (kind in ("AddLoss", "ActivityRegularization"))
-        if rank > 2 and (kind == "Masking" or config.get("mask_zero")):
-            found.append("a mask that may reach the loss")
-        if found:
-            raise unported(f"{found[0]} in layer {config.get('name')!r}")
+def _is_sparse(loss: OutputLoss) -> bool:
+    return loss.title.lower().replace("_", "").startswith("sparsecategorical")
 
 
-def _custom_classes(model: TfModel) -> list[str]:
-    """A config does not show what the code of a class adds to training."""
-    import tf_keras
-
-    config = model.keras_config or {}
-    custom = {
-        str(spec.get("class_name"))
-        for spec in (config, *layer_specs(config))
-        if not str(spec.get("module")).startswith(("keras", "tf_keras"))
-    }
-    custom -= {*dir(tf_keras.layers), *_BUILT_IN}
-    difference = (
-        f"Any `add_loss` or `train_step` in {', '.join(sorted(custom))} is not ported."
+def _term(
+    compiled: Compiled, loss: OutputLoss, output: Port, network: Network
+) -> _Term:
+    if not output.shape:
+        raise unported(f"a loss on {loss.output!r}, whose rank is unknown or 0")
+    if len(output.shape) > 2 and not compiled.knows_masks:
+        raise unported(
+            "a mask that may reach the loss, in a file that does not trace it"
+        )
+    is_alone = len(compiled.losses) == 1
+    name = network.names.claim("target" if is_alone else f"{output.name}_target")
+    label = replace(output, name=name, tensor=loss.output, dtype=_wide(output.dtype))
+    if _is_sparse(loss):
+        axis = loss.settings.get("axis", -1) % len(output.shape)
+        shape = output.shape[:axis] + output.shape[axis + 1 :]
+        label = replace(label, dtype="int64", shape=shape, permutation=None)
+    name = network.names.claim("sample_weight" if is_alone else f"{output.name}_weight")
+    weight = replace(
+        label, name=name, dtype="float32", shape=output.shape[:1], permutation=None
     )
-    return [difference] * bool(custom)
+    return _Term(loss, label, weight)
 
 
-def _penalties(model: TfModel, parameters: Parameters) -> list[str]:
-    layers = KerasLayers(model.keras_config)
-    groups: dict[tuple[str, float], list[str]] = defaultdict(list)
-    counts_frozen = not is_keras3(model)
-    placed = {
-        id(layers.layer_of(variable.label)) for variable in model.variables.values()
+def _wide(dtype: str) -> str:
+    """Keras takes the loss of a half-precision output in float32."""
+    return dtype if dtype == "float64" else "float32"
+
+
+def _lift_traced(
+    model: TfModel, terms: Sequence[_Term], given: Mapping[str, Port]
+) -> tuple[Graph, dict[str, Value]]:
+    """A graph with an input for each port, and its inputs and results by key."""
+    import tensorflow as tf
+
+    compiled = model.compiled
+    assert compiled is not None
+    specs = {
+        key: tf.TensorSpec(
+            [n if isinstance(n, int) else None for n in p.shape or ()], p.dtype
+        )
+        for key, p in given.items()
     }
-    for spec in layer_specs(model.keras_config or {}):
-        config = spec["config"]
-        if id(config) not in placed and any(
-            config[k] for k in config if k.endswith("_regularizer")
-        ):
-            raise unported(
-                f"a regulariser in {config.get('name')!r}, whose weights were not found"
-            )
-    for variable in model.variables.values():
-        spec = layers.setting(variable.label, "regularizer")
-        counts = counts_frozen and parameters.of_variable(variable.key)
-        if not spec or not (variable.trainable or counts):
-            continue
-        name, config = class_and_config(spec)
-        keys = parameters.covering(variable.key)
-        if name not in ("l1", "l2", "l1l2") or keys is None:
-            raise unported(f"the regulariser {name!r} on {variable.label!r}")
-        for order, method in (("l1", "abs"), ("l2", "square")):
-            if scale := short_float(config.get(order) or 0):
-                groups[method, scale] += keys
-    return [
-        penalty_text(method, scale, keys, parameters)
-        for (method, scale), keys in groups.items()
+
+    def traced(*tensors: Any) -> dict[str, Any]:
+        inputs, results = dict(zip(specs, tensors)), dict[str, Any]()
+        for term in (term for term in terms if not term.has_idiom):
+            results |= _call_loss(term, inputs)
+        penalties = [
+            tf.cast(tf.reduce_sum(x), tf.float32) for x in compiled.penalties()
+        ]
+        return results | ({"/penalty": tf.add_n(penalties)} if penalties else {})
+
+    try:
+        trace = tf.function(traced).get_concrete_function(*specs.values())
+    except Exception as error:  # the user's own code can raise anything
+        raise unported(
+            f"a loss that cannot be traced on targets of its output's shape ({plain_message(error):.600})"
+        ) from error
+    keys = sorted(trace.structured_outputs)
+    labels = {id(variable.handle): key for key, variable in compiled.variables.items()}
+    trained = {v.key for v in model.variables.values() if v.trainable}
+    trainable = {handle for handle, key in labels.items() if key in trained}
+    side, *_ = from_traces(
+        [trace], specs, keys, labels, trainable, list(compiled.variables.values())
+    )
+    assert side.signature is not None
+    # With no result of its own, the graph still needs its inputs.
+    options = Options(
+        inputs=tuple(specs), outputs=tuple(keys or side.signature.inputs.values())
+    )
+    subject = choose_subject(side, options)
+    graph = lift_part(subject, subject.endpoints)
+    return graph, dict(zip([*specs, *keys], [*graph.inputs, *graph.outputs]))
+
+
+def _call_loss(term: _Term, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    import tensorflow as tf
+
+    loss, dtype = term.loss, _wide(inputs[term.loss.output].dtype.name)
+    prediction = tf.identity(tf.cast(inputs[loss.output], dtype))
+    if loss.logits:
+        prediction._keras_logits = tf.cast(inputs[loss.logits], dtype)
+    target = tf.cast(inputs[term.key("target")], dtype)
+    losses = loss.function(target, prediction, **loss.settings)
+    results = {term.key("losses"): tf.convert_to_tensor(losses)}
+    if (
+        kept := getattr(losses, "_keras_mask", None)
+    ) is not None:  # as `ignore_class` sets
+        results[term.key("mask")] = kept
+    return results
+
+
+def _traced_loss(model: TfModel, term: _Term, values: Mapping[str, Value]) -> Value:
+    """The lifted loss, now taken on a target of any type."""
+    given = values[term.key("target")]
+    users = list(given.users)
+    target = _target(term, values, values[term.loss.output])
+    for user in users:
+        inputs = [target if value is given else value for value in user.inputs]
+        user.graph.set_inputs(user, inputs)
+    return values[term.key("losses")]
+
+
+def _stock_loss(model: TfModel, term: _Term, values: Mapping[str, Value]) -> Value:
+    loss, settings = term.loss, term.loss.settings
+    y = values[loss.logits or loss.output]
+    y, graph = cast(y, _wide(y.dtype)), y.node.graph
+    t = _target(term, values, y)
+    if y.rank == 1:
+        y, t = (reshape(x, [y.dims[0], 1]) for x in (y, t))
+    if smoothing := short_float(settings.get("label_smoothing") or 0):
+        classes = 2 if loss.title.startswith("binary") else y.dims[-1]
+        if not isinstance(classes, int):
+            raise unported("label smoothing over a number of classes that is not fixed")
+        t = pointwise("add", pointwise("mul", t, 1 - smoothing), smoothing / classes)
+        t.hint = "smoothed"
+    from_logits = bool(loss.logits or settings.get("from_logits"))
+    form = stock_form(loss.title, from_logits, model.keras_version)
+    delta = short_float(settings.get("delta", 1.0))
+    return graph.add(StockLoss(form, y.rank - 1, delta), y, t)
+
+
+def _target(term: _Term, values: Mapping[str, Value], y: Value) -> Value:
+    given = values[term.key("target")]
+    if _is_sparse(term.loss):
+        return y.node.graph.add(ClassIndices(), given)
+    return y.node.graph.add(Target(y.rank == 1 or y.dims[-1] == 1), given, y)
+
+
+def _reduced(
+    model: TfModel,
+    term: _Term,
+    losses: Value,
+    weight: Value,
+    values: Mapping[str, Value],
+) -> Value:
+    """The loss of one output, from that of each sample."""
+    graph, version, reduction = (
+        losses.node.graph,
+        model.keras_version,
+        term.loss.reduction,
+    )
+    weigh = "weighted" if version >= (2, 3) else "weighted_among_nonzero"
+    masks = [
+        cast(
+            (
+                reshape(values[key], losses.dims)
+                if values[key].rank > losses.rank
+                else values[key]
+            ),
+            losses.dtype,
+        )
+        for key in (term.loss.mask, term.key("mask"))
+        if key in values and key
     ]
+    mask = (
+        functools.reduce(functools.partial(pointwise, "mul"), masks) if masks else None
+    )
+
+    def total(kind: str, x: Value) -> Value:
+        return reduce(kind, x, range(x.rank))
+
+    def counted(function: str = weigh) -> Value:
+        x = graph.add(Weighted(function), losses, weight)
+        return pointwise("mul", x, mask) if mask else x
+
+    if reduction == "mean_with_sample_weight":
+        count = total("sum", counted("weight_of_each"))
+        return pointwise("div_no_nan", total("sum", counted()), count)
+    if reduction not in _MEANS:
+        return total("sum", counted())
+    # From 2.3 to 2.9, the masked positions still counted in the mean.
+    if not mask or (2, 3) <= version < (2, 10):
+        return total("mean", counted())
+    valid = pointwise("maximum", total("sum", mask), constant(graph, 1, mask.dtype))
+    return pointwise("div", total("sum", counted()), valid)

@@ -1,154 +1,256 @@
-"""Port the optimiser of a compiled Keras model."""
+"""Port the optimiser of a compiled Keras model, with its rate, clipping and state."""
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
-from tf2torch.emit.printer import literal
+import numpy as np
+
 from tf2torch.ir.dtypes import short_float
+from tf2torch.sources.keras.compiled import KerasOptimizer, SavedOptimizer, unported
+from tf2torch.sources.keras.optimizer import muon_uses_adam, named_by
+from tf2torch.sources.keras.tracing import from_concrete_function, plain_message
 from tf2torch.sources.model import TfModel
-from tf2torch.training.read import optimizers
-from tf2torch.training.read.keras_layers import Config, class_and_config
-from tf2torch.training.read.keras_losses import is_keras3, unported
+from tf2torch.training.read.keras_algorithms import ALGORITHMS, Settings
+from tf2torch.training.read.keras_updates import Decay
 from tf2torch.training.read.optimizers import Algorithm, Clip, Optimizer, Rate
 from tf2torch.training.read.schedules import traced_rate
 
-LONGEST_FORMULA = 4000  # characters of a config
-
-_SCHEDULES = (
-    *(
-        "ExponentialDecay",
-        "InverseTimeDecay",
-        "PiecewiseConstantDecay",
-        "PolynomialDecay",
-    ),
-    *("CosineDecay", "CosineDecayRestarts"),
+_DEFAULT_RATES = {"sgd": 0.01, "lion": 0.001, "schedulefreeadamw": 0.0025}
+_DEFAULT_DECAYS = {"adamw": 0.004, "muon": 0.004}
+# Every setting of Keras' own optimisers. Any other shows a class that borrows a name.
+_SETTINGS = frozenset(
+    [
+        "name",
+        "lr",
+        "learning_rate",
+        "decay",
+        "epsilon",
+        "clipnorm",
+        "clipvalue",
+        "global_clipnorm",
+        "weight_decay",
+        "use_ema",
+        "ema_momentum",
+        "ema_overwrite_frequency",
+        "jit_compile",
+        "is_legacy_optimizer",
+        "loss_scale_factor",
+        "gradient_accumulation_steps",
+        "exclude_from_weight_decay",
+        "momentum",
+        "nesterov",
+        "rho",
+        "centered",
+        "beta_1",
+        "beta_2",
+        "amsgrad",
+        "adaptive_epsilon",
+        "schedule_decay",
+        "initial_accumulator_value",
+        "learning_rate_power",
+        "beta",
+        "l1_regularization_strength",
+        "l2_regularization_strength",
+        "l2_shrinkage_regularization_strength",
+        "beta_2_decay",
+        "epsilon_1",
+        "epsilon_2",
+        "clip_threshold",
+        "relative_step",
+        "warmup_steps",
+        "adam_beta_1",
+        "adam_beta_2",
+        "adam_weight_decay",
+        "adam_lr_ratio",
+        "muon_a",
+        "muon_b",
+        "muon_c",
+        "ns_steps",
+        "exclude_layers",
+        "exclude_embeddings",
+        "rms_rate",
+    ]
 )
-_UNPORTED_OPTIONS = ("amsgrad", "use_ema", "gradient_accumulation_steps")
-_CLIPS = {"clipnorm": "norm", "global_clipnorm": "global norm", "clipvalue": "value"}
 
 
-def keras_optimizer(model: TfModel) -> Optimizer:
-    compiled = model.keras_training_config or {}
-    name, config = class_and_config(
-        compiled.get("optimizer") or compiled.get("optimizer_config")
-    )
-    if options := [option for option in _UNPORTED_OPTIONS if config.get(option)]:
-        raise unported(f"{options[0]} in its optimiser")
-    algorithm, clips = _algorithm(name, config), _clips(config)
-    trained = {node: v.key for node, v in model.variables.items() if v.trainable}
-    differences = (
-        _check_sparse(model, name, config, bool(clips))
-        if _trains_embedding(model)
-        else []
-    )
-    saved, count = model.keras_optimizer, len(algorithm.slots)
-    slots = (
-        {trained[node]: own for node, own in saved.slots.items()}
-        if saved and count
-        else {}
-    )
-    if any(len(own) < count for own in slots.values()):
-        slots = {}  # it was saved before its first step
+def keras_optimizer(model: TfModel) -> tuple[Optimizer, list[Decay]]:
+    """The optimiser, and the weight decay that its class does not do."""
+    assert model.compiled is not None
+    source, saved = model.compiled.optimizer, model.keras_optimizer
+    name = _stock_name(source)
     step = saved.iterations if saved else 0
-    return Optimizer(
-        algorithm, clips, list(trained.values()), slots, step, step, differences
+    made = step // (source.spec.settings.get("gradient_accumulation_steps") or 1)
+    settings = Settings(source, _rate(source, saved), made)
+    algorithm, clips = ALGORITHMS[name](settings), _clips(settings)
+    trained = [v.key for v in model.variables.values() if v.trainable]
+    decays = _decays(model, settings, trained)
+    is_plain = [(decay.keys, decay.times_rate) for decay in decays] == [(trained, True)]
+    if is_plain and name in ("adam", "adamw"):
+        arguments = {**algorithm.arguments, "weight_decay": decays.pop().share}
+        algorithm = replace(algorithm, arguments=arguments)
+    groups = [(_adam_in_muon(model), {"use_adam": True})] if name == "muon" else []
+    slots = _slots(model, algorithm)
+    doubts = [
+        *_unrecorded(model, settings),
+        *_check_sparse(model, settings, bool(clips)),
+    ]
+    return (
+        Optimizer(algorithm, clips, trained, slots, step, made, doubts, groups),
+        decays,
     )
 
 
-def _is_legacy(config: Config) -> bool:
-    """Whether it is of the optimisers from before Keras 2.11."""
-    return "decay" in config
-
-
-def _algorithm(name: str, config: Config) -> Algorithm:
-    def number(key: str, default: float) -> float:
-        return short_float(default if config.get(key) is None else config[key])
-
-    rate = _rate(config, 0.01 if name == "sgd" else 0.001)
-    epsilon, momentum = number("epsilon", 1e-7), number("momentum", 0)
-    decay = number("weight_decay", 0.004 if name == "adamw" else 0)
-    if name in ("adam", "adamw"):
-        return optimizers.adam(
-            rate, number("beta_1", 0.9), number("beta_2", 0.999), epsilon, decay
+def _stock_name(source: KerasOptimizer) -> str:
+    spec = source.spec
+    is_own = not spec.is_custom or (spec.package == "Addons" and _is_addons(source))
+    if not is_own or spec.plain_name not in ALGORITHMS:
+        raise unported(f"the {'custom ' * spec.is_custom}optimiser {spec.name!r:.200}")
+    if unknown := sorted(spec.settings.keys() - _SETTINGS):
+        raise unported(
+            f"an optimiser named {spec.name} that is not Keras' own, as it has {unknown[0]!r:.200}"
         )
-    if decay:
-        raise unported(f"weight_decay in {name}")
-    if name == "sgd":
-        return optimizers.keras_sgd(rate, momentum, bool(config.get("nesterov")))
-    if name == "rmsprop":
-        rho, centered = number("rho", 0.9), bool(config.get("centered"))
-        if _is_legacy(config) and not momentum:
-            return optimizers.legacy_rmsprop(rate, rho, epsilon, centered)
-        return optimizers.rmsprop(rate, rho, momentum, epsilon, centered, initial=0)
-    if name == "adagrad":
-        initial = number("initial_accumulator_value", 0 if "lr" in config else 0.1)
-        place = "outside" if _is_legacy(config) else "inside"
-        return optimizers.adagrad(rate, initial, **{place: epsilon})
-    if name == "adadelta":
-        return optimizers.adadelta(rate, number("rho", 0.95), epsilon)
-    raise unported(f"the optimiser {name!r}")
+    return spec.plain_name
 
 
-def _rate(config: Config, default: float) -> Rate:
+def _is_addons(source: KerasOptimizer) -> bool:
+    """Only TensorFlow Addons had these classes before Keras' new optimisers."""
+    return source.spec.name in ("AdamW", "SGDW") and source.generation == "legacy"
+
+
+def _rate(source: KerasOptimizer, saved: SavedOptimizer | None) -> Rate:
+    spec, config = source.spec, source.spec.settings
+    default = _DEFAULT_RATES.get(spec.plain_name, 0.001)
     given = config.get("learning_rate", config.get("lr", default))
-    decay = short_float(config.get("decay") or 0)
-    if isinstance(given, dict) and decay:
-        raise unported("both a schedule and `decay`")
-    if isinstance(given, dict):
-        return _traced_schedule(given)
-    if decay:
-        line = f"return {literal(short_float(given))} / (1 + {literal(decay)} * step)"
-        return Rate(lines=(line,))
-    return Rate(short_float(given))
+    if saved and saved.learning_rate is not None:
+        given = saved.learning_rate
+    # Nadam's `decay` is that of its momentum.
+    decay = 0 if spec.plain_name == "nadam" else short_float(config.get("decay") or 0)
+    if not (source.schedule or decay):
+        return Rate(short_float(given))
+
+    def rate(step: Any) -> Any:
+        import tensorflow as tf
+
+        floats = tf.cast(step, tf.float32)
+        taken = step if source.generation == "new" else floats
+        base = source.schedule(taken) if source.schedule else short_float(given)
+        return base / (1 + decay * floats) if decay else tf.convert_to_tensor(base)
+
+    return _traced(rate)
 
 
-def _traced_schedule(spec: Any) -> Rate:
+def _traced(rate: Any) -> Rate:
     """Keras' own code builds the schedule's graph, which is then read like any other."""
     import tensorflow as tf
-    import tf_keras
 
-    if (kind := spec.get("class_name")) not in _SCHEDULES:
-        raise unported(f"the learning-rate schedule {kind!r}")
-    if len(str(spec)) > LONGEST_FORMULA:
-        raise unported("a learning-rate schedule that is too long to print")
-    with tf.Graph().as_default() as graph:
-        step = tf.raw_ops.VariableV2(shape=(), dtype=tf.int64, name="step")
-        rate = getattr(tf_keras.optimizers.schedules, kind)(**spec["config"])(
-            tf.identity(step)
+    try:
+        trace = tf.function(rate).get_concrete_function(
+            tf.TensorSpec((), tf.int64, "step")
         )
-    return traced_rate(graph.as_graph_def(), rate.name, "step")
+    except Exception as error:  # the user's own code can raise anything
+        cause = f"{plain_message(error):.600}"
+        raise unported(f"a schedule that cannot be traced ({cause})") from error
+    if trace.variables:
+        raise unported("a schedule that reads a variable")
+    traced = from_concrete_function(trace)
+    assert traced.signature is not None
+    (result,) = traced.signature.outputs.values()
+    return traced_rate(traced.graph, result, "step")
 
 
-def _clips(config: Config) -> list[Clip]:
-    if config.get("clipnorm") and "name" not in config:
-        raise unported(
-            "the `clipnorm` of an early Keras, whose meaning its file does not tell"
-        )
-    limits = {
-        kind: short_float(config[key])
-        for key, kind in _CLIPS.items()
-        if config.get(key)
-    }
-    if len(limits) > 1:
-        raise unported("two kinds of gradient clipping")
+def _clips(settings: Settings) -> list[Clip]:
+    kinds = {"clipvalue": "value", "clipnorm": "norm", "global_clipnorm": "global norm"}
+    if settings.optimizer.generation == "standalone":
+        kinds = {"clipnorm": "global norm", "clipvalue": "value"}
+    limits = ((kind, float(settings.get(key, 0))) for key, kind in kinds.items())
     return [
-        Clip(kind, (-n, n) if kind == "value" else (n,)) for kind, n in limits.items()
+        Clip(kind, (-n, n) if kind == "value" else (n,)) for kind, n in limits if n > 0
     ]
 
 
-def _trains_embedding(model: TfModel) -> bool:
-    return any(
-        v.trainable and v.label.endswith("/embeddings")
-        for v in model.variables.values()
+def _decays(model: TfModel, settings: Settings, trained: list[str]) -> list[Decay]:
+    assert model.compiled is not None
+    source = settings.optimizer
+    default = (
+        None if source.spec.settings else _DEFAULT_DECAYS.get(source.spec.plain_name)
     )
+    share, left_out = settings.get("weight_decay", default), model.compiled.undecayed
+    if isinstance(share, dict):
+        raise unported("a schedule of weight decay")
+    patterns = settings.get("exclude_from_weight_decay", ())
+    keys = [
+        v.key
+        for v in model.variables.values()
+        if v.trainable
+        and v.key not in left_out
+        and not named_by(patterns, f"{v.label}:0")
+    ]
+    decays = [Decay(keys, share, times_rate=not _is_addons(source))]
+    if source.spec.name == "Muon":
+        adam = set(_adam_in_muon(model))
+        shares = {False: share, True: settings.get("adam_weight_decay", default)}
+        decays = [
+            Decay([key for key in keys if (key in adam) == side], own, True)
+            for side, own in shares.items()
+        ]
+    return [decay for decay in decays if decay.share and decay.keys]
 
 
-def _check_sparse(model: TfModel, name: str, config: Config, clips: bool) -> list[str]:
+def _adam_in_muon(model: TfModel) -> list[str]:
+    assert model.compiled is not None
+    config, variables = model.compiled.optimizer.spec.settings, model.variables.values()
+    return [v.key for v in variables if v.trainable and muon_uses_adam(config, v)]
+
+
+def _slots(model: TfModel, algorithm: Algorithm) -> dict[str, tuple[Any, ...]]:
+    saved, count = model.keras_optimizer, len(algorithm.slots)
+    slots = {}
+    for node, own in saved.slots.items() if saved and count else ():
+        if algorithm.kind == "KerasAdafactor":
+            own = own[-1:]  # the product of the factors
+        elif algorithm.kind == "KerasMuon" and len(own) == 1:
+            own = (*own, np.zeros_like(own[0]))
+        if len(own) < count:
+            raise unported("an optimiser that saved fewer slots than its settings need")
+        if node in model.variables:
+            slots[model.variables[node].key] = own
+    return slots
+
+
+def _unrecorded(model: TfModel, settings: Settings) -> list[str]:
+    source, saved = settings.optimizer, model.keras_optimizer
+    is_file, has_rate = (
+        model.path is not None,
+        saved and saved.learning_rate is not None,
+    )
+    doubts = {
+        "Keras does not save `exclude_from_weight_decay`, so every weight decays. If some "
+        "were left out, pass the compiled model to `tf2torch.convert`.": is_file
+        and settings.is_new
+        and settings.get("weight_decay"),
+        f"The file has only the optimiser's name, {source.spec.name!r}, so a rate that was "
+        "set after `compile` is not in it.": not (source.spec.settings or has_rate),
+        "The file does not hold the step count, so the rate's decay starts again.": (
+            settings.get("decay") and saved and saved.slots and not saved.iterations
+        ),
+    }
+    return [text for text, holds in doubts.items() if holds]
+
+
+def _check_sparse(model: TfModel, settings: Settings, clips: bool) -> list[str]:
     """An embedding's gradient is a list of rows, which Keras does not always treat as dense."""
+    source, name = settings.optimizer, settings.optimizer.spec.plain_name
+    tables = (v for v in model.variables.values() if v.label.endswith("/embeddings"))
+    if source.generation == "standalone" or not any(v.trainable for v in tables):
+        return []
     if clips:
         raise unported("clipping of an embedding's sparse gradient")
-    if name == "adadelta" or (_is_legacy(config) and config.get("momentum")):
+    is_lazy = name in ("adadelta", "adamax", "ftrl", "adamw", "sgdw") or settings.get(
+        "momentum"
+    )
+    if source.generation == "legacy" and is_lazy:
         raise unported(
             f"{name} on an embedding, where it moves only the rows of each batch"
         )
@@ -156,4 +258,4 @@ def _check_sparse(model: TfModel, name: str, config: Config, clips: bool) -> lis
         "Where a batch repeats a token, the optimiser squares the sum of its gradients, as "
         "Keras 2 does. Keras 3 on TensorFlow sums their squares."
     )
-    return [difference] * (is_keras3(model) and name != "sgd")
+    return [difference] * (model.keras_version >= (3,) and name != "sgd")

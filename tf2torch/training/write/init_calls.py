@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from tf2torch.emit.printer import literal
 from tf2torch.ir.weights import Weight
-from tf2torch.training.read.initialisers import Initialiser
+from tf2torch.training.read.keras_initialisers import Initialiser
 from tf2torch.training.write.parameters import constant_blocks, only_moves
 
 Call: TypeAlias = tuple[str, ...]  # statements on the tensor {0}

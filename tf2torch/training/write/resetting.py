@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from tf2torch.emit.definitions import definitions
 from tf2torch.ir.dtypes import FLOATS
 from tf2torch.modules.members import StoredTensor
-from tf2torch.training.read.initialisers import Initialiser
+from tf2torch.training.read.keras_initialisers import Initialiser
 from tf2torch.training.write.init_calls import ONES, ZEROS, Call, calls_for
 
 UNSET: Call = ()
