@@ -15,7 +15,6 @@ from tf2torch.reporting.quiet import import_tensorflow_quietly
 from tf2torch.reporting.terminal import progress
 from tf2torch.sources.checks import check_weights
 from tf2torch.sources.load import load_model
-from tf2torch.training.read.keras_losses import keras_losses
 from tf2torch.verification.compare import verify_module
 from tf2torch.verification.generated import Script
 
@@ -56,8 +55,6 @@ def verify(
     with progress("Reading the model"):
         import_tensorflow_quietly()
         model = load_model(source, options)
-        if options.training and model.keras_training_config and model.signature:
-            keras_losses(model)  # which adds the logits to the signature
         if not options.no_weights:
             keys = script.sources()
             check_weights(

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from numpy.typing import NDArray
 
+from tf2torch.sources.keras.compiled import Compiled, Origin, SavedOptimizer
 from tf2torch.sources.originals import Original
 
 if TYPE_CHECKING:
@@ -41,16 +42,6 @@ class Signature:
     training_outputs: dict[str, str] | None = None
     # Keras layer names or signature keys mapped to the shape that the file declares.
     input_shapes: dict[str, tuple[int | None, ...]] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class SavedOptimizer:
-    """The state of a compiled Keras model's optimiser."""
-
-    iterations: int
-    # By variable node, in the order that Keras makes them: Adam's (m, v), RMSprop's
-    # (mean square, momentum, mean gradient), Adadelta's (gradient, update).
-    slots: dict[str, tuple[NDArray[Any], ...]]
 
 
 @dataclass(frozen=True)
@@ -90,7 +81,9 @@ class TfModel:
     keras_network: Any = None  # the Keras model that was traced
     keras_config: dict[str, Any] | None = None
     keras_training_config: dict[str, Any] | None = None
+    keras_origins: dict[str, Origin] = field(default_factory=dict)  # by variable key
     keras_optimizer: SavedOptimizer | None = None  # read only for --training
+    compiled: Compiled | None = None  # likewise
     notes: list[str] = field(default_factory=list)  # for the summary
 
     @property

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +9,7 @@ from tf2torch.contracts.errors import Refusal
 from tf2torch.contracts.options import Options
 from tf2torch.sources.graphs.files import describe_meta_graph, new_model
 from tf2torch.sources.graphs.running import saved_model_original
+from tf2torch.sources.graphs.saved_keras import read_keras_metadata, read_saved_training
 from tf2torch.sources.graphs.saved_objects import SavedObjects
 from tf2torch.sources.graphs.saved_traces import (
     signature_from_traces,
@@ -17,7 +17,6 @@ from tf2torch.sources.graphs.saved_traces import (
 )
 from tf2torch.sources.graphs.savers import node_of
 from tf2torch.sources.graphs.training_graph import with_training_graph
-from tf2torch.sources.keras.optimizer import arrange_slots
 from tf2torch.sources.model import Signature, TfModel, WeightFormat
 from tf2torch.sources.weights import attach_weights
 from tf2torch.tfgraph.traits import VARIABLES
@@ -47,10 +46,7 @@ def from_saved_model(saved: Any, file: Path, options: Options) -> TfModel:
     describe_meta_graph(model, meta)
     objects = SavedObjects(meta.object_graph_def, model)
     model.variables = objects.named_variables()
-    _read_keras_metadata(model, objects, file.parent)
-    if options.training and model.weights is not None:
-        trainable, state = objects.optimizer_state()
-        model.keras_optimizer = arrange_slots(model, [trainable], state)
+    read_keras_metadata(model, objects, file.parent)
     _choose_signature(model, meta, objects, options)
     training_tags = set(meta.meta_info_def.tags) - {"serve"} | {"train"}
     for other in saved.meta_graphs:
@@ -63,6 +59,8 @@ def from_saved_model(saved: Any, file: Path, options: Options) -> TfModel:
             break
     if objects.nodes and model.signature:
         model.original = saved_model_original(model, meta)
+    if options.training and model.keras_training_config and model.signature:
+        read_saved_training(model, objects)
     return model
 
 
@@ -172,30 +170,3 @@ def _declared_signature(model: TfModel, key: str, definition: Any) -> Signature:
         and not (shape := definition.inputs[name].tensor_shape).unknown_rank
     }
     return Signature(key, inputs, outputs, input_shapes=shapes)
-
-
-def _read_keras_metadata(model: TfModel, objects: SavedObjects, folder: Path) -> None:
-    """Keras 2 describes the model in the root object or, from 2.5, in a file beside it."""
-    from google.protobuf.message import DecodeError
-
-    text = objects.nodes[0].user_object.metadata if objects.nodes else ""
-    try:
-        if not text and (file := folder / "keras_metadata.pb").is_file():
-            from tf_keras.protobuf.saved_metadata_pb2 import SavedMetadata
-
-            layers = SavedMetadata.FromString(file.read_bytes()).nodes
-            text = next((n.metadata for n in layers if n.node_id == 0), "")
-        metadata = json.loads(text or "{}", object_hook=_plain_tuple)
-    except (DecodeError, ValueError, RecursionError):
-        model.notes.append("The Keras metadata is damaged, and was not used.")
-        return
-    if isinstance(metadata, dict) and "class_name" in metadata:
-        model.keras_config = {
-            "class_name": metadata["class_name"],
-            "config": metadata.get("config", {}),
-        }
-        model.keras_training_config = metadata.get("training_config")
-
-
-def _plain_tuple(value: dict[str, Any]) -> Any:
-    return value.get("items") if value.get("class_name") == "__tuple__" else value

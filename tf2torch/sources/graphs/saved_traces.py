@@ -26,7 +26,7 @@ def signature_from_traces(
     model: TfModel, objects: SavedObjects, method: str
 ) -> Signature:
     """Stand in for a signature, as TensorFlow Hub's reusable models need."""
-    traces = _traces(model, objects, method)
+    traces = method_traces(model, objects, method)
     if not traces:
         raise Refusal(
             f"The SavedModel has no signature, and its method {method!r} cannot be called without Python, as when it uses a table or a sparse tensor. Export it again with `signatures=...`."
@@ -76,7 +76,7 @@ def with_training_trace(
         tf.TensorSpec(signature.input_shapes.get(key), argument.type)
         for key, argument in zip(inputs, inference.signature.input_arg)
     ]
-    for trace in _traces(model, objects, "__call__"):
+    for trace in method_traces(model, objects, "__call__"):
         keys = _output_keys(model, signature, trace)
         accepts = len(specs) == len(trace.inputs) and all(
             spec.is_subtype_of(own) for spec, (_, own) in zip(specs, trace.inputs)
@@ -148,7 +148,7 @@ def _output_keys(
     )
 
 
-def _traces(model: TfModel, objects: SavedObjects, method: str) -> list[_Trace]:
+def method_traces(model: TfModel, objects: SavedObjects, method: str) -> list[_Trace]:
     """Those traces of one of the root's methods that can be called from the graph."""
     import tensorflow as tf
     from tensorflow.python.saved_model.nested_structure_coder import (

@@ -18,6 +18,7 @@ from unittest import mock
 from tf2torch.contracts.errors import Refusal
 from tf2torch.contracts.limits import MOST_CONSTANT_BYTES
 from tf2torch.contracts.options import Options
+from tf2torch.sources.keras.compiled_network import read_file_training, tracer_for_file
 from tf2torch.sources.keras.config import (
     BUILD_IT_YOURSELF,
     has_convolutions,
@@ -53,15 +54,21 @@ def from_keras_file(path: Path, options: Options) -> TfModel:
     refuse_unconnected(contents.config)
     if not options.allow_code:
         refuse_code(contents.config)
+    version = version_numbers(contents.version)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         network = _build(path, contents, options)
-        if (3,) <= version_numbers(contents.version) < (3, 16):
+        if (3,) <= version < (3, 16):
             forget_recorded_modes(network)
-        model, trainable = from_keras_model(network, autograph=options.allow_code)
+        tracer = (
+            tracer_for_file(network, version, contents.training_config)
+            if options.training and contents.training_config
+            else None
+        )
+        model, trainable = from_keras_model(network, options.allow_code, tracer)
     model.format = _FORMATS[contents.suffix]
     model.written_by, model.path = f"Keras {contents.version}", path
-    model.keras_version = version_numbers(contents.version)
+    model.keras_version = version
     model.files = tuple(sorted(path.iterdir())) if path.is_dir() else (path,)
     model.keras_config, model.keras_training_config = (
         contents.config,
@@ -76,6 +83,8 @@ def from_keras_file(path: Path, options: Options) -> TfModel:
     elif contents.optimizer_state:
         orders = _optimizer_orders(model, path, trainable, contents.version)
         model.keras_optimizer = arrange_slots(model, orders, contents.optimizer_state)
+    if tracer:
+        read_file_training(model, tracer)
     return model
 
 
@@ -132,7 +141,7 @@ def _build(path: Path, contents: Contents, options: Options) -> Any:
     if options.checkpoint and Path(options.checkpoint).is_file():
         stored += Path(options.checkpoint).stat().st_size
     try:
-        with tempfile.TemporaryDirectory() as folder, _weights_capped(package, stored):
+        with tempfile.TemporaryDirectory() as folder, weights_capped(package, stored):
             # Keras goes by the extension, and reads "x.weights.h5" as another format.
             if not path.is_dir() and path.suffixes[-2:] != [contents.suffix]:
                 path = Path(
@@ -161,7 +170,7 @@ def _load(package: Any, path: Path, contents: Contents, safe_mode: bool) -> Any:
 
 
 @contextlib.contextmanager
-def _weights_capped(package: Any, stored_bytes: int) -> Iterator[None]:
+def weights_capped(package: Any, stored_bytes: int) -> Iterator[None]:
     """Keras fills each weight that a config declares before it looks for its value."""
     add_weight = package.layers.Layer.add_weight
     signature = inspect.signature(add_weight)

@@ -20,6 +20,7 @@ class KerasWeight:
     variable: Any
     label: str  # "layer/weight", below the names of any nested models
     path: str  # in a .keras or .weights.h5 file
+    layer: Any
 
 
 def keras_weights(network: Any) -> dict[int, KerasWeight]:
@@ -35,7 +36,7 @@ def keras_weights(network: Any) -> dict[int, KerasWeight]:
                     scope + variable.name.rpartition("/")[2].partition(":")[0], taken
                 )
                 weights[id(variable)] = KerasWeight(
-                    variable, label, f"{paths.get(index)}/{position}"
+                    variable, label, f"{paths.get(index)}/{position}", layer
                 )
     return weights
 

@@ -38,11 +38,11 @@ def function_original(
 
 
 def keras_original(
-    model: TfModel, variables: Mapping[str, Any], structure: Any
+    model: TfModel, variables: Mapping[str, Any], structure: Any, outputs: list[str]
 ) -> Original:
     """`variables` are TensorFlow's by their keys, and `structure` holds the inputs."""
     assert model.signature is not None
-    inputs, outputs = list(model.signature.inputs), list(model.signature.outputs)
+    inputs = list(model.signature.inputs)
 
     def load(setup: Setup) -> _Keras:
         network = model.keras_network

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import re
 from collections.abc import Mapping, Sequence
@@ -11,13 +12,14 @@ from typing import Any
 from tf2torch.contracts.errors import Refusal
 from tf2torch.contracts.options import Options
 from tf2torch.sources.calls import GraphBuilder, flatten_with_names, unique
+from tf2torch.sources.keras.compiled_network import LossTracer, read_built_training
 from tf2torch.sources.keras.layers import (
     adapted_normalizers,
     keras_weights,
     layer_table,
     legal_names,
 )
-from tf2torch.sources.keras.optimizer import arrange_slots
+from tf2torch.sources.keras.origins import origins_of
 from tf2torch.sources.keras.running import function_original, keras_original
 from tf2torch.sources.model import Signature, TfModel, Variable, WeightFormat
 
@@ -46,13 +48,15 @@ def from_concrete_function(function: Any) -> TfModel:
         if value is not None
     ]
     trainable = {id(variable.handle) for variable in function.trainable_variables}
-    model, _, _ = _from_traces([function], inputs, outputs, {}, trainable)
+    model, _, _ = from_traces([function], inputs, outputs, {}, trainable)
     model.original = function_original(function, list(inputs), outputs)
     model.format, model.written_by = "concrete function", f"TensorFlow {tf.__version__}"
     return model
 
 
-def from_keras_model(network: Any, autograph: bool = True) -> tuple[TfModel, list[str]]:
+def from_keras_model(
+    network: Any, autograph: bool = True, tracer: LossTracer | None = None
+) -> tuple[TfModel, list[str]]:
     """The traced model, and the nodes of its trainable weights in Keras' order."""
     import tensorflow as tf
 
@@ -65,9 +69,9 @@ def from_keras_model(network: Any, autograph: bool = True) -> tuple[TfModel, lis
         def call(*tensors: Any) -> Any:
             for layer in normalizers:
                 layer.finalize_state()
-            return network(
-                tf.nest.pack_sequence_as(structure, list(tensors)), training=training
-            )
+            given = tf.nest.pack_sequence_as(structure, list(tensors))
+            run = functools.partial(network, given, training=training)
+            return tracer(run) if tracer else (run(), {})
 
         return tf.function(call, autograph=autograph).get_concrete_function(
             *inputs.values()
@@ -80,19 +84,21 @@ def from_keras_model(network: Any, autograph: bool = True) -> tuple[TfModel, lis
         raise Refusal(
             f"Keras cannot trace the model as a TensorFlow graph: {plain_message(error):.1500}\nMake it run under `tf.function` first."
         ) from error
+    returned, extras = traces[0].structured_outputs
     results = [
         name
-        for name, value in flatten_with_names(traces[0].structured_outputs, "output")
+        for name, value in flatten_with_names(returned, "output")
         if value is not None
     ]
     layers = _layer_names(getattr(network, "outputs", None) or ())
+    outputs = layers if len(layers) == len(results) else results
     weights = keras_weights(network)
     labels = {id(_tf_variable(w.variable).handle): w.label for w in weights.values()}
     trainable = [id(_tf_variable(v).handle) for v in network.trainable_weights]
-    model, nodes, variables = _from_traces(
+    model, nodes, variables = from_traces(
         traces,
         inputs,
-        layers if len(layers) == len(results) else results,
+        [*outputs, *sorted(extras)],
         labels,
         set(trainable),
         [_tf_variable(w.variable) for w in weights.values()],
@@ -101,8 +107,8 @@ def from_keras_model(network: Any, autograph: bool = True) -> tuple[TfModel, lis
     model.kind, model.weight_format = "keras", WeightFormat(
         read_keras, write_keras, table
     )
-    model.keras_network = network
-    model.original = keras_original(model, variables, structure)
+    model.keras_network, model.keras_origins = network, origins_of(weights.values())
+    model.original = keras_original(model, variables, structure, outputs)
     saved = set(labels.values())
     if zeros := {
         v.key: (v.shape, v.dtype)
@@ -121,22 +127,16 @@ def from_built_keras_model(network: Any, options: Options) -> TfModel:
     package = tf_keras if isinstance(network, tf_keras.Model) else keras
     if package is keras:
         require_tensorflow_backend()
-    model, trainable = from_keras_model(network)
+    is_trained = options.training and getattr(network, "optimizer", None)
+    tracer = LossTracer(network) if is_trained else None
+    model, trainable = from_keras_model(network, tracer=tracer)
     model.format, model.written_by = "Keras model", f"Keras {package.__version__}"
     model.keras_version = version_numbers(package.__version__)
     # A custom layer need not have a config.
     with contextlib.suppress(NotImplementedError, TypeError, ValueError):
         model.keras_config = json.loads(network.to_json())
-    if options.training and (optimizer := getattr(network, "optimizer", None)):
-        model.keras_training_config = network.get_compile_config()
-        state = (
-            optimizer.variables()
-            if callable(optimizer.variables)
-            else optimizer.variables
-        )
-        model.keras_optimizer = arrange_slots(
-            model, [trainable], [v.numpy() for v in state]
-        )
+    if tracer:
+        read_built_training(model, tracer, trainable)
     return model
 
 
@@ -203,7 +203,7 @@ def _keras_inputs(network: Any) -> tuple[dict[str, Any], Any]:
     }, structure
 
 
-def _from_traces(
+def from_traces(
     traces: Sequence[Any],
     inputs: Mapping[str, Any],
     outputs: Sequence[str],
