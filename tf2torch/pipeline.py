@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tf2torch.contracts.options import Options
+from tf2torch.frontend.advice import refusal
 from tf2torch.frontend.build import Lifted, choose_subject, lift
-from tf2torch.frontend.refusals import refusal
 from tf2torch.ir.check import check_graph
 from tf2torch.ir.debug import show_graph
 from tf2torch.ir.op import Order
@@ -53,7 +53,7 @@ def translate(model: TfModel, options: Options) -> Translation:
     show_graph(graph, "lifting")
     can_stub = not (lifted.problems and open_loops(graph))
     if lifted.problems and not (options.allow_unsupported and can_stub):
-        raise refusal(graph, lifted.problems, can_stub)
+        raise refusal(lifted, options, can_stub)
 
     modes = fold_patterns(graph, subject.endpoints.has_switch)
     show_graph(graph, "patterns")
