@@ -19,7 +19,6 @@ from tf2torch.verification.trainer.steps import Step
 from tf2torch.verification.trainer.tensorflow_run import Batch, Call
 from tf2torch.verification.trainer.torch_run import TorchRun, as_argument
 
-ROUNDS = 3
 TRANSCRIPT_LENGTH = 2
 OTHER_SIZE = 16  # for an axis of a label that nothing sizes
 Shape = tuple[int, ...]
@@ -60,11 +59,11 @@ class Batches:
                 if any("int" in port.dtype for port in self._labels):
                     yield Mould(sizes, spread, is_transcript=True)
 
-    def calls(self, mould: Mould) -> list[Call]:
+    def calls(self, mould: Mould, rounds: int) -> list[Call]:
         """The methods take turns, each on a batch of its own."""
         return [
             (step, self._batch(mould, is_soft=number == 1))
-            for number in range(ROUNDS)
+            for number in range(rounds)
             for step in self._steps
         ]
 

@@ -30,6 +30,8 @@ from tf2torch.verification.trainer.verdict import conclude
 if TYPE_CHECKING:
     from torch import nn
 
+ROUNDS = 3
+MOST_ROUNDS = 16  # for an optimiser that gathers several batches before it moves
 REDRAWS = 2
 # The first release recorded no steps, and named the loss only in this heading.
 RELEASED_LOSS = re.compile(r"as TensorFlow did: .* on `(.+)`\.")
@@ -126,7 +128,9 @@ def _judged(
 def _course(reference: TensorFlowRun, batches: Batches, mould: Mould) -> Course | str:
     """TensorFlow's steps on fresh batches, or why they are of no use."""
     try:
-        course = reference.take(batches.calls(mould))
+        course = reference.take(batches.calls(mould, ROUNDS))
+        if reference.only_gathered(course):
+            course = reference.take(batches.calls(mould, MOST_ROUNDS))
     except TensorFlowError as error:
         return f"TensorFlow cannot run the train op on the batches tried: {error}"
     if not course.is_finite:

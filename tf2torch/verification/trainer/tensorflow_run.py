@@ -84,7 +84,8 @@ class TensorFlowRun:
             weights = dict(course.weights[-1]) if call else {}
             for key, value in self._read(self._moved.union(() if call else self._held)):
                 if key in self._held:
-                    weights[key] = value
+                    if not (call and np.array_equal(value, weights[key])):
+                        weights[key] = value  # or one copy serves for both moments
                 else:
                     course.shapes[key] = value.shape
                     sample = value.ravel()[sampled_places(value.size)]
@@ -92,6 +93,17 @@ class TensorFlowRun:
             course.weights.append(weights)
         course.others = {key: np.stack(rows) for key, rows in samples.items()}
         return course
+
+    def only_gathered(self, course: Course) -> bool:
+        """Whether no trained weight moved at all, and something else that is no count did."""
+        first, last = course.weights[0], course.weights[-1]
+        trained = {
+            v.key for v in self._variables.values() if v.trainable
+        } & first.keys()
+        others = (rows for rows in course.others.values() if rows.shape[1] > 1)
+        return all(np.array_equal(first[key], last[key]) for key in trained) and any(
+            (rows != rows[0]).any() for rows in others
+        )
 
     def _step(self, step: Step, batch: Batch) -> float | None:
         given = {tensor: batch[p.name] for p, tensor in zip(step.ports, step.fed)}
