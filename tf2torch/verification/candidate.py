@@ -6,7 +6,7 @@ import contextlib
 import copy
 import inspect
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import Any
 
@@ -53,10 +53,16 @@ class Candidate:
     """The generated module, with the random numbers that TensorFlow gets."""
 
     def __init__(
-        self, module: nn.Module, script: Script, draws: Draws, scales: bool
+        self,
+        module: nn.Module,
+        script: Script,
+        draws: Draws,
+        scales: bool,
+        check_time: Callable[[], None],
     ) -> None:
         self._module, self._script, self._record = module, script, script.record
         self._draws, self._scales = draws, scales
+        self._check_time = check_time  # which raises, and is called after each layer
         self._generator = torch.Generator().manual_seed(0)
         self._running: list[str] = []  # the layers that have been entered
 
@@ -146,6 +152,7 @@ class Candidate:
 
         def watch(path: str, layer: nn.Module) -> Any:
             def hook(_: nn.Module, arguments: Any, result: Any) -> None:
+                self._check_time()
                 index = len(results[path])
                 result = result[0] if isinstance(result, tuple) else result
                 listed = index < len(rows[path]) and isinstance(result, torch.Tensor)

@@ -122,7 +122,9 @@ class _Case:
         if self.train:
             source = _with_constants(model, source)
         reference = Reference(process, source, script, graph)
-        candidate = Candidate(dropping, script, graph.draws, graph.scales)
+        candidate = Candidate(
+            dropping, script, graph.draws, graph.scales, process.check_time
+        )
         trials = Trials(Judge(reference, candidate, script), inputs)
         schedule = Schedule(trials, process, missed=missed)
         schedule.run(script.record, modes, gradients=bool(self.train))

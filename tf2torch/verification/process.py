@@ -58,6 +58,10 @@ class ReferenceProcess:
     def seconds_left(self) -> float:
         return self._deadline - time.monotonic()
 
+    def check_time(self) -> None:
+        if self.seconds_left <= 0:
+            raise OutOfTime(f"the time limit of {self.limit:g} seconds passed")
+
     def start(self, fork: bool) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         child_reads, we_write = os.pipe()
@@ -85,12 +89,11 @@ class ReferenceProcess:
 
     def call(self, method: str | Callable[..., Any], *arguments: Any) -> Any:
         """`method` names one of `Runner`, or is a function that can be pickled."""
-        if (seconds := self.seconds_left) <= 0:
-            raise OutOfTime(f"the time limit of {self.limit:g} seconds passed")
+        self.check_time()
         if not self.running:
             raise Unverifiable("TensorFlow aborted")
         try:
-            _send(self._requests, (seconds, method, arguments))
+            _send(self._requests, (max(self.seconds_left, 0.01), method, arguments))
             succeeded, result = pickle.load(self._replies)
         except (EOFError, OSError, pickle.UnpicklingError):
             cause = self._cause_of_death()
