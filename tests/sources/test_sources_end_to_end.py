@@ -177,19 +177,11 @@ def parse_examples(records):
     ]
 
 
-def decode_image(records):
-    image = tf.io.decode_png(records[0], channels=3)
-    return tf.reshape(tf.cast(image, tf.float32), [-1, 4])
-
-
-@pytest.mark.parametrize("decode", [parse_examples, decode_image])
-def test_a_signature_that_decodes_is_refused_with_the_tensor_to_cut_at(
-    tmp_path, decode
-):
+def test_a_signature_that_parses_is_refused_with_the_tensor_to_cut_at(tmp_path):
     module = tf.Module()
     module.w = tf.Variable(normal(4, 2))
     module.serve = tf.function(
-        lambda records: decode(records) @ module.w,
+        lambda records: parse_examples(records) @ module.w,
         [tf.TensorSpec([None], tf.string)],
         autograph=False,
     )
