@@ -271,3 +271,14 @@ def test_a_fault_that_only_padded_rows_show(tmp_path):
     assert net.verify().status == "verified"
     net.replace("!= 0", "!= -1")
     assert net.verify().status == "differs"
+
+
+def test_a_frozen_variable_that_trains_is_a_fault(tmp_path):
+    def build():
+        x = dense(tf1.placeholder(tf.float32, [None, 5]), "w", 4, trainable=False)
+        tf.tanh(dense(x, "v", 3), name="out")
+
+    net = project(tmp_path, build)
+    assert net.verify(train=True).status == "verified"
+    net.after_init("self.requires_grad_(True)")
+    assert "it trains" in net.verify(train=True).reason

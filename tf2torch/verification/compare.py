@@ -16,9 +16,10 @@ from tf2torch.contracts.errors import Refusal
 from tf2torch.contracts.verification import Unverifiable, Verification, WrongInterface
 from tf2torch.sources.model import TfModel
 from tf2torch.verification import samples
+from tf2torch.verification.conduct import thawed_weights
 from tf2torch.verification.generated import Script, load_module, made_state, read_state
 from tf2torch.verification.graph import ReferenceGraph
-from tf2torch.verification.judge import Judge
+from tf2torch.verification.judge import Judge, Judgement
 from tf2torch.verification.process import (
     Killed,
     ReferenceProcess,
@@ -128,6 +129,9 @@ class _Case:
         trials = Trials(Judge(reference, candidate, script), inputs)
         schedule = Schedule(trials, process, missed=missed)
         schedule.run(script.record, modes, gradients=bool(self.train))
+        # A Trainer's steps show which weights train, and its optimiser may list others.
+        if self.train is not False and not script.options.training:
+            trials.judgements.append(Judgement(thawed_weights(module, script, model)))
         result = conclude(
             schedule, [*notes, *reference.notes], " and ".join(reference.titles)
         )

@@ -11,11 +11,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tf2torch.contracts.verification import Comparison, Quantity
+from tf2torch.sources.model import TfModel
+from tf2torch.verification.generated import Script
 from tf2torch.verification.judge import Judgement
 from tf2torch.verification.measure import distance
 from tf2torch.verification.observations import Observations, Trial
 
 if TYPE_CHECKING:
+    from torch import nn
+
     from tf2torch.verification.candidate import Candidate
 
 REVERSED = "Is the training flag the wrong way round? See --training-flag"
@@ -32,6 +36,21 @@ def side_effects(
     if not training and not has_state:
         found += [_fault("statistic", n, "eval mode changes it") for n in seen.moved]
     return found
+
+
+def thawed_weights(
+    module: nn.Module, script: Script, model: TfModel
+) -> list[Comparison]:
+    """Parameters that would train, though TensorFlow keeps all their sources fixed."""
+    variables = model.variables.values()
+    fixed = {v.key for v in variables} - {v.key for v in variables if v.trainable}
+    recipes = script.recipes() if fixed else {}
+    return [
+        _fault("gradient", name, "it trains, and TensorFlow's variable does not")
+        for name, parameter in module.named_parameters()
+        if parameter.requires_grad and name in recipes and recipes[name].names
+        if fixed.issuperset(recipes[name].names)
+    ]
 
 
 def reversed_modes(evaluated: Judgement, trained: Judgement) -> list[Comparison]:

@@ -124,7 +124,8 @@ def _record(fields: dict[str, Any]) -> Record:
         for step in fields.get("training_steps", [])
     ]
     fields = _with_ports(fields, "inputs", "outputs", "training_inputs")
-    return Record(**(fields | {"training_steps": steps}))
+    fields["training_steps"] = steps
+    return Record(**fields)
 
 
 def _with_ports(fields: dict[str, Any], *kinds: str) -> dict[str, Any]:

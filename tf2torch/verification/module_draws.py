@@ -84,7 +84,7 @@ class _SharedDraws(TorchDispatchMode):
         if name == "randperm":
             return self._numbers("shuffle", result.shape).argsort(stable=True)
         if name == "multinomial" and ((args[2:] and args[2]) or args[1] == 1):
-            chances = args[0].double().cumsum(-1)
+            chances: torch.Tensor = args[0].double().cumsum(-1)
             chances = chances[..., None, :-1] / chances[..., None, -1:]
             return (chances < self._numbers("choice", result.shape)[..., None]).sum(-1)
         return None

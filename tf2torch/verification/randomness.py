@@ -30,11 +30,11 @@ def compare_draws(
         found = [_comparison(*pair, training) for pair in pairs]
         if is_whole and is_known and all(each.agrees for each in found):
             found += _shortfalls(layers, masks, training)
-    others = (
-        [d for d in side if d.kind not in ("dropout", "shuffle")]
+    ours, theirs = (
+        [each for each in side if each.kind not in ("dropout", "shuffle")]
         for side in (ours, theirs)
     )
-    return found + _shortfalls(*others, training)
+    return found + _shortfalls(ours, theirs, training)
 
 
 def _in_order(

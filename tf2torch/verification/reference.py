@@ -190,7 +190,7 @@ class Reference:
 
     def _statistics(self, moved: Weights) -> dict[Key, Observed]:
         """How far each buffer has come from where it started."""
-        after = ChainMap(moved, self.weights)  # type: ignore[arg-type]
+        after: Weights = ChainMap(moved, self.weights)  # type: ignore[arg-type]
         return {
             Key("statistic", name): observe(
                 np.asarray(recipe.evaluate(after), float)
