@@ -108,9 +108,9 @@ def test_a_training_trace_that_does_not_train(tmp_path, monkeypatch, package):
     assert sound.checks == ["eval", "sizes", "train"]
     assert all(map(np.array_equal, before, network.get_weights()))
 
-    build = tracing._from_traces
+    build = tracing.from_traces
     monkeypatch.setattr(
-        tracing, "_from_traces", lambda traces, *rest: build([traces[0]] * 2, *rest)
+        tracing, "from_traces", lambda traces, *rest: build([traces[0]] * 2, *rest)
     )
     result = verification(network, tmp_path)
     assert result.status == "differs"
@@ -120,10 +120,10 @@ def test_a_training_trace_that_does_not_train(tmp_path, monkeypatch, package):
 def test_a_trace_that_takes_its_inputs_in_another_order(tmp_path, monkeypatch):
     a, b = keras.Input((4,), name="a"), keras.Input((4,), name="b")
     network = keras.Model([a, b], keras.layers.Dense(4)(a) - b)
-    build = tracing._from_traces
+    build = tracing.from_traces
     monkeypatch.setattr(
         tracing,
-        "_from_traces",
+        "from_traces",
         lambda traces, inputs, *rest: build(
             traces, dict(reversed(inputs.items())), *rest
         ),

@@ -52,6 +52,8 @@ class WeightFormat:
     write: Callable[..., object] | None = None
     # If set, a literal that the script holds, and passes to both as their last argument.
     table: dict[str, Any] | None = None
+    # Whether `read` gives the graph's Const nodes too, as the file holds no GraphDef.
+    has_constants: bool = False
 
 
 @dataclass
@@ -78,6 +80,12 @@ class TfModel:
     restore_op: str = ""  # the node of the file's own saver, where it names one
     averaged: frozenset[str] = frozenset()  # the variables that --ema gave other keys
     original: Original | None = None  # what its users run, if that is not `graph`
+    # Gives `graph` with the ops of other runtimes spelled in TensorFlow's own.
+    plain_graph: Callable[[], GraphDef] | None = None
+    # Runs a quantised file, and gives each rounded tensor. See sources/tflite/running.py.
+    in_integers: Callable[..., Any] | None = None
+    remarks: list[str] = field(default_factory=list)  # for the module's docstring
+    differences: list[str] = field(default_factory=list)  # known, from the original
     keras_network: Any = None  # the Keras model that was traced
     keras_config: dict[str, Any] | None = None
     keras_training_config: dict[str, Any] | None = None

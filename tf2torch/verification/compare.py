@@ -229,6 +229,9 @@ def _with_constants(model: TfModel, weights: Weights) -> Weights:
 
     if not model.constants_in_file or model.path is None:
         return weights
+    if (form := model.weight_format).has_constants:
+        own = form.read(model.path, *filter(None, [form.table]))
+        return ChainMap(weights, own)  # type: ignore[arg-type]
     return ChainMap(weights, read_constants(model.path))  # type: ignore[arg-type]
 
 

@@ -105,6 +105,13 @@ class ReferenceGraph:
 
     def _plan_dropout(self, record: Record, rates: set[float]) -> None:
         """Dropout keeps its scaling, unless the two sides cannot be given the same."""
+        fused = (n for n in self.nodes.values() if n.op.startswith("CudnnRNN"))
+        if (
+            True in self.outputs
+            and rates
+            and any(n.attrs.get("dropout") for n in fused)
+        ):
+            raise Unverifiable("the dropout inside a cuDNN layer cannot run on a CPU")
         feeds = [self.name(Tensor.parse(name)).node for name in record.dropout_feeds]
         fed = self.downstream(feeds)
         fixed = [mask for mask in self.masks if mask.threshold.node not in fed]

@@ -16,6 +16,7 @@ CONTAINED = re.compile(
     r"|VarIsInitializedOp|IsVariableInitialized|DisableCopyOnRead|TensorArray\w*"
     r"|(Stateful)?PartitionedCall|If|Case|While|Assert|Print|CheckNumerics(V2)?"
     r"|StatelessRandomGet\w+|RngReadAndSkip|CudnnRNN\w*"
+    r"|(Addons>)?(GatherTree|Resampler|ImageProjectiveTransform(V2)?)"
 )
 # Ops that reach outside although the registry calls them stateless.
 OUTREACHING = re.compile(

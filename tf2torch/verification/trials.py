@@ -18,6 +18,7 @@ from tf2torch.verification.samples import Sizes, Spread
 
 CALLS_WITH_STATE = 3
 REDRAWS = 2
+SLOW = 0.01  # of the time limit. After such a run, one telling output is enough.
 SWAMPED = "Some inputs were passed over, as round-off alone changes their outputs."
 DRAWN = {
     True: "Dropout was switched off on both sides, and its rates compared apart.",
@@ -169,14 +170,16 @@ class Trials:
         """Try spreads of values until TensorFlow's results are worth comparing."""
         tried, errors = [], []
         for spread in [self.spread] if self.judgements else samples.SPREADS:
-            trial = self.draw(sizes, spread, training)
+            trial, start = self.draw(sizes, spread, training), time.monotonic()
             try:
                 want = self.reference.run(trial)
             except TensorFlowError as error:
                 errors.append(error)
                 continue
             tried.append((_worth(want), spread, trial, want))
-            if tried[-1][0][:2] == (True, 1):
+            clean, share, _ = tried[-1][0]
+            is_slow = time.monotonic() - start > SLOW * self.reference.process.limit
+            if clean and (share == 1 or (share and is_slow)):
                 break
         if not tried:
             raise errors[0]
@@ -188,6 +191,8 @@ class Trials:
     ) -> Iterator[tuple[Spread, Judgement]]:
         """Other inputs, on which round-off does not swamp an output."""
         for spread in dict.fromkeys([first, *samples.SPREADS]):
+            if self.reference.process.seconds_left < 2 * self.seconds:
+                return
             trial = self.draw(sizes, spread, training)
             want = self.attempt(trial)
             if want and _worth(want)[0] and _worth(want)[1]:
