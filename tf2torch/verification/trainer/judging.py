@@ -104,6 +104,7 @@ class Judge:
         self._parameters = {key for key, _ in run.module.named_parameters()}
         self._tolerance = CHANGE_TOLERANCE * precision.tolerance
         self._followed: set[str] = set()
+        self._moments: dict[SlotKey, list[int]] = {}  # at which each is compared
 
     def judge(self) -> Judgement:
         ledger, found = Ledger(), dict[Subject, Comparison]()
@@ -139,7 +140,9 @@ class Judge:
             for key, change in outcome.changes.items():
                 yield Subject("change", key, moment), change
         for slot, rows in ledger.slots.items():
-            yield from _slot_views(slot, np.stack(list(rows.values())))
+            kept = [rows.get(moment) for moment in self._moments.get(slot, ())]
+            if found := [row for row in kept if row is not None]:
+                yield from _slot_views(slot, np.stack(found))
 
     def _pairs(self, ledger: Ledger) -> Iterator[tuple[Subject, _Pair]]:
         course = self._course
@@ -181,6 +184,10 @@ class Judge:
     ) -> Iterator[tuple[Subject, _Pair]]:
         course = self._course
         places = self._run.places.of(slot.weight)[slot.source]
+        # How a slot starts matters only as far as it shows in what it becomes.
+        if 0 in rows and any((row != rows[0]).any() for row in rows.values()):
+            rows = {moment: row for moment, row in rows.items() if moment}
+        self._moments[slot] = list(rows)
         stored = np.stack(list(rows.values()))
         got = stored.astype(float)
         keys = [key for key, shape in course.shapes.items() if shape == places.shape]
