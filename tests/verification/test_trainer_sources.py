@@ -132,3 +132,12 @@ def test_a_train_step_of_its_own_is_not_verified(tmp_path):
     model.compile("sgd", "mse")
     result = verification(model, tmp_path)
     assert result.status == "not verified" and "train_step" in result.reason
+
+
+@pytest.mark.slow
+def test_gradients_that_are_gathered_over_many_steps(tmp_path):
+    model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(2)])
+    model.compile(keras.optimizers.SGD(gradient_accumulation_steps=5), "mse")
+    result = verification(model, tmp_path)
+    assert_verified(result)
+    assert any("16 training steps" in trial for trial in result.trials)
