@@ -1,5 +1,7 @@
 """A fresh module has the distributions that TensorFlow's initialisers give."""
 
+from types import SimpleNamespace
+
 import keras
 import numpy as np
 import pytest
@@ -7,6 +9,11 @@ import tensorflow as tf
 import tf_keras
 import torch
 from harness import convert, import_file, tf1
+
+from tf2torch.ir.weights import Weight
+from tf2torch.sources.keras.compiled import Origin, Spec
+from tf2torch.training.read.keras_initialisers import Initialiser, keras_initialiser
+from tf2torch.training.write.resetting import initialisation
 
 QUANTILES = [0, 0.05, 0.25, 0.5, 0.75, 0.95, 1]
 
@@ -66,9 +73,9 @@ def every_layout(initializer):
             "fan_out",
         ),
         (tf1.truncated_normal_initializer(0.5, 0.02), ".mul_(0.02).add_(0.5)"),
-        (tf1.random_normal_initializer(stddev=0.3), "normal_(m.weight, 0, 0.3)"),
-        (tf1.random_uniform_initializer(-0.1, 0.3), "uniform_(m.weight, -0.1, 0.3)"),
-        (tf1.constant_initializer(0.25), "constant_(m.weight, 0.25)"),
+        (tf1.random_normal_initializer(stddev=0.3), "normal_(p, 0, 0.3)"),
+        (tf1.random_uniform_initializer(-0.1, 0.3), "uniform_(p, -0.1, 0.3)"),
+        (tf1.constant_initializer(0.25), "constant_(p, 0.25)"),
     ],
 )
 def test_kernels_in_every_layout(initializer, call, tmp_path):
@@ -166,6 +173,76 @@ def test_attention_kernels_have_keras_fans(package, tmp_path):
     package.utils.set_random_seed(0)
     x = package.Input((3, 48))
     check(package.Model(x, package.layers.MultiHeadAttention(4, 16)(x, x)), tmp_path)
+
+
+def test_an_einsum_kernel_in_a_custom_layer_and_an_identity(tmp_path):
+    class Block(keras.layers.Layer):
+        def build(self, shape):
+            self.heads = keras.layers.EinsumDense("abc,cde->abde", (3, 4, 32))
+            self.heads.build(shape)
+
+        def call(self, x):
+            return self.heads(x)
+
+    keras.utils.set_random_seed(0)
+    same = keras.layers.Dense(32, kernel_initializer=keras.initializers.Identity(0.5))
+    model = keras.Sequential([keras.Input((3, 64)), Block(), same])
+    assert "eye_(" in check(model, tmp_path)[0]
+
+
+@pytest.mark.parametrize(
+    ("version", "kind", "deviation"),
+    [
+        ((1, 2), "normal", 0.2),
+        ((2, 1, 6), "truncated", 0.2),
+        ((2, 2), "truncated", 0.2274),
+    ],
+)
+def test_he_normal_in_each_release(version, kind, deviation):
+    found = keras_initialiser(Origin(Spec("he_normal")), (50, 7), version)
+    assert (found.kind, round(found.scale, 4)) == (kind, deviation)
+
+
+def test_a_scale_from_tensorflows_own_shape_is_explained(tmp_path):
+    def build():
+        x = tf1.placeholder(tf.float32, [2, 5, 5, 30])
+        kernel = tf1.get_variable("kernel", [3, 3, 30, 7])
+        return tf.nn.depthwise_conv2d(x, kernel, [1] * 4, "SAME")
+
+    source, _ = check(fresh_checkpoint(build, tmp_path), tmp_path, outputs="y")
+    assert (
+        "# Glorot's scale for TensorFlow's variable, of shape [3, 3, 30, 7]" in source
+    )
+
+
+def test_the_work_grows_in_step_with_the_layers():
+    class Counted(str):
+        looks = 0
+
+        def __contains__(self, part):
+            Counted.looks += 1
+            return super().__contains__(part)
+
+    def looks(count):
+        member, stored, known = SimpleNamespace(layer=None), [], {}
+        for index in range(count):
+            known[f"w{index}"] = Initialiser("normal", 1 + index)
+            weight = Weight("variable", (), (f"w{index}",), (2, 2), "float32", True)
+            key = Counted(f"blocks.{index}.w{index}")
+            stored.append(
+                SimpleNamespace(
+                    key=key,
+                    weight=weight,
+                    member=member,
+                    is_parameter=True,
+                    trainable=True,
+                )
+            )
+        Counted.looks = 0
+        assert len(initialisation(stored, known)[0]) == count
+        return Counted.looks
+
+    assert looks(400) <= 4.2 * looks(100)
 
 
 def test_what_the_file_does_not_say_is_noted(tmp_path):

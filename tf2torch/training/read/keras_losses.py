@@ -77,6 +77,7 @@ def keras_loss_code(model: TfModel, network: Network) -> LossCode:
         weight = graph.add(Input(Type("float32", None)))
         graph.inputs.append(weight)
         losses = (_stock_loss if term.has_idiom else _traced_loss)(model, term, values)
+        losses.hint = "losses"
         total = _reduced(model, term, losses, weight, values)
         factor = short_float(term.loss.weight)
         parts.append(total if factor == 1 else pointwise("mul", total, factor))
@@ -230,8 +231,11 @@ def _stock_loss(model: TfModel, term: _Term, values: Mapping[str, Value]) -> Val
 def _target(term: _Term, values: Mapping[str, Value], y: Value) -> Value:
     given = values[term.key("target")]
     if _is_sparse(term.loss):
-        return y.node.graph.add(ClassIndices(), given)
-    return y.node.graph.add(Target(y.rank == 1 or y.dims[-1] == 1), given, y)
+        target = y.node.graph.add(ClassIndices(), given)
+    else:
+        target = y.node.graph.add(Target(y.rank == 1 or y.dims[-1] == 1), given, y)
+    target.hint = "labels"
+    return target
 
 
 def _reduced(
@@ -263,6 +267,9 @@ def _reduced(
     mask = (
         functools.reduce(functools.partial(pointwise, "mul"), masks) if masks else None
     )
+
+    if mask:
+        mask.hint = "counts"
 
     def total(kind: str, x: Value) -> Value:
         return reduce(kind, x, range(x.rank))

@@ -4,120 +4,218 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from tf2torch.emit.printer import literal
 from tf2torch.ir.weights import Weight
-from tf2torch.training.read.keras_initialisers import Initialiser
+from tf2torch.training.read.keras_initialisers import TRUNCATED_STD, Initialiser
 from tf2torch.training.write.parameters import constant_blocks, only_moves
 
-Call: TypeAlias = tuple[str, ...]  # statements on the tensor {0}
-ZEROS: Call = ("nn.init.zeros_({0})",)
-ONES: Call = ("nn.init.ones_({0})",)
+_CUT_VARIANCE = TRUNCATED_STD**2
 
 
-def calls_for(weight: Weight, known: Mapping[str, Initialiser]) -> list[Call] | None:
-    """The most general call comes first. None where the initialiser is not known."""
-    if weight.step == "full":
-        return [_fill(weight.arguments[0])]
-    initialisers = [known.get(source.arguments[0]) for source in weight.sources]
-    found = [initialiser for initialiser in initialisers if initialiser]
-    if len(found) < len(initialisers) or any(
-        s.step != "variable" for s in weight.sources
-    ):
+@dataclass(frozen=True)
+class Statement:
+    source: str  # on the tensor {0}
+    comment: str = field(default="", compare=False)  # says where its number comes from
+    # What it needs of a tensor, so as not to raise.
+    ranks: range = range(99)
+    blocks: int = 1
+
+    def fits(self, weight: Weight) -> bool:
+        return len(weight.shape) in self.ranks and weight.size % self.blocks == 0
+
+
+Call: TypeAlias = tuple[Statement, ...]
+ZEROS: Call = (Statement("nn.init.zeros_({0})"),)
+ONES: Call = (Statement("nn.init.ones_({0})"),)
+_KERNELS = range(2, 99)
+
+
+@dataclass(frozen=True)
+class Calls:
+    known: Mapping[str, Initialiser]  # by variable key
+    is_large: (
+        bool  # whether the module is large enough to need a quick truncated normal
+    )
+
+    def for_weight(self, weight: Weight) -> list[Call] | None:
+        """The most general call comes first. None where the initialiser is not known."""
+        if weight.step == "full":
+            return [(_fill(weight.arguments[0]),)]
+        sources = weight.sources
+        found = [
+            self.known.get(s.arguments[0]) for s in sources if s.step == "variable"
+        ]
+        initialisers = [initialiser for initialiser in found if initialiser]
+        if len(initialisers) < len(sources):
+            return None
+        is_alike = len(set(initialisers)) == 1 and not initialisers[0].unit_forget_bias
+        if is_alike and only_moves(weight):
+            return [(each,) for each in self._drawn(initialisers[0], weight)] or None
+        if all(initialiser.kind == "constant" for initialiser in initialisers):
+            return _computed(weight, initialisers)
         return None
-    if (
-        found
-        and only_moves(weight)
-        and len(set(found)) == 1
-        and not found[0].unit_forget_bias
-    ):
-        return _drawn(found[0], weight)
-    if all(initialiser.kind == "constant" for initialiser in found):
-        return _computed(weight, found)
-    return None
+
+    def _drawn(self, initialiser: Initialiser, weight: Weight) -> list[Statement]:
+        kind, scale, shift = initialiser.kind, initialiser.scale, initialiser.shift
+        cut = "quick_trunc_normal_" if self.is_large else "nn.init.trunc_normal_"
+        if kind == "constant":
+            return [_fill(float(f"{shift:.7g}"))]
+        if kind == "uniform":
+            plain = f"nn.init.uniform_({{0}}, {_text(shift)}, {_text(shift + scale)})"
+            is_centred, variance = (
+                math.isclose(scale, -2 * shift, rel_tol=1e-5),
+                scale**2 / 12,
+            )
+        elif kind == "normal":
+            arguments = f", {_text(shift)}, {_text(abs(scale))}" * (
+                (shift, scale) != (0, 1)
+            )
+            plain, is_centred, variance = (
+                f"nn.init.normal_({{0}}{arguments})",
+                not shift,
+                scale**2,
+            )
+        elif kind == "truncated":
+            # Its default bounds are TensorFlow's for a unit normal, and do not scale with `std`.
+            plain = f"{cut}({{0}}.data)" + f".mul_({_text(scale)})" * (scale != 1)
+            plain += f".add_({_text(shift)})" * bool(shift)
+            is_centred, variance = not shift, scale**2
+        else:
+            return _matrix(initialiser, weight)
+        is_round = all(_is_round(number) for number in (scale, shift))
+        own = Statement(plain, "" if is_round else _explanation(kind, variance, weight))
+        if not is_centred or len(weight.shape) < 2 or not weight.size:
+            return [own]
+        draws = {
+            "uniform": "nn.init.uniform_({0}.data, -1, 1)",
+            "normal": "nn.init.normal_({0}.data)",
+        }
+        scaled = _scaled_by_fans(
+            kind, draws.get(kind, f"{cut}({{0}}.data)"), variance, weight
+        )
+        # A round number is the author's own. Any other is clearer as its formula.
+        return [
+            *_stock(kind, variance, weight),
+            *([own, *scaled] if is_round else [*scaled, own]),
+        ]
 
 
 def _text(number: float) -> str:
     rounded = float(f"{number:.4g}")
-    return literal(
+    return repr(
         int(rounded) if rounded.is_integer() and abs(rounded) < 1e6 else rounded
-    ).strip("()")
+    )
 
 
-def _fill(value: float, part: str = "") -> Call:
-    if value in (0, 1):
-        return (f"nn.init.{'ones' if value else 'zeros'}_({{0}}{part})",)
-    return (f"nn.init.constant_({{0}}{part}, {literal(value).strip('()')})",)
+def _is_round(number: float) -> bool:
+    return math.isclose(number, float(f"{number:.3g}"), rel_tol=2e-6)
 
 
-def _drawn(initialiser: Initialiser, weight: Weight) -> list[Call] | None:
-    kind, scale, shift = initialiser.kind, initialiser.scale, initialiser.shift
-    if kind == "constant":
-        return [_fill(float(f"{shift:.7g}"))]
-    if kind == "orthogonal":
-        return _orthogonal(initialiser, weight)
-    if kind == "uniform":
-        centred = math.isclose(scale, -2 * shift, rel_tol=1e-5)
-        plain = f"nn.init.uniform_({{0}}, {_text(shift)}, {_text(shift + scale)})"
-        general = _by_fans(kind, scale**2 / 12, weight) if centred else []
-    elif kind == "normal":
-        arguments = f", {_text(shift)}, {_text(abs(scale))}" * (
-            (shift, scale) != (0, 1)
-        )
-        plain = f"nn.init.normal_({{0}}{arguments})"
-        general = [] if shift else _by_fans(kind, scale**2, weight)
-    elif kind == "truncated":
-        # Its default bounds are TensorFlow's for a unit normal, and do not scale with `std`.
-        plain = f"nn.init.trunc_normal_({{0}}.data).mul_({_text(scale)})"
-        plain += f".add_({_text(shift)})" * bool(shift)
-        general = [] if shift else _by_fans(kind, scale**2, weight)
-    else:
-        return None
-    stock = [call for call in general if "sqrt" not in call]
-    return [(call,) for call in dict.fromkeys([*stock, plain, *general])]
+def _is_usual(gain: float) -> bool:
+    """tf.contrib made up for cutting a normal with a factor of 1.3."""
+    usual = (0.1, 1 / 3, 0.5, 1, 1.3, 2, 2.6, 4)
+    return any(math.isclose(gain, each, rel_tol=1e-4) for each in usual)
 
 
-def _by_fans(kind: str, variance: float, weight: Weight) -> list[str]:
-    """Calls that take the variance from the fans, as PyTorch counts them on this shape."""
-    if len(weight.shape) < 2 or not weight.size:
-        return []
-    fan_in, fan_out = weight.size // weight.shape[0], weight.size // weight.shape[1]
-    fans = {
-        "{0}[0].numel()": fan_in,
-        "{0}[:, 0].numel()": fan_out,
-        "({0}[0].numel() + {0}[:, 0].numel())": fan_in + fan_out,
-    }
-    stock = {
+def _fill(
+    value: float, part: str = "", comment: str = "", blocks: int = 1
+) -> Statement:
+    source = f"nn.init.{'ones' if value else 'zeros'}_({{0}}{part})"
+    if value not in (0, 1):
+        number = repr(float(value)) if math.isfinite(value) else f"float('{value}')"
+        source = f"nn.init.constant_({{0}}{part}, {number})"
+    return Statement(source, comment, blocks=blocks)
+
+
+def _fans(weight: Weight) -> tuple[int, int]:
+    """As PyTorch counts them."""
+    return weight.size // weight.shape[0], weight.size // weight.shape[1]
+
+
+def _stock(kind: str, variance: float, weight: Weight) -> list[Statement]:
+    fan_in, fan_out = _fans(weight)
+    calls = {
         "xavier_%s_({0})": 2 / (fan_in + fan_out),
         "kaiming_%s_({0})": 2 / fan_in,
         "kaiming_%s_({0}, mode='fan_out')": 2 / fan_out,
         "kaiming_%s_({0}, nonlinearity='linear')": 1 / fan_in,
     }
-    calls = [
-        f"nn.init.{call % kind}"
-        for call, expected in stock.items()
+    return [
+        Statement(f"nn.init.{call % kind}", ranks=_KERNELS)
+        for call, expected in calls.items()
         if kind != "truncated" and math.isclose(variance, expected, rel_tol=1e-4)
     ]
-    draw = {"uniform": "uniform_({0}.data, -1, 1)", "normal": "normal_({0}.data)"}
+
+
+def _scaled_by_fans(
+    kind: str, draw: str, variance: float, weight: Weight
+) -> list[Statement]:
+    """Draws whose variance is a usual gain over a fan."""
+    fan_in, fan_out = _fans(weight)
+    fans = {
+        "{0}[0].numel()": fan_in,
+        "{0}[:, 0].numel()": fan_out,
+        "({0}[0].numel() + {0}[:, 0].numel())": fan_in + fan_out,
+    }
+    found = []
     for text, fan in fans.items():
-        gain = _text(variance * fan * (3 if kind == "uniform" else 1))
-        calls.append(
-            f"nn.init.{draw.get(kind, 'trunc_normal_({0}.data)')}.mul_(math.sqrt({gain} / {text}))"
-        )
-    return calls
+        gain, comment = variance * fan, ""
+        if kind == "truncated" and not _is_usual(gain):
+            gain, text = gain * _CUT_VARIANCE, f"{_CUT_VARIANCE:.4f} / {text}"
+            comment = (
+                f"A unit normal that is cut at 2 has a variance of {_CUT_VARIANCE:.4f}."
+            )
+        if _is_usual(gain):
+            gain *= 3 if kind == "uniform" else 1
+            source = f"{draw}.mul_(math.sqrt({_text(gain)} / {text}))"
+            found.append(Statement(source, comment, _KERNELS))
+    return found
 
 
-def _orthogonal(initialiser: Initialiser, weight: Weight) -> list[Call] | None:
+def _explanation(kind: str, variance: float, weight: Weight) -> str:
+    """The formula behind a scale that TensorFlow took from the shape of its own variable."""
+    shape = weight.sources[0].shape
+    window, sizes = math.prod(shape[:-2]), (shape or (1,)) * 2
+    pairs = [(window * sizes[-2], window * sizes[-1])]
+    pairs += [
+        (math.prod(shape[:n]), math.prod(shape[n:])) for n in range(1, len(shape))
+    ]
+    variance *= _CUT_VARIANCE if kind == "truncated" else 1
+    for fan_in, fan_out in pairs:
+        names = {
+            "Glorot": 2 / max(fan_in + fan_out, 1),
+            "He": 2 / max(fan_in, 1),
+            "LeCun": 1 / max(fan_in, 1),
+        }
+        for name, expected in names.items():
+            if math.isclose(variance, expected, rel_tol=1e-4):
+                return (
+                    f"{name}'s scale for TensorFlow's variable, of shape {list(shape)}."
+                )
+    return "The scale is that of the file's own initialiser."
+
+
+def _matrix(initialiser: Initialiser, weight: Weight) -> list[Statement]:
     """TensorFlow sets its last axis against the others, and PyTorch its first."""
-    source = weight.sources[0]
-    same_matrix = len(weight.shape) == len(source.shape) == 2 or (
+    source, scale = weight.sources[0], initialiser.scale
+    if weight.size != source.size or initialiser.shift:
+        return []
+    is_matrix = len(weight.shape) == len(source.shape) == 2
+    if initialiser.kind == "identity" and is_matrix and weight.base.step == "variable":
+        gain = f".data).mul_({_text(scale)})" if scale != 1 else ")"
+        is_transposed = weight in (source, source.permute(1, 0))
+        return [
+            Statement(f"nn.init.eye_({{0}}{gain}", ranks=range(2, 3))
+        ] * is_transposed
+    is_alike = is_matrix or (
         len(weight.shape) > 1 and weight.shape[0] == source.shape[-1]
     )
-    if weight.size != source.size or initialiser.shift or not same_matrix:
-        return None
-    gain = "" if initialiser.scale == 1 else f", {_text(initialiser.scale)}"
-    return [(f"nn.init.orthogonal_({{0}}{gain})",)]
+    if initialiser.kind != "orthogonal" or not is_alike:
+        return []
+    gain = "" if scale == 1 else f", {_text(scale)}"
+    return [Statement(f"nn.init.orthogonal_({{0}}{gain})", ranks=_KERNELS)]
 
 
 def _computed(weight: Weight, initialisers: list[Initialiser]) -> list[Call] | None:
@@ -133,8 +231,15 @@ def _computed(weight: Weight, initialisers: list[Initialiser]) -> list[Call] | N
     ]
     if (blocks := constant_blocks(weight, quarters)) is None:
         return None
-    call = _fill(blocks[0])
-    for index, value in enumerate(blocks):
-        if value != blocks[0]:
-            call += _fill(value, f".view({len(blocks)}, -1)[{index}]")
-    return [call]
+    count = len(blocks)
+    comment = (
+        "The forget gate starts open."
+        if count == 4
+        else "Gates start at their own values."
+    )
+    others = (
+        _fill(value, f".view({count}, -1)[{index}]", comment, count)
+        for index, value in enumerate(blocks)
+        if value != blocks[0]
+    )
+    return [(_fill(blocks[0]), *others)]

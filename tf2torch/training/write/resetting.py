@@ -1,192 +1,173 @@
-"""Write the body of `reset_parameters`, which initialises a module as its graph did."""
+"""Write the body of `reset_parameters`, which initialises a module as its graph did.
+
+It is one loop over the parameters, with a branch for each initialiser that several of them
+share, and then a line for each exception.
+"""
 
 from __future__ import annotations
 
-import functools
-import importlib
+import itertools
 import re
-from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from tf2torch.emit.definitions import definitions
 from tf2torch.ir.dtypes import FLOATS
 from tf2torch.modules.members import StoredTensor
 from tf2torch.training.read.keras_initialisers import Initialiser
-from tf2torch.training.write.init_calls import ONES, ZEROS, Call, calls_for
+from tf2torch.training.write.init_calls import ONES, ZEROS, Call, Calls, Statement
 
-UNSET: Call = ()
 LARGE_MODULE = 2_000_000  # values, past which drawing them takes noticeable time
+# These two keep the search linear in the number of parameters.
+MOST_BRANCHES, MOST_WORDS = 16, 24
+
+
+@dataclass
+class _Tensor:
+    entry: StoredTensor
+    calls: Sequence[Call] | None  # each of them right; None where any will do
+    given: Call | None  # by the constructor or the loop; None for PyTorch's own draw
+    is_looped: bool = False
+
+    @property
+    def is_right(self) -> bool:
+        return self.calls is None or self.given in self.calls
 
 
 @dataclass(frozen=True)
-class _Tensor:
-    entry: StoredTensor
-    layer: str | None  # the class that a loop over the modules finds it by
-    name: str  # within that class
-    calls: Sequence[Call] | None  # each of them right; None where any will do
+class _Test:
+    source: str  # on `name` and `p`
+    holds: Callable[[StoredTensor], bool]
 
-    @property
-    def default(self) -> Call | None:
-        """What its constructor does, where a graph could ask for the same."""
-        if self.entry.member.layer is None:
-            return ZEROS
-        if "Norm" in (self.layer or ""):
-            return ONES if self.name in ("weight", "running_var") else ZEROS
-        return ("nn.init.normal_({0})",) if self.layer == "nn.Embedding" else None
 
-    def accepts(self, call: Call) -> bool:
-        return self.calls is None or (call or self.default) in self.calls
+_IS_KERNEL = _Test("p.ndim > 1", lambda entry: len(entry.weight.shape) > 1)
+
+
+def _named(word: str) -> _Test:
+    return _Test(f"{word!r} in name", lambda entry: word in entry.key)
 
 
 def initialisation(
     stored: Sequence[StoredTensor], known: Mapping[str, Initialiser]
 ) -> tuple[list[str], list[str]]:
     """The method's lines, and notes on what was assumed."""
-    tensors = [
-        _Tensor(
-            entry,
-            _stock_class(entry),
-            entry.key.rpartition(".")[2],
-            calls_for(entry.weight, known),
-        )
-        for entry in stored
-        if entry.weight.dtype in FLOATS
-    ]
-    columns: dict[tuple[str, str], list[_Tensor]] = defaultdict(list)
+    calls = Calls(known, sum(entry.weight.size for entry in stored) > LARGE_MODULE)
+    # `named_parameters` gives a tied parameter once, under its first name.
+    distinct: dict[object, _Tensor] = {}
+    for entry in (entry for entry in stored if entry.weight.dtype in FLOATS):
+        tensor = _Tensor(entry, calls.for_weight(entry.weight), _constructed(entry))
+        distinct.setdefault(entry.weight if entry.trainable else entry.key, tensor)
+    tensors = list(distinct.values())
+    parameters, explained = [t for t in tensors if t.entry.is_parameter], set[str]()
+    lines = _loop(_branches(parameters), parameters, explained)
     for tensor in tensors:
-        if tensor.layer and tensor.name in ("weight", "bias"):
-            columns[tensor.layer, tensor.name].append(tensor)
-    usual = _usual_calls(columns)
-    exceptions: dict[Call, list[StoredTensor]] = defaultdict(list)
-    for tensor in tensors:
-        if tensor.calls and not tensor.accepts(
-            usual.get((tensor.layer or "", tensor.name), UNSET)
-        ):
-            shared = (call for call in tensor.calls if call in exceptions)
-            exceptions[next(shared, tensor.calls[0])].append(tensor.entry)
-    lines = _loop(usual, columns)
-    lines += _exception_lines(exceptions, stored)
-    if sum(entry.weight.size for entry in stored) > LARGE_MODULE:
-        lines = [
-            line.replace("nn.init.trunc_normal_", "quick_trunc_normal_")
-            for line in lines
-        ]
-    return lines, _notes(tensors, usual)
-
-
-def _stock_class(entry: StoredTensor) -> str | None:
-    """The torch.nn class that the entry's layer is, or is a subclass of."""
-    layer = entry.member.layer
-    if layer is None or any("." in key for key in layer.parameters):
-        return None
-    if layer.kind.startswith("nn."):
-        return layer.kind
-    own = getattr(importlib.import_module(definitions()[layer.kind].module), layer.kind)
-    stock = next(base for base in own.__mro__ if base.__module__.startswith("torch."))
-    return None if stock.__name__ == "Module" else f"nn.{stock.__name__}"
-
-
-def _usual_calls(
-    columns: Mapping[tuple[str, str], list[_Tensor]],
-) -> dict[tuple[str, str], Call]:
-    """For each kind of tensor, the call that suits most, and of those what suits other kinds."""
-    overall = Counter(
-        c for column in columns.values() for t in column for c in t.calls or ()
-    )
-    usual = {}
-    for key, column in columns.items():
-        # A call of several lines sets a gate's share, which other layers do not have.
-        own = Counter[Call](c for t in column for c in t.calls or () if len(c) == 1)
-        best = max(own, key=lambda call: (own[call], overall[call]), default=UNSET)
-        at_default = sum(tensor.accepts(UNSET) for tensor in column if tensor.calls)
-        # One tensor alone is shorter on a line of its own, unless its layer is looped over.
-        is_common = overall[best] > 1 or (key[0], "weight") in usual
-        if own[best] > at_default and is_common:
-            usual[key] = best
-    return usual
+        if tensor.calls and not tensor.is_right:
+            call = tensor.calls[0]
+            rest = call[1:] if call[:1] == tensor.given else call
+            lines += _statements(rest, _reference(tensor.entry), explained)
+    return lines, _notes(tensors)
 
 
 def _loop(
-    usual: Mapping[tuple[str, str], Call],
-    columns: Mapping[tuple[str, str], list[_Tensor]],
+    branches: Sequence[tuple[_Test, Call]],
+    parameters: Sequence[_Tensor],
+    explained: set[str],
 ) -> list[str]:
-    by_layer: dict[str, dict[str, Call]] = defaultdict(dict)
-    for (layer, name), call in usual.items():
-        by_layer[layer][name] = call
-    branches: list[tuple[dict[str, Call], list[str]]] = []
-    # A class that never has a bias can share the branch of one that has.
-    for layer, calls in sorted(by_layer.items(), key=lambda item: -len(item[1])):
-        for others, layers in branches:
-            may_lack = "Conv" in layer or layer == "nn.Linear"
-            absent = may_lack and (layer, "bias") not in columns
-            if others == calls or (absent and others.get("weight") == calls["weight"]):
-                layers.append(layer)
-                break
-        else:
-            branches.append((calls, [layer]))
-    lines = ["for m in self.modules():"] * bool(branches)
-    for position, (calls, layers) in enumerate(branches):
-        lines.append(
-            f"    {'elif' if position else 'if'} isinstance(m, {' | '.join(sorted(layers))}):"
-        )
-        lines += [
-            f"        {line.format('m.weight')}" for line in calls.get("weight", ())
+    runs = [
+        (" or ".join(test.source for test, _ in run), call)
+        for call, run in itertools.groupby(branches, lambda branch: branch[1])
+    ]
+    if len(runs) == 1 and all(tensor.is_looped for tensor in parameters):
+        return [
+            "for p in self.parameters():",
+            *_statements(runs[0][1], "p", explained, 4),
         ]
-        lines += ["        if m.bias is not None:"] * ("bias" in calls)
-        lines += [
-            f"            {line.format('m.bias')}" for line in calls.get("bias", ())
-        ]
+    lines = ["for name, p in self.named_parameters():"] * bool(runs)
+    if [test for test, _ in branches] == [_IS_KERNEL]:
+        lines = ["for p in self.parameters():"]
+    for index, (tests, call) in enumerate(runs):
+        lines.append(f"    {'elif' if index else 'if'} {tests}:")
+        lines += _statements(call, "p", explained, indent=8)
     return lines
 
 
-def _exception_lines(
-    exceptions: Mapping[Call, Sequence[StoredTensor]], stored: Sequence[StoredTensor]
+def _constructed(entry: StoredTensor) -> Call | None:
+    """What its constructor does, where a graph could ask for the same."""
+    if (layer := entry.member.layer) is None:
+        return ZEROS
+    if "Norm" in layer.kind:
+        return ONES if entry.key.endswith(("weight", "running_var")) else ZEROS
+    return (
+        (Statement("nn.init.normal_({0})"),) if layer.kind == "nn.Embedding" else None
+    )
+
+
+def _branches(parameters: Sequence[_Tensor]) -> list[tuple[_Test, Call]]:
+    """Each new branch goes before the others, and is the one that puts most tensors right.
+
+    Biases come last, so that a layer's name can pick out its kernel.
+    """
+    branches: list[tuple[_Test, Call]] = []
+    kernels = [tensor for tensor in parameters if "bias" not in tensor.entry.key]
+    for counted in kernels, parameters:
+        while len(branches) < MOST_BRANCHES:
+            options = (_best_call(test, counted) for test in _tests(counted))
+            gain, test, call = max(options, key=lambda option: option[0])
+            # A branch takes two lines, and the loop a third.
+            if gain < 2 + (not branches):
+                break
+            branches.insert(0, (test, call))
+            for tensor in (each for each in parameters if test.holds(each.entry)):
+                tensor.given, tensor.is_looped = call, True
+    return branches
+
+
+def _tests(tensors: Sequence[_Tensor]) -> Iterator[_Test]:
+    """What may pick out the tensors that are still wrong, the most general first."""
+    yield _IS_KERNEL
+    yield from map(_named, ("bias", "weight_hh", "weight_ih", "bias_ih", "bias_hh"))
+    wrong = (tensor.entry.key for tensor in tensors if not tensor.is_right)
+    words = Counter(word for key in wrong for word in _words(key))
+    yield from (_named(word) for word, _ in words.most_common(MOST_WORDS))
+
+
+def _words(key: str) -> list[str]:
+    """For "blocks.0.fc1.weight": "blocks", "fc", "fc1" and "fc1.weight"."""
+    *path, name = key.split(".")
+    parts = (word for part in path for word in (re.sub(r"[\d_]+$", "", part), part))
+    last = f"{path[-1]}.{name.partition('_')[0]}" if path else name
+    return [word for word in dict.fromkeys([*parts, last]) if len(word) > 1]
+
+
+def _best_call(test: _Test, tensors: Sequence[_Tensor]) -> tuple[int, _Test, Call]:
+    """The call that suits most of what a test picks, and how many more it puts right."""
+    picked = [tensor for tensor in tensors if test.holds(tensor.entry)]
+    if test is not _IS_KERNEL and any(
+        t.calls is None and len(t.entry.weight.shape) < 2 and "bias" not in t.entry.key
+        for t in picked
+    ):
+        return 0, test, ZEROS  # it could zero a norm's scale
+    suited = Counter(call for tensor in picked for call in tensor.calls or ())
+    # Calls that count fans, or cut out a gate, raise on tensors of other shapes.
+    safe = (c for c in suited if all(s.fits(t.entry.weight) for s in c for t in picked))
+    call = max(
+        itertools.islice(safe, MOST_WORDS), key=suited.__getitem__, default=ZEROS
+    )
+    right = sum(tensor.is_right for tensor in picked if tensor.calls)
+    return suited[call] - right, test, call
+
+
+def _statements(
+    call: Call, tensor: str, explained: set[str], indent: int = 0
 ) -> list[str]:
-    """One loop for the parameters that part of their name picks out, then the rest."""
-    keys = [entry.key for entry in stored if entry.is_parameter]
-    holding = functools.cache(lambda part: {key for key in keys if part in key})
-    is_alone = sum(map(len, exceptions.values())) == 1
-    branches: list[str] = []
-    rest: list[str] = []
-    for call, entries in exceptions.items():
-        own = {entry.key for entry in entries}
-        parts, left = list[str](), list[StoredTensor]()
-        for entry in entries:
-            if any(part in entry.key for part in parts):
-                continue
-            picks = (p for p in _name_parts(entry) if holding(p) <= own)
-            if (part := next(picks, None)) and not is_alone:
-                parts.append(part)
-            else:
-                left.append(entry)
-        if parts:
-            test = " or ".join(f"{part!r} in name" for part in parts)
-            branches.append(f"    {'elif' if branches else 'if'} {test}:")
-            branches += [f"        {line.format('p')}" for line in call]
-        rest += _explicit(call, left)
-    loop = ["for name, p in self.named_parameters():"] * bool(branches)
-    return loop + branches + rest
-
-
-def _name_parts(entry: StoredTensor) -> list[str]:
-    """What may pick out a parameter and its like, the most general first."""
-    path, _, name = entry.key.rpartition(".")
-    if not entry.is_parameter:
-        return []
-    if kind := re.match(r"(weight|bias)_[ih]h", name):
-        return [kind[1], kind[0], f"{path}.{kind[1]}", f"{path}.{kind[0]}"]
-    # In a list of blocks, the same attribute of each.
-    inner = re.search(r"\.\d+(\.\D.*)", entry.key)
-    return [inner[1]] if inner else []
-
-
-def _explicit(call: Call, entries: Sequence[StoredTensor]) -> list[str]:
-    if len(entries) < 4 or not all(entry.is_parameter for entry in entries):
-        return [line.format(_reference(entry)) for entry in entries for line in call]
-    keys = [entry.key for entry in entries]
-    lines = [f"for p in map(self.get_parameter, {keys!r}):"]
-    return lines + [f"    {line.format('p')}" for line in call]
+    """A comment explains each number once."""
+    lines = []
+    for statement in call:
+        if statement.comment and statement.comment not in explained:
+            explained.add(statement.comment)
+            lines.append(f"# {statement.comment}")
+        lines.append(statement.source.format(tensor))
+    return [" " * indent + line for line in lines]
 
 
 def _reference(entry: StoredTensor) -> str:
@@ -199,18 +180,15 @@ def _reference(entry: StoredTensor) -> str:
     return f"self.get_{'parameter' if entry.is_parameter else 'buffer'}({entry.key!r})"
 
 
-def _notes(
-    tensors: Sequence[_Tensor], usual: Mapping[tuple[str, str], Call]
-) -> list[str]:
+def _notes(tensors: Sequence[_Tensor]) -> list[str]:
     parameters = [t for t in tensors if t.entry.is_parameter and t.entry.weight.sources]
     unknown = [tensor for tensor in parameters if tensor.calls is None]
     if not unknown:
         return []
-    which = "its parameters" if unknown == parameters else unknown[0].entry.key
-    which += f" and {len(unknown) - 1} more" * (1 < len(unknown) < len(parameters))
-    source = "like the other layers, or else " * any(
-        (t.layer, t.name) in usual for t in unknown
-    )
+    is_all = len(unknown) == len(parameters)
+    which = "its parameters" if is_all else unknown[0].entry.key
+    which += f" and {len(unknown) - 1} more" * (len(unknown) > 1 and not is_all)
+    source = "like the other layers, or else " * any(t.is_looped for t in unknown)
     bare = ", or zero outside a layer" * any(
         t.entry.member.layer is None for t in unknown
     )
