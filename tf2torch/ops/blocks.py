@@ -123,9 +123,10 @@ class BatchToSpace(BatchBlocks):
 def lift_batch_blocks(tf: TfOp) -> Value:
     x = tf.inputs[0]
     if tf.op.endswith("ND"):
-        block, pairs = tf.ints(1, "block shape"), margins(tf, 2)
+        block = tf.ints(1, "block shape")
+        pairs = margins(tf, 2, len(block))
     else:
-        block, pairs = (tf.attrs["block_size"],) * 2, margins(tf, 1)
+        block, pairs = (tf.attrs["block_size"],) * 2, margins(tf, 1, 2)
     # A tensor of unknown rank is taken for images, as the convolution will require.
     rank = len(block) + 2 if x.shape is None else x.rank
     if min(block) < 1 or not len(pairs) == len(block) < rank:

@@ -13,6 +13,7 @@ from tf2torch.ir.op import Layer, Overwrite, Printer, Type
 from tf2torch.ir.symbols import Dim, product
 from tf2torch.ops import windows
 from tf2torch.ops.axes import Spatial
+from tf2torch.ops.computed_kernels import convolve_at_any_size
 from tf2torch.ops.linear import weight_and_bias
 from tf2torch.ops.registry import TfOp, lifts
 from tf2torch.ops.reshaping import reshape, transpose, with_rank
@@ -33,10 +34,7 @@ class Convolution(Spatial):
     multiplies_matrices = True
 
     def kernel(self, node: Node) -> tuple[int, ...]:
-        sizes = tuple(n for n in node.inputs[1].dims[2:] if isinstance(n, int))
-        if len(sizes) < len(self.stride):
-            raise Unsupported("its kernel size is computed at run time")
-        return sizes
+        return tuple(n for n in node.inputs[1].dims[2:] if isinstance(n, int))
 
     def extent(self, node: Node) -> tuple[int, ...]:
         return windows.extents(self.kernel(node), self.dilation)
@@ -130,7 +128,7 @@ def channel_axis(node: Node) -> int:
     return 1 if is_first else node.output.rank - 1
 
 
-def torch_filter(tf: TfOp, weight: Value, channels: Dim) -> tuple[Value, int]:
+def torch_filter(tf: TfOp, weight: Value, channels: Dim) -> tuple[Value, Dim]:
     """A filter [*kernel, in, out] over `channels` as [out, in, *kernel], and its groups."""
     if weight.dtype not in FLOATS:
         raise Unsupported(f"it convolves {weight.dtype} values")
@@ -143,10 +141,12 @@ def torch_filter(tf: TfOp, weight: Value, channels: Dim) -> tuple[Value, int]:
         groups = 1
     elif groups < 1 or channels != groups * inputs or outputs % groups != 0:
         raise Unsupported(f"its filter does not fit {channels} channels")
-    if not isinstance(groups, int):
-        raise Unsupported("its number of channels is computed at run time")
     rank = weight.rank
     return transpose(weight, [rank - 1, rank - 2, *range(rank - 2)]), groups
+
+
+def has_fixed_kernel(weight: Value) -> bool:
+    return all(isinstance(size, int) for size in weight.dims[2:])
 
 
 def convolve(tf: TfOp, x: Value, weight: Value) -> Value:
@@ -155,6 +155,8 @@ def convolve(tf: TfOp, x: Value, weight: Value) -> Value:
     x, channels_last = with_rank(x, rank), windows.is_channels_last(tf)
     channels = x.dims[-1 if channels_last else 1]
     weight, groups = torch_filter(tf, with_rank(weight, rank), channels)
+    if not isinstance(groups, int) or not has_fixed_kernel(weight):
+        return convolve_at_any_size(tf, x, weight, groups)
     conv = Conv(
         channels_last,
         windows.steps(tf, tf.attrs["strides"]),
@@ -168,15 +170,13 @@ def convolve(tf: TfOp, x: Value, weight: Value) -> Value:
 @lifts(
     *("Conv2D", "Conv3D", "DepthwiseConv2dNative"),
     attrs=CONV_ATTRS,
-    limits=f"The kernel size is fixed. {windows.SAME_IN_3D}",
+    limits=windows.SAME_IN_3D,
 )
 def lift_conv(tf: TfOp) -> Value:
     return convolve(tf, *tf.inputs)
 
 
-@lifts(
-    "Conv", attrs=f"{CONV_ATTRS} batch_dims groups", limits="The kernel size is fixed."
-)
+@lifts("Conv", attrs=f"{CONV_ATTRS} batch_dims groups")
 def lift_conv_of_any_rank(tf: TfOp) -> Value:
     (x, weight), count = tf.inputs, tf.attrs["batch_dims"]
     if count == 1:

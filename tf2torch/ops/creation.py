@@ -23,7 +23,7 @@ from tf2torch.ops.axes import AlongAxes
 from tf2torch.ops.elementwise import cast, pointwise
 from tf2torch.ops.registry import TfOp, lifts, positive_axis
 from tf2torch.ops.reshaping import reshape, with_rank
-from tf2torch.ops.unknown_rank import measured_by
+from tf2torch.ops.unknown_rank import ExpandTo, has_unknown_length, measured_by
 from tf2torch.ops.values import constant, scalar_in, sizes_of
 
 
@@ -61,6 +61,8 @@ def lift_fill(tf: TfOp) -> Value:
     scalar = reshape(tf.inputs[1], ())
     if (model := measured_by(tf.inputs[0], "size")) is not None:
         return pointwise("expand_as", model, scalar)
+    if has_unknown_length(tf.inputs[0]):
+        return tf.add(ExpandTo(), scalar, tf.inputs[0])
     return fill(scalar, tf.sizes(0))
 
 
@@ -156,6 +158,8 @@ def expand(x: Value, shape: Sequence[Dim]) -> Value:
 
 @lifts("BroadcastTo")
 def lift_broadcast_to(tf: TfOp) -> Value:
+    if has_unknown_length(tf.inputs[1]) or tf.inputs[0].shape is None:
+        return tf.add(ExpandTo(), *tf.inputs)
     return expand(tf.inputs[0], tf.sizes(1))
 
 
@@ -185,7 +189,7 @@ class Tile(AlongAxes):
 
 @lifts("Tile")
 def lift_tile(tf: TfOp) -> Value:
-    repeats = tf.sizes(1)
+    repeats = tf.sizes_for(1, tf.inputs[0])
     x = with_rank(tf.inputs[0], len(repeats))
     is_fixed = x.weight is not None and x.weight.trainable is False
     if is_fixed and x.array is not None and x.array.size == 1:

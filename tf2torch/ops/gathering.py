@@ -161,15 +161,15 @@ def lift_gather(tf: TfOp) -> Value:
 
 def coordinates(indices: Value) -> Value:
     """Indices whose last axis holds one coordinate for each leading axis of a tensor."""
-    if not isinstance(depth := indices.dims[-1], int) or not depth:
-        raise Unsupported("the number of coordinates in its indices is unknown or 0")
+    if indices.shape is not None and indices.dims[-1] == 0:
+        raise Unsupported("its indices hold no coordinates")
     return as_indices(indices)
 
 
 def coordinate_limit(x: Value, indices: Value) -> Dim | None:
-    depth = indices.dims[-1]
-    assert isinstance(depth, int)
-    return reduce(minimum, x.shape[:depth]) if x.shape else None
+    depth = indices.shape[-1] if indices.shape else None
+    sizes = (x.shape or ())[: depth if isinstance(depth, int) else None]
+    return reduce(minimum, sizes) if sizes else None
 
 
 @dataclass(frozen=True)
@@ -178,8 +178,11 @@ class GatherAt(Op):
 
     def infer(self, node: Node) -> Type:
         x, indices = node.inputs
-        *counts, depth = indices.dims
-        assert isinstance(depth, int)
+        if x.shape is None or not isinstance(
+            depth := (indices.shape or [None])[-1], int
+        ):
+            return Type(x.dtype, None)
+        counts = indices.dims[:-1]
         return Type(x.dtype, (*counts, *x.dims[depth:]))
 
     def index_limit(self, node: Node, position: int) -> Dim | None:
@@ -190,6 +193,6 @@ class GatherAt(Op):
         return f"{x}[{indices}.unbind(-1)]"
 
 
-@lifts("GatherNd", limits=NO_NEGATIVES)
+@lifts("GatherNd", "ResourceGatherNd", limits=NO_NEGATIVES)
 def lift_gather_nd(tf: TfOp) -> Value:
     return tf.add(GatherAt(), tf.inputs[0], coordinates(tf.inputs[1]))

@@ -171,7 +171,7 @@ def lift_split(tf: TfOp) -> Sequence[Value]:
 
 @lifts("SplitV", limits="Sizes that are computed at run time are not -1.")
 def lift_split_v(tf: TfOp) -> Sequence[Value]:
-    x, sizes = tf.inputs[0], tf.sizes(1)
+    x, sizes = tf.inputs[0], tf.sizes(1, len(tf.dtypes))
     axis = tf.axis(2, x)
     if len(sizes) != len(tf.dtypes):
         raise Unsupported("it has not one size for each piece")

@@ -64,9 +64,13 @@ def pad(
     return x.node.graph.add(Pad(tuple(pads), mode, value), x)
 
 
-def margins(tf: TfOp, position: int) -> Margins:
-    """An input of shape [axes, 2]."""
-    flat = tf.sizes(position)
+def margins(tf: TfOp, position: int, axes: int | None = None) -> Margins:
+    """An input of shape [axes, 2]. By default they are those of the first input."""
+    flat = (
+        tf.sizes(position, 2 * axes)
+        if axes
+        else tf.sizes_for(position, tf.inputs[0], 2)
+    )
     if any(isinstance(amount, int) and amount < 0 for amount in flat):
         raise Unsupported("its padding is negative")
     return tuple(zip(flat[::2], flat[1::2]))

@@ -76,6 +76,10 @@ class TfOp:
     def numbers(self, position: int) -> tuple[Number, ...]:
         return numbers_of(self.inputs[position])
 
+    def sizes_for(self, position: int, x: Value, each: int = 1) -> tuple[Dim, ...]:
+        """An input with `each` sizes for every axis of `x`."""
+        return self.sizes(position, None if x.shape is None else x.rank * each)
+
     def sizes(self, position: int, count: int | None = None) -> tuple[Dim, ...]:
         """`count` is how many the op takes, for an input whose own length is not known."""
         return sizes_of(self.inputs[position], count)

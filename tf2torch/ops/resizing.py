@@ -82,7 +82,7 @@ class Resize(Resampling):
 
 def image_size(tf: TfOp, position: int) -> Shape:
     """An input that holds a height and a width."""
-    sizes = tf.sizes(position)
+    sizes = tf.sizes(position, 2)
     if len(sizes) != 2 or any(isinstance(size, int) and size < 1 for size in sizes):
         raise Unsupported("its size is not a positive height and width")
     return sizes

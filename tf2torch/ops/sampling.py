@@ -18,7 +18,7 @@ from tf2torch.ops.elementwise import cast
 from tf2torch.ops.out_of_scope import FIXED_SEED
 from tf2torch.ops.registry import TfOp, lifts, structural
 from tf2torch.ops.reshaping import with_rank
-from tf2torch.ops.unknown_rank import measured_by
+from tf2torch.ops.unknown_rank import ExpandTo, has_unknown_length, measured_by
 from tf2torch.ops.values import stored
 
 _STATEFUL = "Draws from PyTorch's generator; the seeds are ignored."
@@ -98,6 +98,11 @@ def _draw(tf: TfOp, distribution: str) -> Value:
     if model is not None and distribution in _FUNCTIONS:
         return tf.add(
             RandomLike(f"{_FUNCTIONS[distribution]}_like", tf.dtypes[0]), model
+        )
+    if has_unknown_length(tf.inputs[0]) and distribution in _FUNCTIONS:
+        blank = tf.add(ExpandTo(), tf.scalar(0, tf.dtypes[0]), tf.inputs[0])
+        return tf.add(
+            RandomLike(f"{_FUNCTIONS[distribution]}_like", tf.dtypes[0]), blank
         )
     bounds = tf.sizes(-2) + tf.sizes(-1) if distribution == "random_integers" else ()
     shape = tf.sizes(0)

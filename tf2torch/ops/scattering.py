@@ -17,6 +17,7 @@ from tf2torch.ops.precision import may_be_half
 from tf2torch.ops.reductions import reduce
 from tf2torch.ops.registry import TfOp, lifts
 from tf2torch.ops.reshaping import reshape, unsqueeze, with_rank
+from tf2torch.ops.unknown_rank import ExpandTo, has_unknown_length
 from tf2torch.ops.values import constant, sizes_of
 
 
@@ -58,7 +59,13 @@ def count_of(*indices: Value) -> Dim:
 @lifts("ScatterNd", limits=NO_NEGATIVES)
 def lift_scatter(tf: TfOp) -> Value:
     indices, updates, _ = tf.inputs
-    zeros = fill(tf.scalar(0, updates.dtype), tf.sizes(2))
+    zero, depth = tf.scalar(0, updates.dtype), (indices.shape or [None])[-1]
+    if isinstance(depth, int) and updates.shape is not None:
+        zeros = fill(zero, tf.sizes(2, depth + updates.rank - indices.rank + 1))
+    elif has_unknown_length(tf.inputs[2]):
+        zeros = tf.add(ExpandTo(), zero, tf.inputs[2])
+    else:
+        zeros = fill(zero, tf.sizes(2))
     return scatter(zeros, indices, updates, accumulate=True)
 
 

@@ -51,5 +51,6 @@ _TRANSFORMS = {
 
 @lifts(*_TRANSFORMS)
 def lift_transform(tf: TfOp) -> Value:
-    lengths = tf.sizes(1) if len(tf.inputs) > 1 else ()
-    return tf.add(Fourier(*_TRANSFORMS[tf.op], lengths), tf.inputs[0])
+    function, axes = _TRANSFORMS[tf.op]
+    lengths = tf.sizes(1, axes) if len(tf.inputs) > 1 else ()
+    return tf.add(Fourier(function, axes, lengths), tf.inputs[0])

@@ -12,6 +12,7 @@ from tf2torch.ir.graph import Node, Value
 from tf2torch.ir.op import Op, Printer, Type
 from tf2torch.ir.symbols import Dim, Expr, apply, ceil_divide
 from tf2torch.ops.axes import AlongAxes
+from tf2torch.ops.elementwise import filled_with
 from tf2torch.ops.registry import TfOp, lifts, positive_axis
 from tf2torch.ops.reshaping import unsqueeze, with_rank
 from tf2torch.ops.values import Item
@@ -120,7 +121,7 @@ def _tidied(span: Span, size: Dim) -> Span:
 
 @lifts("Slice")
 def lift_slice(tf: TfOp) -> Value:
-    starts, lengths = tf.sizes(1), tf.sizes(2)
+    starts, lengths = (tf.sizes_for(position, tf.inputs[0]) for position in (1, 2))
     x = with_rank(tf.inputs[0], len(starts))
     spans = []
     for start, length, size in zip(starts, lengths, x.dims, strict=True):
@@ -148,7 +149,16 @@ class Flip(AlongAxes):
 def _subscripts(tf: TfOp) -> list[Span | Dim | str]:
     """A StridedSlice's entries as Python writes them. Their steps may be negative."""
     entries: list[Span | Dim | str] = []
-    bounds = zip(tf.sizes(1), tf.sizes(2), tf.ints(3, "stride"), strict=True)
+    # `tf.strided_slice` makes its default strides in the shape of its bounds.
+    are_ones = tf.inputs[3].array is None and filled_with(tf.inputs[3]) == 1
+    steps = None if are_ones else tf.ints(3, "stride")
+    known = [x.static_shape for x in tf.inputs[1:4] if x.static_shape]
+    if steps is None and not known:
+        raise Unsupported("the number of its bounds is unknown")
+    (count,) = known[0]
+    bounds = zip(
+        tf.sizes(1, count), tf.sizes(2, count), steps or [1] * count, strict=True
+    )
     for index, (start, stop, step) in enumerate(bounds):
         masks = {mask for mask in SLICE_MASKS.split() if tf.attrs[mask] >> index & 1}
         if "ellipsis_mask" in masks:
@@ -216,7 +226,7 @@ class Roll(AlongAxes):
 def lift_roll(tf: TfOp) -> Value:
     x = tf.inputs[0]
     axes = tuple(positive_axis(axis, x) for axis in tf.ints(2, "axis"))
-    return tf.add(Roll(tf.sizes(1), axes), x) if axes else x
+    return tf.add(Roll(tf.sizes(1, len(axes)), axes), x) if axes else x
 
 
 @lifts("Reverse", "ReverseV2")

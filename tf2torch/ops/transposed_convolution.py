@@ -10,7 +10,13 @@ from tf2torch.ir.graph import Node, Value
 from tf2torch.ir.op import Layer, Overwrite, Printer, Type
 from tf2torch.ir.symbols import Dim, Shape
 from tf2torch.ops import windows
-from tf2torch.ops.convolution import CONV_ATTRS, Convolution, torch_filter
+from tf2torch.ops.computed_kernels import convolve_at_any_size
+from tf2torch.ops.convolution import (
+    CONV_ATTRS,
+    Convolution,
+    has_fixed_kernel,
+    torch_filter,
+)
 from tf2torch.ops.linear import weight_and_bias
 from tf2torch.ops.registry import TfOp, lifts
 from tf2torch.ops.reshaping import with_rank
@@ -136,12 +142,11 @@ class ConvTranspose(Convolution):
     *("Conv2DBackpropInput", "Conv3DBackpropInputV2"),
     "DepthwiseConv2dNativeBackpropInput",
     attrs=CONV_ATTRS,
-    limits="The kernel size is fixed.",
 )
 def lift_conv_transpose(tf: TfOp) -> Value:
     rank = len(tf.attrs["strides"])
     weight, x = (with_rank(value, rank) for value in tf.inputs[1:])
-    channels_last, sizes = windows.is_channels_last(tf), tf.sizes(0)
+    channels_last, sizes = windows.is_channels_last(tf), tf.sizes(0, rank)
     channels = weight.dims[-2]
     if len(sizes) == rank:
         channels = sizes[-1 if channels_last else 1]
@@ -149,6 +154,8 @@ def lift_conv_transpose(tf: TfOp) -> Value:
     if len(sizes) != rank - 2:
         raise Unsupported("its output shape does not fit its rank")
     weight, groups = torch_filter(tf, weight, channels)
+    if not isinstance(groups, int) or not has_fixed_kernel(weight):
+        return convolve_at_any_size(tf, x, weight, groups, sizes)
     conv = ConvTranspose(
         channels_last,
         windows.steps(tf, tf.attrs["strides"]),

@@ -57,6 +57,25 @@ class ReshapeTo(Op):
 
 
 @dataclass(frozen=True)
+class ExpandTo(Op):
+    """Takes x, and a tensor of the sizes to broadcast it to."""
+
+    data_dependent = True
+
+    def infer(self, node: Node) -> Type:
+        return ReshapeTo().infer(node)
+
+    def code(self, node: Node, p: Printer) -> str:
+        x, sizes = map(p, node.inputs)
+        return f"{x}.expand({sizes}.tolist())"
+
+
+def has_unknown_length(sizes: Value) -> bool:
+    """Whether it is a vector whose length, and so the rank that it gives, is unknown."""
+    return sizes.static_shape is None
+
+
+@dataclass(frozen=True)
 class Measure(Op):
     """The shape, element count or rank of a tensor."""
 

@@ -20,6 +20,9 @@ from tf2torch.ops.slicing import SLICE_MASKS, strided_slice
 _REDUCTIONS = {"Mul": "prod", "Max": "amax", "Min": "amin"}
 _AT_COORDINATES = ("Update", "Add", "Sub", "Max", "Min")
 _AT_ROWS = (*_AT_COORDINATES, "Mul", "Div")
+_VARIABLE = (
+    "The variable becomes a buffer. One that only a train op scatters into stays fixed."
+)
 
 
 def _updated(x: Value, indices: Value, updates: Value, how: str) -> Value:
@@ -59,3 +62,17 @@ def lift_slice_update(tf: TfOp) -> Value:
     chosen = strided_slice(tf, positions)
     flat = scatter(reshape(x, [-1]), unsqueeze(chosen, chosen.rank), updates)
     return reshape(flat, x.dims)
+
+
+for _lift, _ops, _attrs in (
+    (
+        lift_at_coordinates,
+        [f"ScatterNd{how}" for how in _AT_COORDINATES],
+        "use_locking",
+    ),
+    (lift_at_rows, [f"Scatter{how}" for how in _AT_ROWS], "use_locking"),
+    (lift_slice_update, ["StridedSliceAssign"], SLICE_MASKS),
+):
+    lifts(*_ops, *(f"Resource{op}" for op in _ops), attrs=_attrs, limits=_VARIABLE)(
+        _lift
+    )

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tf2torch.tfgraph.nodes import op_definition
+from tf2torch.verification.foreign_ops import replace_foreign_ops
 
 CHANNELS_LAST = {b"NCHW": b"NHWC", b"NCDHW": b"NDHWC"}
 # For each op with one result: its operands that are images, and those that hold one
@@ -49,6 +50,7 @@ OPERANDS: dict[str, tuple[tuple[int, ...], tuple[int, ...]]] = {
 
 def use_cpu_forms(graph_def: Any) -> None:
     """Rewrite a GraphDef and its functions in place. Every tensor keeps its name and value."""
+    replace_foreign_ops(graph_def)
     _rewrite(graph_def.node, in_function=False)
     for function in graph_def.library.function:
         renamed = _rewrite(function.node_def, in_function=True)
