@@ -94,6 +94,20 @@ def max_pool_with_argmax(
     return y, found.view(y.shape)
 
 
+def max_unpool(
+    x: Tensor,
+    values: Tensor,
+    window: tuple[int, int],
+    stride: tuple[int, int],
+    same: bool = False,
+) -> Tensor:
+    """Zeros like `x`, with each of `values` added at the maximum of its window of `x`."""
+    _, places = max_pool_with_argmax(x, window, stride, same, across_batch=False)
+    zeros = values.new_zeros(x.shape).flatten(2)
+    pixels = places.flatten(2) // x.shape[1]
+    return zeros.scatter_add(2, pixels, values.flatten(2)).view(x.shape)
+
+
 def fractional_max_pool(
     x: Tensor, rows: Sequence[int], columns: Sequence[int], overlap: int
 ) -> Tensor:

@@ -43,6 +43,13 @@ def stateless(op, **options):
 
 
 DRAWS = {
+    "RandomGamma": lambda shape: tf.random.gamma(shape, 2.5, seed=1),
+    "RandomPoissonV2": lambda shape: tf.random.poisson(
+        shape, 3.0, dtype=tf.int32, seed=1
+    ),
+    "ParameterizedTruncatedNormal": lambda shape: raw.ParameterizedTruncatedNormal(
+        shape=shape, means=1.0, stdevs=0.5, minvals=4.0, maxvals=9.0, seed=1
+    ),
     "RandomUniform": lambda shape: tf.random.uniform(shape, -1, 3, seed=1),
     "RandomUniformInt": lambda shape: tf.random.uniform(shape, -2, 4, tf.int32, seed=1),
     "RandomStandardNormal": lambda shape: tf.random.normal(

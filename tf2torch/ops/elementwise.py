@@ -125,6 +125,15 @@ ROWS: dict[str, Row] = {
     "xlogy": Row("torch.xlogy({0}, {1})", "Xlogy"),
     "xlog1py": Row("torch.special.xlog1py({0}, {1})", "Xlog1py"),
     "xdivy": Row("{0} / torch.where({0} == 0, math.inf, {1})", "Xdivy"),
+    "ndtri": Row("torch.special.ndtri({0})", "Ndtri"),
+    "i0": _method("i0", "BesselI0"),
+    **{
+        n: Row(f"torch.special.{n}({{0}})", f"BesselI{n[1:]}")
+        for n in ("i1", "i0e", "i1e")
+    },
+    "zeta": Row("torch.special.zeta({0}, {1})", "Zeta"),
+    "igamma": Row("torch.igamma({0}, {1})", "Igamma"),
+    "igammac": Row("torch.igammac({0}, {1})", "Igammac"),
     "xor": Row("{0} ^ {1}", "BitwiseXor", commutative=True, scalars=(1,)),
     "left_shift": Row("{0} << {1}", "LeftShift", scalars=(1,)),
     "right_shift": Row("{0} >> {1}", "RightShift", scalars=(1,)),
@@ -214,6 +223,9 @@ def pointwise(
 
 _ROW_OF = {op: name for name, row in ROWS.items() for op in row.tensorflow.split()}
 _LIMITS = {
+    **dict.fromkeys(
+        ("Igamma", "Igammac", "Zeta"), "Differentiating by the first operand raises."
+    ),
     "Sign": "The sign of NaN is 0.",
     "Selu": "At exactly 0 the gradient is that of the negative side.",
     **dict.fromkeys(("Xlogy", "Xlog1py"), "The result for 0 and NaN is NaN."),
@@ -294,7 +306,7 @@ def lift_clip(tf: TfOp) -> Value:
     return pointwise("maximum", pointwise("minimum", x, high), low)
 
 
-@lifts("AddN")
+@lifts("AddN", "AccumulateNV2", attrs="shape")
 def lift_add_n(tf: TfOp) -> Value:
     total, *others = tf.inputs
     for other in others:

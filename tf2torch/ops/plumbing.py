@@ -23,7 +23,7 @@ def lift_identity(tf: TfOp) -> Value:
 
 
 @lifts(
-    "CheckNumerics",
+    *("CheckNumerics", "CheckNumericsV2"),
     "Print",
     attrs="message first_n summarize",
     limits="Passes its input on.",

@@ -8,16 +8,17 @@ import numpy as np
 
 from tf2torch.contracts.errors import Unsupported
 from tf2torch.contracts.limits import MOST_CONSTANT_BYTES
+from tf2torch.ir.dtypes import FLOATS
 from tf2torch.ir.graph import Node, Value, in_order
 from tf2torch.ir.op import Op, Printer, Type
 from tf2torch.ir.symbols import Dim, Shape, product
 from tf2torch.ir.weights import Weight
 from tf2torch.ops.control import Stub
-from tf2torch.ops.creation import size_arguments
+from tf2torch.ops.creation import expand, size_arguments
 from tf2torch.ops.elementwise import cast
 from tf2torch.ops.out_of_scope import FIXED_SEED
 from tf2torch.ops.registry import TfOp, lifts, structural
-from tf2torch.ops.reshaping import with_rank
+from tf2torch.ops.reshaping import reshape, with_rank
 from tf2torch.ops.unknown_rank import ExpandTo, has_unknown_length, measured_by
 from tf2torch.ops.values import stored
 
@@ -148,6 +149,40 @@ def _varies(seed: Value) -> bool:
         if node.op.random or is_handle or (weight and not weight.is_constant):
             return True
     return False
+
+
+@dataclass(frozen=True)
+class Sample(Op):
+    """Takes a distribution's parameters, each in the shape of the result."""
+
+    function: str
+
+    random = True
+
+    def infer(self, node: Node) -> Type:
+        return node.inputs[0].type
+
+    def code(self, node: Node, p: Printer) -> str:
+        return f"{self.function}({', '.join(map(p, node.inputs))})"
+
+
+@lifts("RandomGamma", "RandomPoissonV2", attrs="seed seed2", limits=_STATEFUL)
+def lift_parameterised(tf: TfOp) -> Value:
+    given = (
+        tf.inputs[1] if tf.inputs[1].dtype in FLOATS else cast(tf.inputs[1], "float32")
+    )
+    op = Sample("draw_gamma" if tf.op == "RandomGamma" else "torch.poisson")
+    return cast(tf.add(op, expand(given, tf.sizes(0) + given.dims)), tf.dtypes[0])
+
+
+@lifts("ParameterizedTruncatedNormal", attrs="seed seed2", limits=_STATEFUL)
+def lift_truncated_between(tf: TfOp) -> Value:
+    shape = tf.sizes(0)
+    columns = (
+        reshape(x, [-1, *[1] * (len(shape) - 1)]) if x.rank else x
+        for x in tf.inputs[1:]
+    )
+    return tf.add(Sample("draw_truncated_normal"), *(expand(x, shape) for x in columns))
 
 
 @dataclass(frozen=True)

@@ -111,7 +111,10 @@ class Unique(Op):
         return f"unique_in_order({p(node.inputs[0])})"
 
 
-@lifts("Unique", "UniqueWithCounts")
+@lifts(
+    *("Unique", "UniqueWithCounts", "UniqueV2", "UniqueWithCountsV2"),
+    limits="Of a vector.",
+)
 def lift_unique(tf: TfOp) -> list[Value]:
     return _typed(tf, tf.add_many(Unique(), with_rank(tf.inputs[0], 1)))
 

@@ -79,7 +79,10 @@ def _counts_to(indices: Value, length: Dim) -> bool:
 
 @lifts("TensorArrayScatterV3", limits="Fills a new array in order, as `unstack` does.")
 def lift_scatter(tf: TfOp) -> Value:
-    _, indices, x, _ = tf.inputs
+    return _filled(tf, *tf.inputs[1:3])
+
+
+def _filled(tf: TfOp, indices: Value, x: Value) -> Value:
     new = _list(tf).made_by(NewList)
     if new is None or not _counts_to(indices, x.dims[0]):
         raise Unsupported("it does not fill a new array in order")
@@ -95,6 +98,22 @@ def lift_write(tf: TfOp) -> Value:
         new = tf.inputs[0].made_by(NewList)
         grows = new is None or new.grows
     return tf.add(SetItem(tf.sizes(1)[0], grows), _list(tf), tf.inputs[2])
+
+
+@lifts("TensorListScatter", "TensorListScatterV2", limits="Fills a new list in order.")
+def lift_list_scatter(tf: TfOp) -> Value:
+    x, indices = tf.inputs[:2]
+    (length,) = tf.sizes(3) if len(tf.inputs) > 3 else [-1]
+    if not _counts_to(indices, x.dims[0]):
+        raise Unsupported("it does not fill its list in order")
+    items = tf.add(Unbind(), x)
+    return items if length in (-1, x.dims[0]) else tf.add(Lengthen(length, True), items)
+
+
+@lifts("TensorListScatterIntoExistingList", limits="Fills a new list in order.")
+def lift_scatter_into_list(tf: TfOp) -> Value:
+    _, x, indices = tf.inputs
+    return _filled(tf, indices, x)
 
 
 @lifts("TensorListPushBack")
