@@ -149,7 +149,7 @@ class _Writer:
     def _context(self, body: Body, arguments: Mapping[Value, str]) -> Context:
         return Context(
             own_attribute,
-            lambda step, value: self.hints[body].get(value, "y"),
+            lambda step, value: self.hints.get(value, "y"),
             arguments,
             standing_names(body, self.hints),
             some_weight=_some_weight(body.family),

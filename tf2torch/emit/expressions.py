@@ -68,7 +68,8 @@ class Expressions:
         for value in self._candidates(step, part, block):
             inner = self._bulks[value]
             # Leave room for the norm and the activation that usually follow a major layer.
-            widest = WIDEST - ROOM if is_major and inner.calls else line
+            is_layer = step.member is None or step.member.block is None
+            widest = WIDEST - ROOM if is_major and is_layer and inner.calls else line
             growth = inner.width - self._width(value)
             fits = (
                 bulk.width + growth <= widest and bulk.calls + inner.calls <= MOST_CALLS

@@ -198,7 +198,7 @@ class Writer:
 
     def _repeat(self, step: Printed, line: int) -> list[ast.stmt]:
         first, *others = (self.tree(part, line) for part in step.parts)
-        (source,), (result,) = step.parts[0].reads, step.results
+        (source,), (result, *lists) = step.parts[0].reads, step.results
         shared = any(source in part.reads for part in step.parts[1:])
         name = self.variables.names.get(source)
         if name and not shared and self.variables.is_free(name, result, line):
@@ -212,6 +212,20 @@ class Writer:
             name = self.variables.choose(
                 result, line if is_free else line - 1, ["x", "y"], hint
             )
-        body = [assign(name, call("layer", variable(name), *others))]
-        loop = ast.For(variable("layer"), parse(step.attribute), body, [])
-        return [*assignments([name], [first]), loop]
+        targets, starts, appends = [name], assignments([name], [first]), []
+        for items in lists:
+            stem = self.context.hint(step, items) if items in self.last_use else None
+            # Taken a line early, since what this line reads is read on every pass.
+            item = stem and self.variables.choose(
+                Value(items.node, 0, result.type), line - 1, [], stem, line + 1
+            )
+            targets.append(item or "_")
+            if item:
+                kept = self.variables.choose(items, line - 1, [], f"{item}s")
+                starts.append(assign(kept, parse("[]")))
+                appends.append(ast.Expr(call(f"{kept}.append", variable(item))))
+        body = [
+            assign(", ".join(targets), call("layer", variable(name), *others)),
+            *appends,
+        ]
+        return [*starts, ast.For(variable("layer"), parse(step.attribute), body, [])]

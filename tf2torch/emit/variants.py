@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import replace
 
+from tf2torch.emit.freezing import reach
 from tf2torch.emit.printer import Part, Printed, print_step
 from tf2torch.emit.trees import parse, rewritten
 from tf2torch.modules.blocks import families_in
@@ -17,7 +18,13 @@ from tf2torch.modules.steps import Body, Family, Step
 
 
 def own_attribute(step: Step) -> str:
-    return f"self.{step.member.name}" if step.member else ""
+    if (member := step.member) is None:
+        return ""
+    if member.holder:
+        return f"self.{member.holder.name}[{member.name}]"
+    return (
+        reach(member.name, "get_parameter") if member.tied_to else f"self.{member.name}"
+    )
 
 
 def with_margins(step: Printed, source: str) -> Part:

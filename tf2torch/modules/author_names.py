@@ -24,7 +24,7 @@ def is_stock(name: str) -> bool:
     return bool(_STOCK_NAME.fullmatch(snake_case(name, "variable")))
 
 
-def tidy_scopes(members: Sequence[Member]) -> None:
+def tidy_scopes(members: Sequence[Member], keep_echoes: bool) -> None:
     """Take out of the author's names what tells no layers apart."""
     named = [member for member in members if has_weights(member)]
     # A network that was built twice in one graph has `_1` after every layer's name.
@@ -34,7 +34,7 @@ def tidy_scopes(members: Sequence[Member]) -> None:
         for member in named:
             member.scope = (member.scope[0].rpartition("_")[0], *member.scope[1:])
     shorter = {member.scope: _without_echoes(member.scope) for member in named}
-    if len(set(shorter.values())) == len(shorter):
+    if len(set(shorter.values())) == len(shorter) and not keep_echoes:
         for member in named:
             member.scope = shorter[member.scope]
 

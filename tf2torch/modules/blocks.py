@@ -28,7 +28,11 @@ def token(step: Step) -> Hashable:
         held = member.block.family
     elif member.layer:
         # A class chooses between a stock layer and its SAME twin as it is constructed.
-        kind = member.layer.kind.removeprefix("nn.").removesuffix("Same")
+        kind = (
+            member.layer.kind.removeprefix("nn.")
+            .removesuffix("Same")
+            .replace("AlwaysBatchNorm", "BatchNorm")
+        )
         held = kind, is_depthwise(step)
     else:
         held = _tensor_kind(member)

@@ -65,7 +65,11 @@ def _collapse(body: Body, cell: list[Step], families: dict[Hashable, Family]) ->
     if any(called_outside[step.member] for step in cell if step.member):
         return
     own = set(inputs_of(cell)) - read_outside
-    weights = [s for s in others if isinstance(s.op, Stored) and s.results[0] in own]
+    weights = [
+        s
+        for s in others
+        if isinstance(s.op, Stored) and s.results[0] in own and can_move(s)
+    ]
     weights.sort(key=lambda step: inputs_of(cell).index(step.results[0]))
     steps = [*weights, *cell]
     results = [

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
 from collections.abc import Sequence
-from itertools import takewhile
+from itertools import combinations, takewhile
 
 from tf2torch.ir.op import Layer, Op
 from tf2torch.modules.author_names import (
@@ -14,8 +13,16 @@ from tf2torch.modules.author_names import (
     series_of,
     words_of,
 )
-from tf2torch.modules.blocks import is_activation, is_depthwise, is_pointwise
+from tf2torch.modules.blocks import (
+    family_of,
+    is_activation,
+    is_depthwise,
+    is_pointwise,
+    kernel_size,
+    majors,
+)
 from tf2torch.modules.names import Namespace, camel_case
+from tf2torch.modules.scopes import numbering
 from tf2torch.modules.steps import Body, Family, Member, Step, flat_steps
 from tf2torch.ops.attention import Attention
 from tf2torch.ops.joining import Concat
@@ -23,6 +30,12 @@ from tf2torch.ops.linear import MatMul
 from tf2torch.ops.reductions import OverClasses, Reduce
 from tf2torch.ops.reshaping import Transpose
 
+_SPELLED: dict[tuple[str, ...], str] = {
+    ("self",): "SelfAttention",
+    ("attn",): "Attention",
+    ("mlp",): "MLP",
+}
+_COUNTS = {1: "Single", 2: "Double", 3: "Triple"}
 _SAYS_NOTHING = re.compile(
     r"(block|unit|layer|stage|module|conv|fc|dense|res|net|h|v)?\d*[a-z]?"
 )
@@ -42,14 +55,70 @@ def note_suffixes(families: Sequence[Family]) -> None:
 def name_classes(families: Sequence[Family]) -> None:
     namespace = Namespace()
     wanted = {f: _name(f) for f in families if f.is_class}
-    counts = Counter(wanted.values())
+    holders: dict[str, Family] = {}
     # The commonest of several that want one name gets it bare.
-    for family in sorted(
-        wanted, key=lambda family: (bool(_qualifier(family)), -len(family.bodies))
-    ):
-        name = wanted[family]
-        is_taken = counts[name] > 1 and name in namespace.taken
-        family.name = namespace.claim(_qualifier(family) + name if is_taken else name)
+    for family in sorted(wanted, key=lambda f: (bool(_qualifier(f)), -len(f.bodies))):
+        rival = holders.setdefault(name := wanted[family], family)
+        words = _differences(family, rival) if rival is not family else []
+        options = [word + name for word in words if word and word not in name]
+        free = (
+            option
+            for option in options
+            if option not in {*namespace.taken, *wanted.values()}
+        )
+        family.name = namespace.claim(next(free, name))
+
+
+def _differences(family: Family, rival: Family) -> list[str]:
+    """Words for what sets a class apart from one of the same name, the best first."""
+    own, other = (list(flat_steps(f.bodies[0])) for f in (family, rival))
+    traits = [word for word in map(_word, own) if word not in set(map(_word, other))]
+    places = [place for place in _places(family) if place not in _places(rival)]
+    layers = majors(own), majors(other)
+    depth = _COUNTS.get(layers[0], "Deep" if layers[0] > layers[1] else "Small") * (
+        layers[0] != layers[1]
+    )
+    kernels = ({kernel_size(s) for s in steps if majors([s])} for steps in (own, other))
+    sizes = sorted(
+        f"Kernel{k}" for k in next(kernels) - next(kernels) if isinstance(k, int)
+    )
+    single = [
+        _qualifier(family),
+        *places,
+        *traits,
+        depth,
+        *sizes,
+        "Plain" * (len(own) < len(other)),
+    ]
+    return [
+        *single,
+        *map("".join, combinations(dict.fromkeys(filter(None, single)), 2)),
+    ]
+
+
+def _places(family: Family) -> list[str]:
+    """The telling names of the scopes around all of a class's instances."""
+    first, *others = ([numbering(s)[0] for s in b.scopes[:-1]] for b in family.bodies)
+    shared = (stem for stem in first if all(stem in other for other in others))
+    return [camel_case(stem) for stem in shared if not _SAYS_NOTHING.fullmatch(stem)]
+
+
+def _scope_name(family: Family) -> str | None:
+    body = family.bodies[0]
+    names = {
+        b.wrappers[-1] if b.wrappers else numbering(b.scopes[-1])[0]
+        for b in family.bodies
+    }
+    words = common_start([tuple(name.split("_")) for name in names])
+    if not all(_SAYS_NOTHING.fullmatch(word) for word in words):
+        return _SPELLED.get(words, camel_case("_".join(words), "Block"))
+    inner = [f for f in map(family_of, body.steps) if f and f.kind == "scope"]
+    noun = "Layer" if words == ("layer",) else "Block"
+    if len(inner) == 1 and (name := _scope_name(inner[0])):
+        return name + noun
+    if _attention_name(body, [], []) and (inner or _places(family)):
+        return "".join(_places(family)[-1:] or ["Transformer"]) + noun
+    return None
 
 
 def _name(family: Family) -> str:
@@ -72,13 +141,15 @@ def _qualifier(family: Family) -> str:
         return "Strided"
     shortcuts = (step.member for step in family.bodies[0].steps if step.member)
     return "Projection" * any(
-        m.role == "shortcut" and has_weights(m) for m in shortcuts
+        "shortcut" in (m.role, m.given) and has_weights(m) for m in shortcuts
     )
 
 
 def _authored(family: Family) -> str | None:
     if family.kind in ("run", "cell"):
         return None
+    if family.kind == "scope":
+        return _scope_name(family)
     series = {series_of(Member("", (), block=body))[-1:] for body in family.bodies}
     words = family.suffix or (series.pop() if len(series) == 1 else ())
     if all(_SAYS_NOTHING.fullmatch(word) for word in words):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from tf2torch.ir.graph import Graph, Node, Value
@@ -13,11 +14,11 @@ from tf2torch.ir.symbols import TRAINING_SYMBOL, Expr, Setting
 from tf2torch.ir.weights import Weight
 from tf2torch.modules.blocks import is_pointwise
 from tf2torch.modules.members import LONGEST_LITERAL
-from tf2torch.modules.outlines import Outline, layer_outline, outline
-from tf2torch.modules.sizes import SizeSources, formula
+from tf2torch.modules.outlines import layer_outline, outline
+from tf2torch.modules.sizes import Nearest, SizeSources, formula
 from tf2torch.modules.steps import Body, Member, Step, slot
 from tf2torch.ops.control import LoopEnd, LoopStart, State, Store
-from tf2torch.ops.linear import MatMul
+from tf2torch.ops.linear import Linear, MatMul
 from tf2torch.ops.reach import unconditional
 from tf2torch.ops.reshaping import Reshape
 from tf2torch.ops.slicing import Slice
@@ -29,14 +30,16 @@ _WEIGHT_WORD = re.compile(
 )
 
 _TABLE = re.compile(r"embeddings?|weights?|table|kernel")
+_FOLDED_READ = re.compile(r"/read/_\d+__cf__\d+$")  # what an optimiser made of a read
 _PARTITION = re.compile(r"/part_\d+$")
 
 
-def lower(graph: Graph) -> Body:
+def lower(graph: Graph, is_authored: bool = False) -> Body:
+    """In the authored style, a variable is stored once however many layers use it."""
     nodes = graph.nodes()
     # Stores come last, so that every read of a variable sees what the call began with.
     nodes.sort(key=lambda node: (node is graph.result, isinstance(node.op, Store)))
-    lowering = _Lowering(nodes)
+    lowering = _Lowering(nodes, is_authored)
     steps = [lowering.step(node) for node in nodes if not isinstance(node.op, Input)]
     needed: set[Value] = set()
     kept = []
@@ -45,13 +48,18 @@ def lower(graph: Graph) -> Body:
         if not step.results or is_start or not needed.isdisjoint(step.results):
             needed.update(step.operands)
             kept.append(step)
+    for step in kept if is_authored else ():
+        if step.member and step.member.tensor and not step.member.is_state:
+            step.member.tied_to = lowering.owners.get(step.member.tensor)
     symbols = {s for node in nodes for expr in node.op.exprs() for s in expr.symbols}
     settings = sorted(s for s in symbols - {TRAINING_SYMBOL} if isinstance(s, Setting))
     return Body(list(graph.inputs), kept[::-1], settings=settings)
 
 
 class _Lowering:
-    def __init__(self, nodes: list[Node]) -> None:
+    def __init__(self, nodes: list[Node], is_authored: bool) -> None:
+        self.is_authored = is_authored
+        self.owners: dict[Weight, Member] = {}  # of the layers' parameters
         self.unconditional = unconditional(nodes)
         self.sizes = SizeSources(nodes)
         self.loops: dict[Node, frozenset[Node]] = {}
@@ -67,9 +75,8 @@ class _Lowering:
 
     def step(self, node: Node) -> Step:
         member = self._member(node)
-        is_layer = member is not None and member.layer is not None
         step = Step(node.op, (), [], node.outputs, member, node)
-        self._read(step, layer_outline(node) if is_layer else outline(node.op, node))
+        _read(step, lambda size: self.sizes.nearest(size, node))
         loops = frozenset[Node]().union(
             *(self.loops.get(x.node, ()) for x in node.operands)
         )
@@ -80,28 +87,6 @@ class _Lowering:
             self.sizes.offer(node)
         step.loops, step.conditional = loops, node not in self.unconditional
         return step
-
-    def _read(self, step: Step, items: Outline) -> None:
-        """Give the step its outline, and the operands and settings that this names."""
-        node, positions = step.node, dict[Value, int]()
-        assert node is not None
-
-        def nearest(size: Expr) -> Value | None:
-            return step.size_sources.setdefault(size, self.sizes.nearest(size, node))
-
-        def placed(item: Any) -> Any:
-            if isinstance(item, Expr):
-                item = formula(item, node, nearest)
-            if isinstance(item, tuple | list):
-                return tuple(map(placed, item))
-            if isinstance(item, Value):
-                return slot(positions.setdefault(item, len(positions)))
-            if isinstance(item, Setting) and item is not TRAINING_SYMBOL:
-                step.settings |= {item}
-            return "nan" if isinstance(item, float) and math.isnan(item) else item
-
-        step.outline = placed(items)
-        step.operands, step.originals = list(positions), tuple(positions)
 
     def _member(self, node: Node) -> Member | None:
         op = node.op
@@ -117,8 +102,21 @@ class _Lowering:
             state.role = _role_of_state(node.inputs[0])
             state.remembers = node in self.fed and not op.variable.trainable
             return state
-        layer = op.layer(node)
-        return self._layer(layer, node) if layer else None
+        if not (layer := op.layer(node)):
+            return None
+        member = self._layer(layer, node)
+        weights = [
+            w
+            for w in layer.parameters.values()
+            if w.sources and w.trainable is not False
+        ]
+        if self.is_authored and type(op).code is not Op.code:
+            is_tied = any(self.owners.get(w, member) is not member for w in weights)
+            if is_tied or _holds_frequencies(node):
+                return None  # it is printed as a function of stored tensors
+        for weight in weights:
+            self.owners.setdefault(weight, member)
+        return member
 
     def _tensor(self, weight: Weight, is_state: bool) -> Member:
         role = "state" if is_state else "weight" if weight.trainable else "constant"
@@ -131,6 +129,9 @@ class _Lowering:
         tensors = (*layer.parameters.items(), *layer.buffers.items())
         weights = [weight for _, weight in tensors if weight.sources]
         label = weights[0].label if weights else node.name
+        label = _FOLDED_READ.sub(
+            "", label.removesuffix("/read") if self.is_authored else label
+        )
         *scope, last = _PARTITION.sub("", label).split("/")
         # A table's variable often has the only name, as in `embeddings/word_embeddings`.
         if (
@@ -146,6 +147,60 @@ class _Lowering:
             return member
         key = (layer.kind, layer.identity, tuple(layer.arguments.items()), tensors)
         return self.members.setdefault(key, member)
+
+
+def new_step(op: Op, inputs: Sequence[Value], old: Step) -> Step:
+    """A step that gives the results of `old` in another way. The graph stays as it is."""
+    assert old.node is not None
+    node = Node(old.node.graph, op, inputs)
+    node.name, node.outputs = old.node.name, old.results
+    step = replace(old, op=op, node=node, member=None)
+    _read(step, old.size_sources.get)
+    return step
+
+
+def read_sizes_from(step: Step, tensors: Sequence[Value]) -> None:
+    """Have a step read its sizes from the last of these that has them, if any does."""
+    before = step.size_sources
+
+    def nearest(size: Expr) -> Value | None:
+        having = (x for x in reversed(tensors) if size in (x.shape or ()))
+        return next((x for x in having if x.kind == "tensor"), before.get(size))
+
+    if tuple(step.operands) == step.originals:
+        _read(step, nearest)
+
+
+def _read(step: Step, nearest: Nearest) -> None:
+    """Give the step its outline, and the operands and settings that this names."""
+    node, positions, step.size_sources = step.node, dict[Value, int](), {}
+    assert node is not None
+
+    def source(size: Expr) -> Value | None:
+        return step.size_sources.setdefault(size, nearest(size))
+
+    def placed(item: Any) -> Any:
+        if isinstance(item, Expr):
+            item = formula(item, node, source)
+        if isinstance(item, tuple | list):
+            return tuple(map(placed, item))
+        if isinstance(item, Value):
+            return slot(positions.setdefault(item, len(positions)))
+        if isinstance(item, Setting) and item is not TRAINING_SYMBOL:
+            step.settings |= {item}
+        return "nan" if isinstance(item, float) and math.isnan(item) else item
+
+    is_layer = step.member is not None and step.member.layer is not None
+    step.outline = placed(layer_outline(node) if is_layer else outline(node.op, node))
+    step.operands, step.originals = list(positions), tuple(positions)
+
+
+def _holds_frequencies(node: Node) -> bool:
+    """Whether it multiplies positions by a row of constants, as rotary embeddings do."""
+    if not isinstance(node.op, Linear) or len(node.inputs) != 2:
+        return False
+    weight = node.inputs[1].weight
+    return weight is not None and weight.shape[1] == 1 and not weight.trainable
 
 
 def _role_of_constant(value: Value) -> str:

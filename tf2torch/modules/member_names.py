@@ -15,6 +15,7 @@ from tf2torch.modules.author_names import (
 )
 from tf2torch.modules.blocks import family_of, is_depthwise, majors
 from tf2torch.modules.names import MODULE_ATTRIBUTES, Namespace, numbered, snake_case
+from tf2torch.modules.scopes import numbering
 from tf2torch.modules.steps import Body, Family, Member, Step
 from tf2torch.ops.attention import Attention
 from tf2torch.ops.dropout import Dropout
@@ -25,7 +26,8 @@ _COUNTED = ("block", "unit", "layer", "module", "conv")
 
 def name_members(family: Family, reserved: Sequence[str]) -> None:
     for body in family.bodies:
-        called = [step.member for step in body.steps if step.member]
+        used = (step.member for step in body.steps if step.member)
+        called = [member.holder or member for member in used if not member.tied_to]
         body.members = list(dict.fromkeys([*called, *body.members]))
     model = family.bodies[0]
     if family.kind in ("sequence", "list"):
@@ -33,7 +35,8 @@ def name_members(family: Family, reserved: Sequence[str]) -> None:
     else:
         # A name counts only if the author gave it in every instance.
         authored = [_authored(body, family.kind == "root") for body in family.bodies]
-        roles = _roles(model)
+        by_member = _roles(model)
+        roles = [by_member.get(member, member.role) for member in model.members]
         stems = [
             column[0] if column[0] and len(set(column)) == 1 else role
             for role, column in zip(roles, zip(*authored))
@@ -45,10 +48,21 @@ def name_members(family: Family, reserved: Sequence[str]) -> None:
         ]
         if family.kind == "run":
             stems = roles
+        stems = [
+            _given(column) or stem
+            for stem, *column in zip(stems, *(b.members for b in family.bodies))
+        ]
         names = _unique(stems, [*reserved, *["residual"] * family.skip_is_optional])
     for body in family.bodies:
         for member, name in zip(body.members, names):
             member.name = name
+
+
+def _given(instances: Sequence[Member]) -> str:
+    """The author's name for a member, less any number in which its instances differ."""
+    names = {member.given for member in instances}
+    stems = names if len(names) == 1 else {numbering(name)[0] for name in names}
+    return stems.pop() if len(stems) == 1 else ""
 
 
 def _unique(stems: Sequence[str], reserved: Sequence[str]) -> list[str]:
@@ -64,7 +78,7 @@ def _unique(stems: Sequence[str], reserved: Sequence[str]) -> list[str]:
 
 
 def _authored(body: Body, is_root: bool) -> list[str]:
-    names = [_full_name(member) for member in body.members]
+    names = [() if member.given else _full_name(member) for member in body.members]
     given = [name for name in names if name]
     shared = len(common_start(given)) if len(given) > 1 else 0
     # Names such as `conv_1` and `conv_2` need the word that they share.
@@ -89,7 +103,16 @@ def _authored(body: Body, is_root: bool) -> list[str]:
         if len("".join(words)) == 1:
             words = [] if member.block else [member.role, *words]
         if words and words[0][0].isdigit():
-            words = [*words[1:-1], words[-1] + words[0]] if len(words) > 1 else []
+            # A leading number goes last, unless it would run into another there.
+            if (
+                shared
+                and words[-1][-1].isdigit()
+                and not words[-1].isdigit()
+                and words[1:]
+            ):
+                words = [name[shared - 1], *words]
+            else:
+                words = [*words[1:-1], words[-1] + words[0]] if words[1:] else []
         stems.append(snake_case("_".join(words), member.role) if words else "")
     return stems
 
@@ -123,7 +146,7 @@ def _shared_scope(members: Sequence[Member]) -> int:
     return sum(len(snake_case(part).split("_")) for part in shared)
 
 
-def _roles(body: Body) -> list[str]:
+def _roles(body: Body) -> dict[Member, str]:
     uses = Counter(value for step in body.steps for value in step.operands)
     joined = {v for s in body.steps if isinstance(s.op, Concat) for v in s.operands}
     weighted = [step for step in body.steps if majors([step])]
@@ -142,9 +165,7 @@ def _roles(body: Body) -> list[str]:
     if body.family.kind == "cell":
         roles |= _cell_roles(body)
     stages = [member for member, role in roles.items() if role == "stage"]
-    return list(
-        (roles | dict.fromkeys(stages if len(stages) == 1 else (), "blocks")).values()
-    )
+    return roles | dict.fromkeys(stages if len(stages) == 1 else (), "blocks")
 
 
 def _cell_roles(cell: Body) -> dict[Member, str]:

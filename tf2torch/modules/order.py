@@ -74,7 +74,12 @@ def _sinkable(body: Body, producers: dict[Value, Step]) -> set[Step]:
 def can_move(step: Step) -> bool:
     """Whether a step means the same in a class of its own."""
     is_tied = step.loops or isinstance(step.op, LoopStart | LoopEnd | State)
-    if is_tied or step.settings or not step.results:
+    if (
+        is_tied
+        or step.settings
+        or not step.results
+        or (step.member and step.member.tied_to)
+    ):
         return False
     return all(v.kind == "tensor" for v in (*step.operands, *step.results))
 

@@ -86,10 +86,7 @@ def layer_outline(node: Node) -> Outline:
             return (x,)
     if type(op).call is Op.call:
         return (x,)
-    # The rate of a dropout inside it is the layer's own argument.
-    return outline(
-        dataclasses.replace(op, rate=None) if isinstance(op, Attention) else op, node
-    )
+    return outline(op, node)
 
 
 @functools.singledispatch
@@ -106,6 +103,12 @@ def outline(op: Op, node: Node) -> Outline:
 @outline.register
 def _(op: Return | LoopStart | LoopEnd | Store | Stored | State, node: Node) -> Outline:
     return tuple(node.inputs)
+
+
+@outline.register
+def _(op: Attention, node: Node) -> Outline:
+    """The rate of its dropout is a layer's argument."""
+    return Attention, *node.inputs, op.scale
 
 
 @outline.register

@@ -143,7 +143,7 @@ def adopt_plain_twins(root: Family, pinned: set[Step]) -> None:
     """Make runs that equal a residual block without its skip into instances of its class."""
     (body,) = root.bodies
     for family in families_in(root)[:-1]:
-        if not (main := _main_path(family.bodies[0])):
+        if family.is_settled or not (main := _main_path(family.bodies[0])):
             continue
         columns = zip(*(instance.steps for instance in family.bodies))
         kernels = [set(map(kernel_size, column)) for column in columns]

@@ -1,185 +1,43 @@
-"""The order in which blocks are found."""
+"""From a layer graph to named modules, in either style."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import partial
-
-from tf2torch.modules import regions
-from tf2torch.modules.author_names import has_weights, tidy_scopes
-from tf2torch.modules.blocks import (
-    dissolve,
-    families_in,
-    family_of,
-    is_activation,
-    is_depthwise,
-    is_worth_a_class,
-    kernel_size,
-    majors,
-    printed_uses,
-)
+from tf2torch.ir.graph import Graph
+from tf2torch.modules.author_names import tidy_scopes
+from tf2torch.modules.authored import group_as_authored
+from tf2torch.modules.blocks import families_in
 from tf2torch.modules.cells import collapse_cells
-from tf2torch.modules.class_names import name_classes, note_suffixes
-from tf2torch.modules.containers import as_module, collapse_chains
+from tf2torch.modules.class_names import name_classes
+from tf2torch.modules.compact import group_by_structure
+from tf2torch.modules.lowering import lower
 from tf2torch.modules.member_names import name_members
-from tf2torch.modules.motifs import Motif, Search, collapse_motifs
-from tf2torch.modules.order import arrange, pinned_steps, side_values
-from tf2torch.modules.steps import Body, Family, Step
-from tf2torch.modules.towers import collapse_towers
-from tf2torch.ops.joining import Concat
-
-SMALL_CLASS = 6  # major layers that read well with no inner class
-MOSTLY = 0.6
-COMMON = 9  # occurrences from which a layer and its activation make a class
+from tf2torch.modules.members import entries
+from tf2torch.modules.merging import Merger
+from tf2torch.modules.steps import Body
 
 
-def organise(body: Body, flat: bool) -> None:
+def build_modules(graph: Graph, flat: bool, style: str) -> Body:
+    body = lower(graph, is_authored=style == "authored")
+    organise(body, flat, style)
+    return body
+
+
+def organise(body: Body, flat: bool, style: str = "compact") -> None:
     """Group the steps unless `flat`, and name the classes and their members."""
-    root = body.family
+    root, is_authored = body.family, style == "authored"
     root.bodies = [body]
-    tidy_scopes(list(dict.fromkeys(s.member for s in body.steps if s.member)))
+    members = list(dict.fromkeys(step.member for step in body.steps if step.member))
+    tidy_scopes(members, keep_echoes=is_authored)
     if not flat:
         collapse_cells(body)
-        for tower in collapse_towers(body):
-            _group(tower)
-        _group(root)
-    families = families_in(root)
-    name_classes(families)
-    for family in families:
+        (group_as_authored if is_authored else group_by_structure)(body)
+    name_classes(families_in(root))
+    for family in families_in(root):
         name_members(family, [setting.name for setting in body.settings])
-
-
-def _group(root: Family) -> None:
-    (body,) = root.bodies
-    side = side_values(body)
-    arrange(body, side)
-    pinned = pinned_steps(body)
-
-    regions.collapse_regions(body, side, pinned)
-    _dissolve_needless(root, keep_repeated=True)
-    regions.tidy_shortcuts(root)
-    if printed_uses(root):
-        covers = partial(_covers_its_regions, root=root)
-        collapse_motifs([root], pinned, Search("region", 12, 0, covers, must_pay=False))
-    _dissolve_needless(root)
-    regions.tidy_shortcuts(root)
-    regions.adopt_plain_twins(root, pinned)
-
-    collapse_motifs([root], pinned, Search("separable", 8, 2, _is_separable))
-    collapse_motifs(_large(root), pinned, Search("run", 8, 1, _is_layer_run))
-    is_block = partial(_is_block, all_majors=majors(body.steps))
-    collapse_motifs([root], pinned, Search("motif", 32, SMALL_CLASS, is_block))
-    collapse_motifs([root], pinned, Search("run", 2, 1, _is_common_pair))
-    _dissolve_needless(root)
-
-    note_suffixes(families_in(root))
-    for family in _large(root):
-        collapse_chains(family, pinned, is_root=family is root)
-
-
-def _large(root: Family) -> list[Family]:
-    """The root, and the classes with so many layers that they are grouped inside too."""
-    large = [root]
-    for family in printed_uses(root):
-        if family.kind in ("region", "motif") and not family.skip_is_optional:
-            steps = family.bodies[0].steps
-            plain = [s for s in steps if not (f := family_of(s)) or f.kind != "region"]
-            large += [family] * (
-                majors(plain) > SMALL_CLASS + 2 or _has_branches(plain)
-            )
-    return large
-
-
-def _has_branches(steps: Sequence[Step]) -> bool:
-    return any(isinstance(s.op, Concat) and len(s.operands) > 2 for s in steps)
-
-
-def _dissolve_needless(root: Family, keep_repeated: bool = False) -> None:
-    """Never make a class that is harder to read than the lines that it replaces."""
-    while True:
-        uses = printed_uses(root)
-        # A large part of a repeated block is worth a name, though it is printed once.
-        open_to_doubt = [
-            family
-            for family in uses
-            if family.is_class
-            and family.kind not in ("cell", "tower")
-            and not family.skip_is_optional
-            and not (
-                len(family.bodies) > 1 and majors(family.bodies[0].steps) > SMALL_CLASS
-            )
-        ]
-        doomed = {family for family in open_to_doubt if uses[family] == 1}
-        if not doomed and not keep_repeated:
-            doomed = {
-                f
-                for f in open_to_doubt
-                if not is_worth_a_class(f.bodies[0].steps[:-1], uses[f])
-            }
-        if not doomed:
-            return
-        dissolve(root, doomed)
-
-
-def _covers_its_regions(motif: Motif, root: Family) -> bool:
-    """Regions with the norms and activations that always stand around them."""
-    inner, uses = motif.inner_uses, printed_uses(root)
-    is_whole = all(count == uses[f] == motif.count for f, count in inner.items())
-    return bool(inner) and is_whole and _has_one_result(motif)
-
-
-def _has_one_result(motif: Motif) -> bool:
-    read = {value for step in motif.steps for value in step.operands}
-    made = {value for step in motif.steps for value in step.results}
-    return motif.ports - len(read - made) == 1
-
-
-def _is_layer_run(motif: Motif) -> bool:
-    members = [s.member for s in motif.steps if s.member and has_weights(s.member)]
-    return (
-        motif.ports == 2
-        and majors(motif.steps) == 1
-        and len({member.role for member in members}) == len(members) > 1
-        and not motif.inner_uses
-    )
-
-
-def _is_separable(motif: Motif) -> bool:
-    layers = [step for step in motif.steps if step.member and step.member.is_major]
-    is_pair = len(layers) == 2 and motif.ports == 2 and not motif.inner_uses
-    return is_pair and is_depthwise(layers[0]) and kernel_size(layers[1]) == 1
-
-
-def _is_common_pair(motif: Motif) -> bool:
-    layer, *rest = motif.steps
-    is_pair = majors([layer]) == 1 and is_activation(rest[0]) and not motif.inner_uses
-    return is_pair and motif.ports == 2 and motif.count >= COMMON
-
-
-def _is_block(motif: Motif, all_majors: int) -> bool:
-    # Two results are worth it only where the block also joins paths, as WaveNet's do.
-    joins = any(len(step.operands) > 1 for step in motif.steps)
-    if (
-        not (joins or _has_one_result(motif))
-        or majors(motif.steps) < 2
-        or motif.merit[0] <= 6
-    ):
-        return False
-    following = [
-        p.bodies[0].steps[stop] for p, spans in motif.spans.items() for _, stop in spans
-    ]
-    if 2 * sum(map(is_activation, following)) >= len(following):
-        return False
-    is_reshaped = motif.inner_uses and not all(map(as_module, motif.steps))
-    if (
-        joins
-        or is_reshaped
-        or not all(step.is_call or not step.member for step in motif.steps)
-    ):
-        return True
-    # A mere chain reads better in nn.Sequential, unless the network is mostly made of it.
-    covered = motif.count * majors(motif.steps) >= MOSTLY * all_majors
-    has_inner_pool = any(
-        s.member and s.member.role == "pool" for s in motif.steps[1:-1]
-    )
-    return covered and not motif.inner_uses and not has_inner_pool
+    keys = {(entry.member, entry.weight): entry.key for entry in entries(body)}
+    for member in members:
+        if member.tied_to and member.tensor:
+            member.name = keys[member.tied_to, member.tensor]
+    # With the keys settled, classes that turned out alike can be one.
+    Merger().merge_inside(root)
+    name_classes(families_in(root))

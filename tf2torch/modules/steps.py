@@ -46,6 +46,9 @@ class Member:
     is_state: bool = False
     remembers: bool = False  # whether it is state that the inputs change
     name: str = ""
+    given: str = ""  # the name that the author gave it within its module
+    holder: Member | None = None  # the list that it is an item of, if called by index
+    tied_to: Member | None = None  # the layer that stores it. Its name is then the key.
 
     @property
     def is_major(self) -> bool:
@@ -90,12 +93,13 @@ class Repeat(Op):
 class Family:
     """The instances of one class or container. The first is the one that is printed."""
 
-    # "root"; a "sequence" or a "list"; or a class: a "region", "run", "tower" and so on.
+    # "root"; a "sequence" or a "list"; or a class: a "scope", "region", "run", "tower" and so on.
     kind: str
     bodies: list[Body] = field(default_factory=list)
     name: str = ""
     suffix: tuple[str, ...] = ()  # the words that end each instance's authored name
     is_anonymous: bool = False  # whether the author named all its instances alike
+    is_settled: bool = False  # whether grouping has done with it
     skip_is_optional: bool = False  # whether some instances lack its closing addition
 
     @property
@@ -111,6 +115,10 @@ class Body:
     steps: list[Step]  # each after those that it reads; the last returns
     family: Family = field(default_factory=lambda: Family("root"))
     members: list[Member] = field(default_factory=list)
+    scopes: tuple[
+        str, ...
+    ] = ()  # the author's names, from the root's member to its own
+    wrappers: tuple[str, ...] = ()  # those of the scopes inside it that hold all of it
     settings: list[Setting] = field(default_factory=list)  # the root's own arguments
     initialisation: list[str] = field(default_factory=list)  # of `reset_parameters`
     setup: list[str] = field(default_factory=list)  # ends the root's constructor

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
@@ -16,14 +16,14 @@ from tf2torch.ops.values import Stored
 MOST_TOWERS = 8  # kinds of them, in one module
 
 
-def collapse_towers(body: Body) -> list[Family]:
+def collapse_towers(body: Body, settled: Container[Member]) -> list[Family]:
     towers: list[Family] = []
-    while len(towers) < MOST_TOWERS and (runs := _shared_runs(body)):
+    while len(towers) < MOST_TOWERS and (runs := _shared_runs(body, settled)):
         towers.append(_collapse(body, runs))
     return towers
 
 
-def _shared_runs(body: Body) -> list[list[Step]] | None:
+def _shared_runs(body: Body, settled: Container[Member]) -> list[list[Step]] | None:
     steps = [step for step in body.steps if not isinstance(step.op, Stored)]
     calls: dict[Member, list[int]] = defaultdict(list)
     for position, step in enumerate(steps):
@@ -34,7 +34,11 @@ def _shared_runs(body: Body) -> list[list[Step]] | None:
         length = 0
         while length < room and starts[-1] + length < len(steps):
             column = [steps[start + length] for start in starts]
-            if not _are_one(column) or len(calls.get(column[0].member, ())) > len(starts):  # type: ignore[arg-type]
+            member = column[0].member
+            is_fixed = member and (
+                member in settled or len(calls.get(member, ())) > len(starts)
+            )
+            if is_fixed or not _are_one(column):
                 break
             length += 1
         runs = [steps[start : start + length] for start in starts]
@@ -69,7 +73,7 @@ def _collapse(body: Body, runs: Sequence[list[Step]]) -> Family:
     weights = [
         step
         for step in body.steps
-        if isinstance(step.op, Stored) and step.results[0] in own
+        if isinstance(step.op, Stored) and step.results[0] in own and can_move(step)
     ]
     made = [[value for step in run for value in step.results] for run in runs]
     kept = [

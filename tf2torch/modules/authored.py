@@ -1,0 +1,161 @@
+"""Group steps into the modules that the author had, and by structure inside those."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from tf2torch.modules.author_names import Words
+from tf2torch.modules.blocks import majors
+from tf2torch.modules.carving import Carver, scopes_of_steps
+from tf2torch.modules.compact import SMALL_CLASS, group_by_structure
+from tf2torch.modules.merging import Merger, even_out_results
+from tf2torch.modules.names import snake_case
+from tf2torch.modules.scopes import (
+    Paths,
+    attribute_name,
+    authored_paths,
+    is_indexed,
+    without_wrappers,
+)
+from tf2torch.modules.series import collapse_series
+from tf2torch.modules.steps import Body, Member, Step
+
+MOST_SCOPES = 200  # side by side. Each costs a pass over their module's steps.
+# In a tree this deep the author wrote a class for each scope, even of one layer.
+DEEP_TREE = 5
+_KEPT_STOCK_NAMES = ("dense", "layer_norm")
+
+
+def group_as_authored(body: Body) -> None:
+    paths = authored_paths(body.steps)
+    grouper = _Grouper(body, max(map(len, paths.values()), default=0) >= DEEP_TREE)
+    grouper.carve_all(body, paths, 0)
+    merger = Merger()
+    # A module can be compared with others once all those inside it have been.
+    for _, level in sorted(grouper.levels.items()):
+        for module in level:
+            grouper.finish(module, merger)
+        even_out_results(
+            {m.body: grouper.calls[m.body] for m in level if m.body is not body}
+        )
+
+
+@dataclass
+class _Module:
+    body: Body
+    leaves: Paths  # its layers and tensors
+    blocks: Paths
+
+
+class _Grouper:
+    def __init__(self, root: Body, is_deep: bool) -> None:
+        self.scopes, self.is_deep = scopes_of_steps(root.steps), is_deep
+        self.levels: dict[int, list[_Module]] = defaultdict(list)  # by height
+        self.heights: dict[Body, int] = {}
+        self.calls: dict[Body, list[Step]] = defaultdict(list)
+
+    def carve_all(self, body: Body, paths: Paths, depth: int) -> None:
+        """`paths` are relative to the body, which is `depth` scopes into its nodes' names."""
+        module = _Module(body, *self._carve(body, paths, depth))
+        for step in body.steps:
+            if step.member in module.blocks and step.member.block:
+                self.calls[step.member.block].append(step)
+        inner = (self.heights[m.block] for m in module.blocks if m.block)
+        self.heights[body] = 1 + max(inner, default=0)
+        self.levels[self.heights[body]].append(module)
+
+    def finish(self, module: _Module, merger: Merger) -> None:
+        """Group what the author left ungrouped, name the layers, and make the lists."""
+        body, leaves, blocks = module.body, module.leaves, module.blocks
+        merger.merge_inside(body.family)
+        for member, path in leaves.items():
+            member.scope = path
+        direct = [step for step in body.steps if step.member not in blocks]
+        if body.family.kind == "root" or majors(direct) > SMALL_CLASS + 2:
+            group_by_structure(body, set(blocks))
+        for member in leaves.keys() & {
+            step.member for step in body.steps if step.member
+        }:
+            member.given = self._leaf_name(member, body)
+        named = (leaves | blocks).items()
+        collapse_series(
+            body, {m for m, path in named if m.given and is_indexed(path[-1])}
+        )
+        merger.merge_inside(body.family)
+        is_unit = len(leaves) > 1 and all(m.layer and not m.given for m in leaves)
+        is_unit &= (
+            len(body.arguments)
+            == len(body.steps[-1].operands)
+            == majors(body.steps)
+            == 1
+        )
+        if is_unit and body.family.kind == "scope" and not blocks:
+            body.family.kind = "run"
+
+    def _carve(self, body: Body, paths: Paths, depth: int) -> tuple[Paths, Paths]:
+        """The members that stay in the body, and the new blocks, with their paths."""
+        leaves: Paths = {}
+        blocks: Paths = {}
+        # Each holds the scopes that could not be modules, and the paths from there on.
+        pending: list[tuple[Words, Paths]] = [((), paths)]
+        for around, rest in pending:
+            children: dict[str, Paths] = defaultdict(dict)
+            for member, path in rest.items():
+                children[path[0]][member] = path[1:]
+            for scope, inner in children.items():
+                carved = None
+                if len(children) <= MOST_SCOPES and self._is_module(scope, inner):
+                    carved = Carver(body, self.scopes, depth).carve(scope, set(inner))
+                if carved:
+                    blocks[carved[0]] = (*around, scope)
+                    leaves |= self._fill(*carved, body, (*around, scope), inner)
+                    continue
+                leaves |= {m: (*around, scope) for m, path in inner.items() if not path}
+                deeper = {member: path for member, path in inner.items() if path}
+                pending += [((*around, scope), deeper)] * bool(deeper)
+        return leaves, blocks
+
+    def _is_module(self, scope: str, inner: Paths) -> bool:
+        if not attribute_name(scope):
+            return False
+        (member, path), *others = inner.items()
+        if others or not (path and member.layer):
+            return bool(others)
+        is_named = attribute_name(path[-1]) or snake_case(path[-1]) in _KEPT_STOCK_NAMES
+        return (
+            bool(is_named) and path != (scope,) and (self.is_deep or is_indexed(scope))
+        )
+
+    def _fill(
+        self, block: Member, depth: int, parent: Body, path: Words, inner: Paths
+    ) -> Paths:
+        """Name a new block and group its steps. Gives the members that stayed outside."""
+        assert block.block is not None
+        moved = {step.member for step in block.block.steps}
+        own = {
+            member: rest or ("",) for member, rest in inner.items() if member in moved
+        }
+        own, wrappers = without_wrappers(own)
+        block.given = snake_case("_".join(map(attribute_name, path)))
+        block.block.scopes = (*parent.scopes, block.given)
+        block.block.wrappers = tuple(map(attribute_name, wrappers))
+        self.carve_all(block.block, own, depth)
+        return {m: (*path, *rest)[-1:] for m, rest in inner.items() if m not in moved}
+
+    def _leaf_name(self, member: Member, body: Body) -> str:
+        last = member.scope[-1]
+        words = list(dict.fromkeys(filter(None, map(attribute_name, member.scope))))
+        is_letter = (
+            len(last) == 1 and last.lower() not in "wb"
+        )  # as `q`, `k` and `v` are
+        is_kept = is_letter or (self.is_deep and snake_case(last) in _KEPT_STOCK_NAMES)
+        if body.scopes and is_kept:
+            words.append(snake_case(last))
+        elif (
+            words
+            and not attribute_name(last)
+            and member.role in ("bn", "norm", "prelu")
+        ):
+            words.append(member.role)
+        return snake_case("_".join(words)) if words else ""

@@ -1,0 +1,69 @@
+"""Make families that are wired and named alike one family, and so one class."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from itertools import chain
+
+from tf2torch.ir.graph import Return, Value
+from tf2torch.modules.blocks import families_in, wiring
+from tf2torch.modules.scopes import numbering
+from tf2torch.modules.steps import Body, Family, Member, Step, slots
+
+MOST_RESULTS = 6
+
+
+class Merger:
+    def __init__(self) -> None:
+        self._families: dict[Hashable, Family] = {}
+
+    def merge_inside(self, root: Family) -> None:
+        for family in families_in(root)[:-1]:
+            family.is_settled = True
+            if not family.skip_is_optional:
+                model = family.bodies[0]
+                first = self._families.setdefault(_look(model, model.steps), family)
+                for body in family.bodies if first is not family else ():
+                    body.family = first
+                    first.bodies.append(body)
+
+
+def even_out_results(calls: Mapping[Body, list[Step]]) -> None:
+    """Have blocks that differ only in what they return all return the same."""
+    groups: dict[Hashable, list[Body]] = defaultdict(list)
+    for body in calls:
+        stem = numbering(body.scopes[-1])[0]
+        groups[stem, _look(body, body.steps[:-1])].append(body)
+    for bodies in groups.values():
+        made = {b: [v for step in b.steps for v in step.results] for b in bodies}
+        own = {b: list(map(made[b].index, b.steps[-1].operands)) for b in bodies}
+        places = list(
+            dict.fromkeys(chain(*sorted(own.values(), key=len, reverse=True)))
+        )
+        for body in bodies if len(places) <= MOST_RESULTS else ():
+            results = [made[body][place] for place in places]
+            body.steps[-1] = Step(Return(), slots(len(results)), results, [])
+            for call in calls[body]:
+                used = dict(zip(own[body], call.results))
+                unused = (Value(v.node, v.index, v.type) for v in results)
+                call.results = [used.get(*pair) for pair in zip(places, unused)]
+
+
+def _look(body: Body, steps: Sequence[Step]) -> Hashable:
+    members = [step.member for step in body.steps if step.member]
+    places = {member: place for place, member in enumerate(dict.fromkeys(members))}
+    reads = list(dict.fromkeys(v for step in body.steps for v in step.operands))
+    return (
+        body.family.kind,
+        wiring(steps),
+        tuple(reads.index(value) for value in body.arguments if value in reads),
+        tuple((places[member], _name(member)) for member in members),
+    )
+
+
+def _name(member: Member) -> Hashable:
+    """Until the members are named, the numbers in their authors' names may differ."""
+    holder = member.holder and _name(member.holder)
+    return member.name or re.sub(r"\d", "", member.given), member.role, holder

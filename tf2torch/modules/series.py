@@ -1,0 +1,104 @@
+"""Put the author's numbered modules, such as `layer_0` to `layer_11`, into one list."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+from tf2torch.ir.graph import Value
+from tf2torch.modules.blocks import block_step, family_of
+from tf2torch.modules.lowering import new_step
+from tf2torch.modules.scopes import numbering
+from tf2torch.modules.steps import Body, Family, Member, Repeat, Step
+from tf2torch.ops.joining import Stack
+from tf2torch.ops.lists import StackItems
+
+
+def collapse_series(body: Body, indexed: set[Member]) -> None:
+    """`indexed` are the members that the author is known to have kept in a list."""
+    series: dict[str, list[Member]] = defaultdict(list)
+    for member in dict.fromkeys(step.member for step in body.steps if step.member):
+        if member in indexed or (member.block and member.given):
+            series[numbering(member.given)[0]].append(member)
+    for stem, items in series.items():
+        # TensorFlow gives the first use of a name no number.
+        items.sort(key=lambda item: numbering(item.given)[1] or 0)
+        numbers = [numbering(item.given)[1] or 0 for item in items]
+        is_list = indexed.issuperset(items)
+        first = 0 if is_list else min(numbers[0], 1)
+        is_complete = numbers == list(range(first, first + len(items)))
+        if is_complete and (is_list or _are_alike(items)):
+            _collapse(body, stem, items, is_counted_from_one=first == 1)
+
+
+def _are_alike(items: Sequence[Member]) -> bool:
+    """A list's first or last item often differs a little from the others."""
+    blocks = [item.block for item in items if item.block]
+    most = max(Counter(b.wrappers or b.family for b in blocks).values(), default=0)
+    is_minor = any(b.family.kind == "run" for b in blocks) and len(items) < 4
+    return most > 1 and 2 * most > len(items) and not is_minor
+
+
+def _collapse(
+    body: Body, stem: str, items: list[Member], is_counted_from_one: bool
+) -> None:
+    calls = [step for step in body.steps if step.member in items]
+    stacks = _stacks(body, calls) if [step.member for step in calls] == items else None
+    is_all = len(body.steps) == len(calls) + 1 and body.family.kind == "scope"
+    is_all &= len(body.arguments) == len(calls[-1].results) == 1
+    if stacks is not None and is_all and is_counted_from_one:
+        body.family.kind = "sequence"  # `block1/unit_1` gives `block1.0`
+    elif stacks is not None:
+        _repeat(body, calls, stacks).given = stem
+    else:
+        family = Family("list")
+        family.bodies = [Body([], [], family, items)]
+        holder = Member("layers", (), block=family.bodies[0], given=stem)
+        for item in items:
+            item.holder = holder
+    for index, item in enumerate(items):
+        item.name = str(index)
+
+
+def _stacks(body: Body, calls: Sequence[Step]) -> list[Step | None] | None:
+    """If the calls can be a loop: for each further result, the step that stacks it."""
+    users = defaultdict(list)
+    for step in body.steps:
+        for value in step.operands:
+            users[value].append(step)
+    first, count = calls[0].operands, len(calls[0].results)
+    if not calls[1:] or not first or len(set(first)) < len(first):
+        return None
+    if any(s.conditional or len(s.results) != count or not family_of(s) for s in calls):
+        return None
+    for a, b in pairwise(calls):
+        if b.operands != [a.results[0], *first[1:]] or users[a.results[0]] != [b]:
+            return None
+    stacks: list[Step | None] = []
+    for _, *column in zip(range(1, count), *(step.results[1:] for step in calls)):
+        stack, *others = {step for value in column for step in users[value]} or [None]
+        if others or (
+            stack and not (isinstance(stack.op, Stack) and stack.operands == column)
+        ):
+            return None
+        stacks.append(stack)
+    return stacks
+
+
+def _repeat(body: Body, calls: list[Step], stacks: Sequence[Step | None]) -> Member:
+    call = block_step(calls, calls[-1].results[:1], Family("list"))
+    call.op = Repeat()
+    replaced: dict[Step, Step] = {calls[0]: call}  # which reads all that the others do
+    for stack, item in zip(stacks, calls[0].results[1:]):
+        items = Value(item.node, item.index, replace(item.type, kind="list"))
+        call.results.append(items)
+        if stack and isinstance(stack.op, Stack):
+            replaced[stack] = new_step(
+                StackItems(item.type, stack.op.axis), [items], stack
+            )
+    steps = (replaced.get(step, step) for step in body.steps)
+    body.steps = [step for step in steps if step not in calls]
+    assert call.member is not None
+    return call.member
