@@ -12,7 +12,7 @@ from tf2torch.emit.freezing import freezing_lines, reach, tying_lines
 from tf2torch.emit.function import Context, printed_lines
 from tf2torch.emit.hints import argument_names, standing_names, value_hints
 from tf2torch.emit.names import global_names
-from tf2torch.emit.parameters import Constructor, Parameter
+from tf2torch.emit.parameters import Constructor, Parameter, setting_type
 from tf2torch.emit.printer import MARK, Part, Printed, print_steps
 from tf2torch.emit.trees import parse
 from tf2torch.emit.variants import own_attribute, split_variants, with_margins
@@ -128,7 +128,7 @@ class _Writer:
         lines += tying_lines(body) + self.freezing.get(body.family, [])
         lines += ["self.reset_parameters()"] * bool(body.initialisation)
         lines += body.setup
-        settings = [f"{s.name}: float = {s.default}" for s in body.settings]
+        settings = [f"{s.name}: {setting_type(s)} = {s.default}" for s in body.settings]
         methods = [Method("__init__", settings, "None", lines)]
         forward = replace(context, result_class=interface.result_class)
         methods.append(

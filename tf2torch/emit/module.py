@@ -40,6 +40,7 @@ def module_source(body: Body, record: Record, provenance: Provenance) -> str:
     )
     return render_python(
         "net.py.jinja",
+        extras=["tune"] * bool(body.setup),
         source=provenance.source,
         written_by=provenance.written_by,
         loading=record.weights and f'{loader}("{record.weights}")',

@@ -13,7 +13,7 @@ from typing import Any
 from tf2torch.emit.constructors import REQUIRED, Construct, argument_text
 from tf2torch.emit.names import global_names
 from tf2torch.ir.op import Code
-from tf2torch.ir.symbols import Expr
+from tf2torch.ir.symbols import Atom, Expr, Setting
 from tf2torch.modules.names import Namespace
 
 Column = dict[int, Any]  # an argument's value in each instance that has it
@@ -55,16 +55,24 @@ def _is_whole(parameter: Parameter, column: Column) -> bool:
     )
 
 
+def setting_type(setting: Atom | None) -> str:
+    return (
+        "bool"
+        if isinstance(setting, Setting) and type(setting.default) is bool
+        else "float"
+    )
+
+
 def _type_text(value: Any) -> str:
     if isinstance(value, tuple):
         return f"tuple[{', '.join(map(_type_text, value))}]"
     if isinstance(value, list):
         return f"list[{_type_text(value[0])}]" if value else "list[float]"
-    if isinstance(value, Expr | Code) or value is None:
-        return (
-            "float" if isinstance(value, Expr) else "torch.dtype" if value else "None"
-        )
-    return type(value).__name__
+    if isinstance(value, Expr):
+        return setting_type(value.atom)
+    return {Code: "torch.dtype", type(None): "None"}.get(
+        type(value), type(value).__name__
+    )
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import re
+from collections.abc import Sequence
 from importlib.resources import files
 from typing import Any
 
@@ -45,15 +46,18 @@ def _environment() -> jinja2.Environment:
     return environment
 
 
-def render_python(template: str, **context: Any) -> str:
-    """The template marks, each by a comment, where imports and copied definitions go."""
+def render_python(template: str, extras: Sequence[str] = (), **context: Any) -> str:
+    """The template marks, each by a comment, where imports and copied definitions go.
+
+    `extras` are definitions to copy though no code names them.
+    """
     import black
 
     source = _environment().get_template(template).render(**context)
     head, _, tail = source.partition(f"\n{_LATE_MARK}\n")
     early_names, late_names = _global_names(head), _global_names(tail)
     early = needed_definitions(early_names)
-    late = [d for d in needed_definitions(late_names) if d not in early]
+    late = [d for d in needed_definitions([*late_names, *extras]) if d not in early]
     imports = {
         STOCK_IMPORTS[name]
         for name in (*early_names, *late_names)
@@ -67,11 +71,10 @@ def render_python(template: str, **context: Any) -> str:
         mode=black.Mode(),
     )
     for mark, copied in (("# DEFINITIONS", early), (_LATE_MARK, late)):
-        parts = re.split(rf"\n+{mark}\n+", text, maxsplit=1)
-        if len(parts) == 2:
-            text = _joined(
-                [parts[0], *(definition.text for definition in copied), parts[1]]
-            )
+        before, *after = re.split(rf"\n+{mark}\n+", text, maxsplit=1)
+        if after:
+            parts = [before, *(definition.text for definition in copied), *after]
+            text = _joined(list(filter(None, parts))).rstrip() + "\n"
     return text
 
 

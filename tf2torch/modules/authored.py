@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from tf2torch.modules.author_names import Words
@@ -25,6 +25,20 @@ MOST_SCOPES = 200  # side by side. Each costs a pass over their module's steps.
 # In a tree this deep the author wrote a class for each scope, even of one layer.
 DEEP_TREE = 5
 _KEPT_STOCK_NAMES = ("dense", "layer_norm")
+
+
+def authors_modules(body: Body) -> list[str]:
+    """The outermost scopes that hold several layers, if there are several scopes."""
+    paths = authored_paths(body.steps)
+    layers = [path for member, path in paths.items() if member.is_major]
+    scopes = Counter(path[:n] for path in layers for n in range(1, len(path)))
+    large = [
+        scope
+        for scope, count in scopes.items()
+        if count > 1 and attribute_name(scope[-1])
+    ]
+    names = (".".join(map(attribute_name, scope)) for scope in sorted(large, key=len))
+    return list(names) if large[1:] else []
 
 
 def group_as_authored(body: Body) -> None:

@@ -49,7 +49,9 @@ class Carver:
         calls = self._calls(scope, members)
         if len(calls) > MOST_CALLS:
             return None
-        merged = {(): [step for seeds in calls.values() for step in seeds]}
+        merged: dict[Words, list[Step]] = {
+            (): [step for seeds in calls.values() for step in seeds]
+        }
         attempts = [calls, *[merged] * (len(calls) > 1)]
         for attempt in attempts:
             for by_name in (True, False):

@@ -53,7 +53,9 @@ def lower(graph: Graph, is_authored: bool = False) -> Body:
             step.member.tied_to = lowering.owners.get(step.member.tensor)
     symbols = {s for node in nodes for expr in node.op.exprs() for s in expr.symbols}
     settings = sorted(s for s in symbols - {TRAINING_SYMBOL} if isinstance(s, Setting))
-    return Body(list(graph.inputs), kept[::-1], settings=settings)
+    return Body(
+        list(graph.inputs), kept[::-1], settings=settings, is_authored=is_authored
+    )
 
 
 class _Lowering:

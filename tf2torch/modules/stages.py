@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tf2torch.ir.graph import Graph
 from tf2torch.modules.author_names import tidy_scopes
-from tf2torch.modules.authored import group_as_authored
+from tf2torch.modules.authored import authors_modules, group_as_authored
 from tf2torch.modules.blocks import families_in
 from tf2torch.modules.cells import collapse_cells
 from tf2torch.modules.class_names import name_classes
@@ -18,6 +18,11 @@ from tf2torch.modules.steps import Body
 
 def build_modules(graph: Graph, flat: bool, style: str) -> Body:
     body = lower(graph, is_authored=style == "authored")
+    if style == "compact" and not flat and (modules := authors_modules(body)):
+        such = " and ".join(modules[:2])
+        graph.notes[
+            f"The file has its author's modules, such as {such}: --style authored keeps their names and nesting."
+        ] = None
     organise(body, flat, style)
     return body
 

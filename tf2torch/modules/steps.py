@@ -115,6 +115,7 @@ class Body:
     steps: list[Step]  # each after those that it reads; the last returns
     family: Family = field(default_factory=lambda: Family("root"))
     members: list[Member] = field(default_factory=list)
+    is_authored: bool = False  # whether the root is in that style
     scopes: tuple[
         str, ...
     ] = ()  # the author's names, from the root's member to its own

@@ -1,0 +1,155 @@
+"""The authored style's arguments and output fields: their order, dtype and names."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from tf2torch.ir.graph import Graph, Node, Value, in_order
+from tf2torch.modules.author_names import is_stock
+from tf2torch.modules.blocks import is_pointwise
+from tf2torch.modules.scopes import attribute_name
+from tf2torch.ops.elementwise import Cast
+from tf2torch.ops.gathering import Embedding
+from tf2torch.ops.recurrent import Cell, Recurrent
+from tf2torch.ops.reductions import LogSoftmax, Reduce, Softmax
+from tf2torch.ops.reshaping import Reshape, Transpose
+from tf2torch.ops.values import Input, scalar_in
+
+_NAMELESS = re.compile(
+    r"(x|inputs?|outputs?|input_layer|activation|softmax|sigmoid|tanh|arg_max|lambda"
+    r"|concatenate|flatten|tensor|unknown|strided_slice|truediv|sub|sum|mean)_?\d*(_\d+)*"
+)
+_BY_RANK = {3: "sequence", 4: "image", 5: "volume"}
+
+
+def order_by_use(graph: Graph, keys: Sequence[str]) -> list[int]:
+    """Positions of the inputs, as the network meets them, each mask after its input."""
+    met = [
+        node.output for node in in_order([graph.result]) if isinstance(node.op, Input)
+    ]
+    met = list(dict.fromkeys([*met, *graph.inputs]))
+    order = [graph.inputs.index(value) for value in met]
+    masks = [index for index in order if "mask" in keys[index]]
+    order = [index for index in order if index not in masks]
+    for mask in reversed(masks):
+        owner = keys[mask].removesuffix("mask").removesuffix("attention_")
+        places = (p for p, index in enumerate(order) if keys[index].startswith(owner))
+        order.insert(next(places, len(order)) + 1, mask)
+    return order
+
+
+def take_ids_as_integers(graph: Graph) -> None:
+    """Keras declares token ids as floats unless told otherwise, and casts them."""
+    for value in graph.inputs:
+        casts = [
+            u.output
+            for u in value.users
+            if isinstance(u.op, Cast) and value in u.inputs
+        ]
+        readers = {user for x in casts for user in x.users if x in user.inputs}
+        others = (
+            u for u in value.users if value in u.inputs and not isinstance(u.op, Cast)
+        )
+        are_ids = readers and all(isinstance(user.op, Embedding) for user in readers)
+        if value.dtype == "float32" and are_ids and all(map(_tests_for_zero, others)):
+            value.dtype = "int64"
+            value.node.op = Input(value.type)
+            for x in casts:
+                graph.replace(x, value)
+
+
+def _tests_for_zero(node: Node) -> bool:
+    return (
+        is_pointwise(node.op, "equal", "not_equal") and scalar_in(node.inputs[1]) == 0
+    )
+
+
+def role_names(
+    stems: Sequence[str], values: Sequence[Value], is_input: bool
+) -> list[str]:
+    """The stems, with what a port is in place of each that a library made up."""
+    nameless = list(map(_is_made_up, stems))
+    role = _input_role if is_input else _output_role
+    names = [
+        role(v) if is_free else s for s, v, is_free in zip(stems, values, nameless)
+    ]
+    if is_input and nameless == [True] and names != ["token_ids"]:
+        return ["x"]
+    counts = Counter(names)
+    for index, value in enumerate(values):
+        if nameless[index] and counts[names[index]] > 1:
+            names[index] = "_".join(
+                filter(None, [_place(value, is_input), names[index]])
+            )
+    counts, seen = Counter(names), Counter[str]()
+    for index, name in enumerate(names):
+        seen[name] += 1
+        names[index] = f"{name}{seen[name]}" if counts[name] > 1 else name
+    return names
+
+
+def _is_made_up(stem: str) -> bool:
+    layer = stem.removesuffix("_input")
+    return bool(_NAMELESS.fullmatch(layer)) or (is_stock(layer) and len(layer) > 1)
+
+
+def _first_user(value: Value) -> tuple[Node | None, Value]:
+    """Past any casts and reshapes, with the value that it reads."""
+    while (
+        user := next((u for u in value.users if value in u.inputs), None)
+    ) and isinstance(user.op, Cast | Reshape | Transpose):
+        value = user.output
+    return user, value
+
+
+def _source(value: Value) -> Value:
+    while isinstance(value.node.op, Cast | Reshape | Transpose) and not value.hint:
+        value = value.node.inputs[0]
+    return value
+
+
+def _input_role(value: Value) -> str:
+    user, read = _first_user(value)
+    if user and isinstance(user.op, Cell | Recurrent) and read in user.op.states(user):
+        return user.op.form.state_names[user.op.states(user).index(read)]
+    if any(isinstance(u.op, Embedding) for x in (value, read) for u in x.users):
+        return "token_ids"
+    if value.dtype == "bool":
+        return "mask"
+    return _BY_RANK.get(
+        len(value.shape or ()), "indices" if "int" in value.dtype else "features"
+    )
+
+
+def _output_role(value: Value) -> str:
+    source = _source(value)
+    op = source.node.op
+    if source.hint:
+        return source.hint.removeprefix("new_")
+    if isinstance(op, Softmax) or is_pointwise(op, "sigmoid"):
+        return "probabilities"
+    if isinstance(op, LogSoftmax):
+        return "log_probabilities"
+    if isinstance(op, Reduce) and op.method == "argmax":
+        return "classes"
+    if any(
+        isinstance(u.op, Softmax) or is_pointwise(u.op, "sigmoid") for u in source.users
+    ):
+        return "logits"
+    return (
+        "mask"
+        if value.dtype == "bool"
+        else "features" if len(source.users) > 1 else "prediction"
+    )
+
+
+def _place(value: Value, is_input: bool) -> str:
+    """The outermost scope of the author's that takes or gives it."""
+    node = _first_user(value)[0] if is_input else _source(value).node
+    scopes = node.name.split("/")[:-1] if node else []
+    names = (
+        name for name in map(attribute_name, scopes) if not _NAMELESS.fullmatch(name)
+    )
+    return re.sub(r"_\d+$", "", next(filter(None, names), ""))
