@@ -129,6 +129,25 @@ def policy():
     return [logits, value, draw]
 
 
+def workers():
+    shared = network("global", 4, 5, 2)
+    values = shared(fed("x"))
+    for index in range(2):
+        own = network(f"worker{index}_", 4, 5, 2)
+        loss = tf.square(own(fed(f"state{index}")) - fed(f"gain{index}", 2))
+        steps = zip(tf.gradients(tf.reduce_mean(loss), own.weights), shared.weights)
+        tf1.train.GradientDescentOptimizer(0.1).apply_gradients(steps)
+    return [values]
+
+
+def sampled_loss():
+    hidden, labels = tf.tanh(network("w", 4, 5)(fed("x"))), fed("labels", 1, tf.int64)
+    minimise(
+        tf.nn.nce_loss(variable("a", 9, 5), variable("b", 9), labels, hidden, 2, 9)
+    )
+    return [hidden]
+
+
 def many_copies():
     build = network("w", 4, 5, 2)
     first = tf.tanh(build(fed("x")))
@@ -169,7 +188,7 @@ def tensors(ports):
         *(accuracy, argmax_of_one_value, confusion_matrix, autoencoder, gan),
         *(regression_with_an_activation, two_rates_for_one_loss, target_network),
         *(loss_with_fixed_filters, policy, many_copies, layer_by_layer, detections),
-        a_prediction_that_serves,
+        *(workers, sampled_loss, a_prediction_that_serves),
     ],
 )
 def test_the_outputs_are_the_authors(build):

@@ -120,6 +120,7 @@ def test_an_authors_scope_is_no_backward_pass(scope, trains):
         lambda x: tf.gather(x, tf.argmax(x, 1)),
         lambda x: x / tf.cast(rows(x), tf.float32),
         lambda x: x + tf.cast(tf.range(rows(x)), tf.float32)[:, None],
+        lambda x: tf.einsum("ij,kj->ij", x, x),
         lambda x: tf.scan(tf.add, x),
         lambda x: tf.transpose(tf.cumsum(tf.transpose(x), 1)),
         lambda x: tf.reshape(tf.cumsum(tf.reshape(x, [-1])), [-1, 4]),

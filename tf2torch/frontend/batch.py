@@ -24,6 +24,7 @@ from tf2torch.ops.joining import Concat, Split, Stack
 from tf2torch.ops.linear import Einsum, Linear, MatMul
 from tf2torch.ops.losses import CrossEntropy
 from tf2torch.ops.matrices import Diagonal, EmbedDiagonal, Linalg, SetDiagonal, Triangle
+from tf2torch.ops.pooling import MaxPoolWithArgmax
 from tf2torch.ops.reach import reached_in
 from tf2torch.ops.recurrent import Cell, Recurrent
 from tf2torch.ops.reductions import Reduce
@@ -37,7 +38,7 @@ from tf2torch.ops.values import FromNumbers, Input
 _LOOPS = (control.LoopStart, control.LoopEnd)
 # These mix samples only where the batch axis vanishes or doubles, which shapes show.
 _ANY_AXIS = (
-    *(Elementwise, Transpose, Stack, OneHot, RandomLike, Linear, MatMul, Einsum),
+    *(Elementwise, Transpose, Stack, OneHot, RandomLike, Linear, MatMul),
     *(Concat, Split, Tile, Expand, control.Select, *_LOOPS),
     *(lists.Unbind, lists.SetItem, lists.Lengthen, lists.Prepend),
     *(lists.GetItem, lists.StackItems),
@@ -142,6 +143,11 @@ def _leaves_axis(node: Node, x: Value, axis: int) -> bool:
     op, is_first = node.op, x is node.inputs[0]
     if isinstance(op, _ANY_AXIS):
         return True
+    if isinstance(op, Einsum):
+        own = (letters for letters, y in zip(op.operands, node.inputs) if y is x)
+        return all(letters[axis] in op.result for letters in own)
+    if isinstance(op, MaxPoolWithArgmax) and op.across_batch:
+        return False  # its indices count the samples before
     if isinstance(op, _FIRST_AXIS):
         return axis == 0 and (is_first or not isinstance(op, Spatial))
     if isinstance(op, Embedding | GatherAt):

@@ -25,6 +25,7 @@ from tf2torch.sources.model import TfModel
 from tf2torch.tfgraph.conds import Conds
 from tf2torch.tfgraph.inline import flatten
 from tf2torch.tfgraph.nodes import Tensor
+from tf2torch.tfgraph.traits import DECODERS
 
 MOST_ROUNDS = 4
 
@@ -80,17 +81,22 @@ def declared_types(subject: Subject) -> list[Type]:
         if shape is None:
             shape = input_shape(subject.nodes, endpoint.tensor, producer)
         suffix = "" if number == 1 else str(number)
-        dims = None if shape is None else _with_symbols(shape, suffix)
+        is_file = subject.nodes[endpoint.tensor.node].op in DECODERS
+        dims = None if shape is None else _with_symbols(shape, suffix, is_file)
         types.append(Type(input_dtype(subject.nodes, endpoint.tensor), dims))
     return types
 
 
-def _with_symbols(shape: Sequence[int | None], suffix: str) -> tuple[Dim, ...]:
+def _with_symbols(
+    shape: Sequence[int | None], suffix: str, is_file: bool
+) -> tuple[Dim, ...]:
     letters = {2: "NL", 3: "NLC", 4: "NHWC", 5: "NDHWC"}.get(
         len(shape), "NABCDEFGHIJK" * 22
     )
     if len(shape) in (3, 4) and shape[-1] is None and shape[1] is not None:
         letters = "NCL" if len(shape) == 3 else "NCHW"
+    if is_file:  # one image or one recording, and no batch of them
+        letters = {1: "L", 2: "LC", 3: "HWC"}.get(len(shape), letters)
     return tuple(
         Symbol(f"{a}{suffix}").expr if n is None else n for a, n in zip(letters, shape)
     )

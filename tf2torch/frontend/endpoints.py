@@ -93,7 +93,9 @@ def choose_endpoints(
         chosen.outputs = [names.endpoint(name, "--outputs") for name in wanted]
     else:
         reach = Reach(nodes, given, implied, chosen.cut - set(given))
-        _take_defaults(chosen, default_outputs(conds, reach, model, options.no_weights))
+        _take_defaults(
+            chosen, reach, default_outputs(conds, reach, model, options.no_weights)
+        )
 
     if signature and signature.training_outputs:
         _join_training_trace(chosen, nodes, signature)
@@ -102,9 +104,15 @@ def choose_endpoints(
     return chosen
 
 
-def _take_defaults(chosen: Endpoints, defaults: Defaults) -> None:
+def _take_defaults(chosen: Endpoints, reach: Reach, defaults: Defaults) -> None:
     chosen.candidates = defaults.ranked
     found = [each.tensor for each in defaults.ranked if each.chosen]
+    if not found and not reach.sources:
+        raise Refusal(
+            "No output could be found: nothing in this graph is fed, so it may hold only "
+            "variables. Convert the graph that uses them, and give this with --checkpoint, "
+            "or name tensors with --inputs and --outputs."
+        )
     if not found:
         raise Refusal(
             "No output could be found in this graph. Name one with --outputs."

@@ -10,7 +10,7 @@ from tf2torch.ops.values import scalar_in
 
 LARGEST_STRIDE = 1 << 12  # that a counter may add on each step and stay a Python number
 _BITS = {"int32": 32, "int64": 64}
-_BITS_OF_A_SIZE = 10
+_BITS_OF_A_SIZE = 12
 _NO_LARGER = ("//", "min", "max", "abs", "if")  # than the largest of their arguments
 
 

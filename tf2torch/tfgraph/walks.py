@@ -5,15 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable
 
 from tf2torch.tfgraph.nodes import Nodes, Tensor, TfNode
-from tf2torch.tfgraph.traits import (  # noqa: F401
+from tf2torch.tfgraph.traits import (
     ASSIGNMENTS,
     BACK_EDGES,
     FEEDERS,
     MERGES,
     PASS_ON,
-    PLACEHOLDERS,
-    SWITCHES,
-    VARIABLES,
 )
 
 _DEEPEST_AVERAGE = 5

@@ -16,6 +16,7 @@ from tf2torch.tfgraph.traits import (
     EXITS,
     MEASURES,
     VARIABLES,
+    is_optimiser_step,
     is_random,
     writes_variable,
 )
@@ -32,12 +33,16 @@ class Anatomy:
         """`unstored` are the trainable variables that the checkpoint lacks."""
         self.reach, self.nodes = reach, reach.nodes
         self.data = set(reach.data)
+        samplers = (n.name for n in reach.order if n.op.endswith("CandidateSampler"))
+        self.sampled = reach.downstream(samplers)  # a sampled loss, with its own tables
         # The weight of each layer, as the name of a variable or of a constant.
         self.weight_of = self._find_layers()
         self.on_gradient_path = ancestors(self.nodes, reach.differentiated, False)
         operands = (t for name in reach.differentiated for t in self.nodes[name].inputs)
         read = (original(self.nodes, tensor).node for tensor in operands)
         self.trained = reach.upstream(name for name in read if name not in self.data)
+        steps = (n for n in self.nodes.values() if is_optimiser_step(n.op) and n.inputs)
+        self.updated = {original(self.nodes, step.inputs[0]).node for step in steps}
         self.critics = self._find_critics()
         self.unweighted = reach.downstream(unstored)
         if self.unweighted >= self.weight_of.keys():
@@ -69,6 +74,7 @@ class Anatomy:
         noise = reach.downstream(n.name for n in reach.order if is_random(n.op))
         noise -= reach.downstream(n for n in holders if self.nodes[n].op in VARIABLES)
         candidates = [n for n in reach.order if any_op or _WEIGHTED.search(n.op)]
+        candidates = [node for node in candidates if node.name not in self.sampled]
         # A generator's first layer may read nothing but noise.
         generating = (
             node.name

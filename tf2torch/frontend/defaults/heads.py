@@ -65,8 +65,11 @@ class Heads:
                 groups.setdefault((head.weight, head.weights), []).append(head)
         return list(groups.values())
 
-    def is_trained(self, head: Head) -> bool:
-        return head.weight in self.anatomy.trained
+    def trained(self, groups: list[list[Head]]) -> list[list[Head]]:
+        """Those that are learnt, unlike a target network or a worker's copy. Or else all."""
+        passed, updated = self.anatomy.trained, self.anatomy.updated
+        learnt = [g for g in groups if g[0].weight in passed or g[0].weight in updated]
+        return [g for g in learnt if g[0].weights & updated] or learnt or groups
 
     def _heads_of(self, layer: str) -> Iterator[Head]:
         starts = [self.nodes[layer]]

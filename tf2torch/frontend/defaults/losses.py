@@ -24,6 +24,7 @@ class Scoring:
         reach, nodes, layers = anatomy.reach, anatomy.nodes, set(anatomy.layers)
         self.labelled = reach.fed_by(_labels(anatomy, tail))
         starts = {name for name in tail if _LOSS_OPS.search(nodes[name].op)}
+        starts |= anatomy.sampled
         for name in anatomy.on_gradient_path.intersection(tail):
             is_labelled = name in self.labelled
             starts.update([name] if is_labelled else _starts(anatomy, nodes[name]))

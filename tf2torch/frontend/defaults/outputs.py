@@ -28,6 +28,7 @@ _MOST_OTHERS = 20  # candidates that are listed and not chosen
 _SAME_VALUES = ("Reshape", "Squeeze", "ExpandDims", "Transpose", "Cast", "Print")
 _DECISIONS = ("ArgMax", "Softmax", "Sigmoid", "Multinomial")
 _LOSS_WORD = re.compile("(?i)loss|cost|entropy")
+_METRIC_WORD = re.compile("(?i)accuracy|correct|metric")
 _REGRESSION = ("Sub", "SquaredDifference")
 
 
@@ -69,8 +70,7 @@ class _Choice:
         self.heads, self.listed = Heads(conds, anatomy), listed
         self.ends = loose_ends(conds, self.reach)
         self.all_copies = self.heads.copies()
-        trained = [c for c in self.all_copies if self.heads.is_trained(c[0])]
-        self.copies = trained or self.all_copies
+        self.copies = self.heads.trained(self.all_copies)
         dropout = {site.noise for site in dropout_sites(self.nodes)}
         draws = {n.name for n in self.reach.order if is_random(n.op)} - dropout
         # Noise that some layer reads, as in a VAE, is part of the network.
@@ -167,12 +167,13 @@ class _Choice:
         return is_total or not is_named(node) or bool(_LOSS_WORD.search(node.name))
 
     def _is_for_accuracy(self, tensor: Tensor) -> bool:
-        """As in `equal(argmax(scores), argmax(labels))`."""
-        users = self.reach.users[tensor.node]
-        operands = (t for user in users for t in user.inputs)
-        sources = (original(self.nodes, t, _SAME_VALUES).node for t in operands)
-        compares = bool(users) and all(user.op == "Equal" for user in users)
-        return compares and all(self.nodes[name].op == "ArgMax" for name in sources)
+        """As in `equal(argmax(scores), argmax(labels))`, or in a confusion matrix."""
+        users, labelled = self.reach.users[tensor.node], self.heads.scoring.labelled
+        if not users or any(user.name not in labelled for user in users):
+            return False
+        of_labels = (self.nodes[name] for name in labelled - self.heads.tail)
+        is_one_hot = any(node.op == "ArgMax" for node in of_labels)
+        return is_one_hot or bool(_METRIC_WORD.search(tensor.node))
 
     def _ends_of(self, head: Head) -> list[Tensor]:
         if head.layer not in self._after:
