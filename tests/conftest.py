@@ -50,17 +50,30 @@ def declared_ops(request):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item):
-    """Fail a test that is marked as covering an op, and converts no graph that has it."""
+    """Fail a test that is marked as covering an op, and converts no node of it."""
     if not (missing := _declared(item)):
         return (yield)
     from tf2torch.frontend import build
+    from tf2torch.frontend.lifter import Lifter
+    from tf2torch.ops.registry import registry
 
     def flatten(graph, *arguments, original=build.flatten, **options):
+        # Calls, placeholders and assertions are converted by being taken apart or dropped.
         for nodes in (graph.node, *(f.node_def for f in graph.library.function)):
-            missing.difference_update(node.op for node in nodes)
+            ops = missing & {node.op for node in nodes}
+            missing.difference_update(op for op in ops if not registry()[op].lift)
+            missing.difference_update(ops & {"IdentityN"})
         return original(graph, *arguments, **options)
 
-    with mock.patch.object(build, "flatten", flatten):
+    def apply(lifter, node, inputs, original=Lifter._apply):
+        outputs = original(lifter, node, inputs)
+        missing.discard(node.op)
+        return outputs
+
+    with (
+        mock.patch.object(build, "flatten", flatten),
+        mock.patch.object(Lifter, "_apply", apply),
+    ):
         result = yield
-    assert not missing, f"No converted graph held {sorted(missing)}."
+    assert not missing, f"No node of {sorted(missing)} was converted."
     return result
