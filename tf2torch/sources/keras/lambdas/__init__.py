@@ -1,0 +1,1 @@
+"""Read the bytecode of Lambda layers, of any Python, without running it."""

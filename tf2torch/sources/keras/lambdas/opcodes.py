@@ -1,0 +1,98 @@
+"""The numbers that each version of Python gives to the instructions that are understood."""
+
+from __future__ import annotations
+
+import functools
+import re
+
+from tf2torch.sources.keras.lambdas.marshalled import Version
+
+VERSIONS: tuple[Version, ...] = ((2, 7), *((3, minor) for minor in range(4, 14)))
+
+# By first and last version: `number:NAME`, then `+n` where n cache slots follow it.
+_NUMBERS = {
+    ((2, 7), (3, 12)): """
+        1:POP_TOP 9:NOP 11:UNARY_NEGATIVE 12:UNARY_NOT 15:UNARY_INVERT 25:BINARY_SUBSCR
+        60:STORE_SUBSCR 68:GET_ITER 83:RETURN_VALUE 92:UNPACK_SEQUENCE 93:FOR_ITER
+        100:LOAD_CONST 102:BUILD_TUPLE 103:BUILD_LIST 105:BUILD_MAP 106:LOAD_ATTR
+        107:COMPARE_OP 108:IMPORT_NAME 109:IMPORT_FROM 110:JUMP_FORWARD
+        114:POP_JUMP_IF_FALSE 115:POP_JUMP_IF_TRUE 116:LOAD_GLOBAL 124:LOAD_FAST
+        125:STORE_FAST 126:DELETE_FAST 130:RAISE_VARARGS 132:MAKE_FUNCTION 133:BUILD_SLICE
+        147:MAP_ADD""",
+    (
+        (2, 7),
+        (3, 11),
+    ): """
+        10:UNARY_POSITIVE 86:YIELD_VALUE 111:JUMP_IF_FALSE_OR_POP 112:JUMP_IF_TRUE_OR_POP""",
+    ((2, 7), (3, 10)): """
+        2:ROT_TWO 3:ROT_THREE 4:DUP_TOP 19:** 20:* 22:% 23:+ 24:- 26:// 27:/ 28://= 29:/=
+        55:+= 56:-= 57:*= 59:%= 62:<< 63:>> 64:& 65:^ 66:| 67:**= 75:<<= 76:>>= 77:&= 78:^=
+        79:|= 113:JUMP_ABSOLUTE 131:CALL_FUNCTION 135:LOAD_CLOSURE 136:LOAD_DEREF
+        137:STORE_DEREF 141:CALL_FUNCTION_KW""",
+    ((2, 7), (3, 7)): "80:BREAK_LOOP 87:POP_BLOCK 120:SETUP_LOOP",
+    ((2, 7), (3, 5)): "134:MAKE_CLOSURE 140:CALL_FUNCTION_VAR 142:CALL_FUNCTION_VAR_KW",
+    ((2, 7), (3, 4)): "54:STORE_MAP",
+    ((2, 7), (2, 7)): """
+        5:ROT_FOUR 21:CLASSIC_DIVIDE 30:SLICE_0 31:SLICE_1 32:SLICE_2 33:SLICE_3
+        58:CLASSIC_DIVIDE 94:LIST_APPEND 99:DUP_TOPX 145:EXTENDED_ARG""",
+    ((3, 4), (3, 12)): "94:UNPACK_EX 144:EXTENDED_ARG 145:LIST_APPEND",
+    ((3, 4), (3, 10)): "5:DUP_TOP_TWO",
+    ((3, 5), (3, 10)): "16:@ 17:@=",
+    ((3, 5), (3, 8)): """
+        149:BUILD_LIST_UNPACK 150:BUILD_MAP_UNPACK 151:BUILD_MAP_UNPACK
+        152:BUILD_TUPLE_UNPACK""",
+    ((3, 6), (3, 12)): "142:CALL_FUNCTION_EX 156:BUILD_CONST_KEY_MAP",
+    ((3, 6), (3, 8)): "158:BUILD_TUPLE_UNPACK",
+    ((3, 7), (3, 10)): "160:LOAD_METHOD 161:CALL_FUNCTION",
+    ((3, 8), (3, 10)): "6:ROT_FOUR",
+    ((3, 9), (3, 12)): """
+        74:LOAD_ASSERTION_ERROR 117:IS_OP 118:CONTAINS_OP 162:LIST_EXTEND 164:DICT_UPDATE
+        165:DICT_UPDATE""",
+    ((3, 9), (3, 11)): "82:LIST_TO_TUPLE",
+    ((3, 10), (3, 10)): "129:NOP",
+    ((3, 11), (3, 12)): """
+        2:PUSH_NULL 60:STORE_SUBSCR+1 75:RETURN_GENERATOR 92:UNPACK_SEQUENCE+1 99:SWAP
+        119:RAISE_VARARGS 120:COPY 122:BINARY_OP+1 128:POP_JUMP_IF_NOT_NONE
+        129:POP_JUMP_IF_NONE 135:MAKE_CELL 136:LOAD_CLOSURE 137:LOAD_DEREF 138:STORE_DEREF
+        140:JUMP_BACKWARD 149:NOP 151:NOP 172:KW_NAMES""",
+    ((3, 11), (3, 11)): """
+        25:BINARY_SUBSCR+4 106:LOAD_ATTR+4 107:COMPARE_OP+2 116:LOAD_GLOBAL+5
+        160:LOAD_METHOD+10 166:NOP+1 171:CALL+4 173:POP_JUMP_BACKWARD_IF_NOT_NONE
+        174:POP_JUMP_BACKWARD_IF_NONE 175:POP_JUMP_BACKWARD_IF_FALSE
+        176:POP_JUMP_BACKWARD_IF_TRUE""",
+    ((3, 12), (3, 12)): """
+        4:END_FOR 25:BINARY_SUBSCR+1 26:BINARY_SLICE 93:FOR_ITER+1 106:LOAD_ATTR+9
+        107:COMPARE_OP+1 116:LOAD_GLOBAL+4 121:RETURN_CONST 127:LOAD_FAST
+        143:LOAD_FAST_AND_CLEAR 150:YIELD_VALUE 171:CALL+3 173:CALL_INTRINSIC_1""",
+    ((3, 13), (3, 13)): """
+        4:BINARY_SLICE 5:BINARY_SUBSCR+1 11:POP_TOP 19:GET_ITER 23:LOAD_ASSERTION_ERROR
+        26:MAKE_FUNCTION 30:NOP 32:POP_TOP 34:PUSH_NULL 35:RETURN_GENERATOR 36:RETURN_VALUE
+        39:STORE_SUBSCR+1 40:TO_BOOL+3 41:UNARY_INVERT 42:UNARY_NEGATIVE 43:UNARY_NOT
+        45:BINARY_OP+1 46:BUILD_CONST_KEY_MAP 47:BUILD_LIST 48:BUILD_MAP 50:BUILD_SLICE
+        52:BUILD_TUPLE 53:CALL+3 54:CALL_FUNCTION_EX 55:CALL_INTRINSIC_1 57:CALL_KW
+        58:COMPARE_OP+1 59:CONTAINS_OP+1 61:COPY 62:NOP 65:DELETE_FAST 68:DICT_UPDATE
+        69:DICT_UPDATE 71:EXTENDED_ARG 72:FOR_ITER+1 74:IMPORT_FROM 75:IMPORT_NAME 76:IS_OP
+        77:JUMP_BACKWARD+1 79:JUMP_FORWARD 80:LIST_APPEND 81:LIST_EXTEND 82:LOAD_ATTR+9
+        83:LOAD_CONST 84:LOAD_DEREF 85:LOAD_FAST 86:LOAD_FAST_AND_CLEAR 87:LOAD_FAST
+        88:LOAD_FAST_LOAD_FAST 91:LOAD_GLOBAL+4 94:MAKE_CELL 95:MAP_ADD
+        97:POP_JUMP_IF_FALSE+1 98:POP_JUMP_IF_NONE+1 99:POP_JUMP_IF_NOT_NONE+1
+        100:POP_JUMP_IF_TRUE+1 101:RAISE_VARARGS 102:RAISE_VARARGS 103:RETURN_CONST
+        106:SET_FUNCTION_ATTRIBUTE 109:STORE_DEREF 110:STORE_FAST 111:STORE_FAST_LOAD_FAST
+        112:STORE_FAST_STORE_FAST 115:SWAP 116:UNPACK_EX 117:UNPACK_SEQUENCE+1
+        118:YIELD_VALUE 149:NOP""",
+}
+
+
+@functools.cache
+def opcodes(version: Version) -> dict[int, tuple[str, int]]:
+    """By number, each instruction's name and cache slots. A later row overrides an earlier."""
+    table = {
+        int(number): (name, int(caches or 0))
+        for (first, last), text in _NUMBERS.items()
+        if first <= version <= last
+        for number, name, caches in re.findall(r"(\d+):(\S+?)(?:\+(\d+))?(?!\S)", text)
+    }
+    if version < (3, 13):
+        # On Windows, Keras 2 turns each backslash into a slash, in the bytecode too.
+        table[ord("/")] = table[ord("\\")]
+    return table
