@@ -77,6 +77,7 @@ _FLAGS = {
     "--data": _value(
         "inputs.npz", "real inputs to compare on, in place of made-up ones"
     ),
+    "--time-limit": _value("SECONDS", "for the comparison (default: 120)", type=float),
     "--force": _switch("replace existing files"),
     "--quiet": _switch("print errors only"),
 }
@@ -101,7 +102,10 @@ def _convert(command: argparse.ArgumentParser) -> None:
     files = command.add_argument_group("what to write")
     weights = _value("PATH", "a .pt or .safetensors file (default: net.pt)")
     files.add_argument("--weights", **weights)
-    _add(files, "--class-name --no-weights --report --no-verify --data --force --quiet")
+    _add(
+        files,
+        "--class-name --no-weights --report --no-verify --data --time-limit --force --quiet",
+    )
 
 
 def _convert_all(command: argparse.ArgumentParser) -> None:
@@ -132,7 +136,7 @@ def _verify(command: argparse.ArgumentParser) -> None:
     add("module", metavar="net.py")
     add("--weights", **_value("PATH", "a state_dict other than the converted one"))
     add("--train", **_switch("also compare gradients"))
-    _add(command, "--checkpoint --data --code --quiet")
+    _add(command, "--checkpoint --data --time-limit --code --quiet")
 
 
 def _migrate(command: argparse.ArgumentParser) -> None:
