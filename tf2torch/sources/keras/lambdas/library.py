@@ -28,8 +28,14 @@ _PATHS = {
     for end in range(1, path.count(".") + 2)
 }
 _BUILTINS: dict[str, Any] = {
-    "int": int, "float": float, "bool": bool, "True": True, "False": False,
-    "None": None, "Ellipsis": ..., "xrange": Pure("range", range),
+    "int": int,
+    "float": float,
+    "bool": bool,
+    "True": True,
+    "False": False,
+    "None": None,
+    "Ellipsis": ...,
+    "xrange": Pure("range", range),
     **{f.__name__: Pure(f.__name__, f) for f in (abs, len, min, max, divmod, all, any)},
     **{
         f.__name__: Pure(f.__name__, f)

@@ -106,7 +106,9 @@ USUAL_NAMES = {
         ("K", "k", "KB", "kb", "backend", "keras_backend"), "keras.backend"
     ),
     **dict.fromkeys(("np", "numpy"), "numpy"),
-    "keras": "keras", "ops": "keras.ops", "activations": "keras.activations",
+    "keras": "keras",
+    "ops": "keras.ops",
+    "activations": "keras.activations",
     "math": "math",
 }
 # Other paths to the same namespaces.
