@@ -159,10 +159,10 @@ class Description:
 
     def differences(self) -> list[str]:
         of_ops = (text for node in self.nodes for text in node.op.differences(node))
-        translation = self.translation
-        missing = unrecorded(translation.lifted.subject.model, translation.modes)
+        translation, model = self.translation, self.translation.lifted.subject.model
+        missing = unrecorded(model, translation.modes)
         missing = [] if translation.body.setup else missing  # nothing trains
-        return list(dict.fromkeys([*self.graph.differences, *of_ops, *missing]))
+        return list(dict.fromkeys([*model.differences, *self.graph.differences, *of_ops, *missing]))
 
     def remarks(self) -> list[str]:
         """What the module's docstring says below its inputs and outputs."""
@@ -184,7 +184,8 @@ class Description:
             remarks.append(
                 "Its control flow or shapes depend on data, so it does not export."
             )
-        return remarks + self.differences()
+        model = self.translation.lifted.subject.model
+        return [*remarks, *model.remarks, *self.differences()]
 
 
 _GENERIC_PORT = re.compile(
