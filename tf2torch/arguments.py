@@ -43,7 +43,9 @@ _FLAGS = {
     "--checkpoint": _value("PATH", "the weights, if they are not beside the graph"),
     "--inputs": _values("T", "tensors to take; 'name[?,224,224,3]' also gives a shape"),
     "--outputs": _values("T", "tensors to return, or a signature's output keys"),
-    "--signature": _value("KEY", "of a SavedModel or TFLite file, or a model of a .task bundle"),
+    "--signature": _value(
+        "KEY", "of a SavedModel or TFLite file, or a model of a .task bundle"
+    ),
     "--tags": _value("T", "of a SavedModel's MetaGraph", nargs="*"),
     "--allow-code": _switch("load a Keras file that carries Python code"),
     "--code": _values("FILE", "run your own Python, for its layers, losses and ops"),

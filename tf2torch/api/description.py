@@ -162,7 +162,11 @@ class Description:
         translation, model = self.translation, self.translation.lifted.subject.model
         missing = unrecorded(model, translation.modes)
         missing = [] if translation.body.setup else missing  # nothing trains
-        return list(dict.fromkeys([*model.differences, *self.graph.differences, *of_ops, *missing]))
+        return list(
+            dict.fromkeys(
+                [*model.differences, *self.graph.differences, *of_ops, *missing]
+            )
+        )
 
     def remarks(self) -> list[str]:
         """What the module's docstring says below its inputs and outputs."""
