@@ -129,7 +129,11 @@ def _around(network: Any) -> Any:
 
 
 def _compile_like(compiled: Any, network: Any) -> None:
-    optimizer = type(network.optimizer).from_config(network.optimizer.get_config())
+    config = network.optimizer.get_config()
+    if isinstance(config.get("learning_rate"), dict):  # which may be the user's class
+        schedule = getattr(network.optimizer, "_learning_rate", None)
+        config["learning_rate"] = schedule or network.optimizer.learning_rate
+    optimizer = type(network.optimizer).from_config(config)
     for name, setting in vars(network.optimizer).items():
         if name.startswith(UNSAVED_SETTINGS):
             vars(optimizer)[name] = copy.copy(setting)
@@ -161,6 +165,11 @@ def _compile_as_saved(compiled: Any, model: TfModel, options: Options) -> None:
         from tf_keras.src.saving.legacy import saving_utils
 
         arguments = saving_utils.compile_args_from_training_config(config)
+    # The legacy Adagrad leaves a saved schedule as its config.
+    rate = getattr(arguments["optimizer"], "_hyper", {}).get("learning_rate")
+    if isinstance(rate, dict):
+        schedule = package.optimizers.schedules.deserialize(rate)
+        arguments["optimizer"].learning_rate = schedule
     if is_standalone:
         arguments["optimizer"].gradient_aggregator = older_keras.dense_gradients
     loss = arguments["loss"]
