@@ -5,6 +5,7 @@ from tf2torch.verification.measure import (
     MOST_INNER_VALUES,
     coarsest_precision,
     distance,
+    distance_in_any_order,
     is_informative,
     observe,
 )
@@ -61,3 +62,10 @@ def test_thinning_reaches_every_channel_and_ignores_memory_order():
 def test_the_coarsest_float_sets_the_tolerance():
     assert coarsest_precision(["float64", "int32", "float32"]).tolerance == 1e-4
     assert coarsest_precision(["int32"]).tolerance == 0
+
+
+def test_a_reordered_list_must_hold_each_item_as_often():
+    want = np.arange(12.0).reshape(1, 3, 4)
+    swapped, repeated = (observe(want[:, rows]) for rows in ([2, 0, 1], [2, 0, 0]))
+    assert distance_in_any_order(swapped, observe(want)) == 0
+    assert distance_in_any_order(repeated, observe(want)) > 0.3

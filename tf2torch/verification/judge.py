@@ -15,6 +15,7 @@ from tf2torch.verification.gradients import Gradients, reference_gradients
 from tf2torch.verification.measure import (
     Observed,
     distance,
+    distance_in_any_order,
     has_nan,
     is_informative,
     mismatch,
@@ -131,6 +132,7 @@ class Judge:
                 if all(each.agrees for each in found.values()):
                     break
         judgement.comparisons = list(found.values())
+        _reorder_ties(judgement, measure, found)
         self._set_aside_harmless_layers(trial, judgement)
         return judgement
 
@@ -280,6 +282,21 @@ def _credit_tails(
             if theirs and agrees and varies([theirs]):
                 judgement.outputs[key] = theirs
                 found[key] = dataclasses.replace(found[key], informative=True)
+
+
+def _reorder_ties(
+    judgement: Judgement, measure: _Measure, found: dict[Key, Comparison]
+) -> None:
+    """Round-off can reorder a ranked list. It must then still hold the same items."""
+    for key, want in judgement.outputs.items():
+        if (old := found.get(key)) is None or old not in judgement.unsettled:
+            continue
+        error = distance_in_any_order(judgement.seen.values[key], want)
+        if error is not None and error <= (tolerance := measure.tolerance(key)):
+            found[key] = dataclasses.replace(old, error=error, tolerance=tolerance)
+            note = f"Output {key.name} has TensorFlow's items, with near ties in another order."
+            judgement.notes.append(note)
+    judgement.comparisons = list(found.values())
 
 
 def _widen(

@@ -12,6 +12,7 @@ MOST_INNER_VALUES = 1 << 16
 SCATTER = 2_147_483_647  # a prime, so that thinning favours no row or channel
 FLAT = 1e-3  # values this close together, for their size, count as the same
 LEAST_CHANCE = 1e-30
+MOST_ITEMS = 1000  # that are paired one by one
 CONSTANT = 1e-5  # round-off moves a value by less than this share
 
 
@@ -79,6 +80,21 @@ def distance(
         difference = np.abs(ours - theirs).max(initial=0)
         scale = max(np.abs(theirs).max(initial=0), least_scale) or 1.0
         return min(float(difference / scale), 1e30)
+
+
+def distance_in_any_order(got: Observed, want: Observed) -> float | None:
+    """`distance` for lists of shape [batch, items, ...], with each item paired anew."""
+    shape = want.shape
+    if got.shape != shape or len(shape) < 2 or not 0 < shape[1] <= MOST_ITEMS:
+        return None
+    ours, theirs = (each.values.reshape(*shape[:2], -1) for each in (got, want))
+    paired = np.empty_like(ours)
+    for sample, items in enumerate(theirs):
+        left = ours[sample]
+        for place, item in enumerate(items):
+            nearest = np.abs(left * 1.0 - item).sum(axis=1).argmin()
+            paired[sample, place], left = left[nearest], np.delete(left, nearest, 0)
+    return distance(Observed(shape, paired.reshape(shape)), want)
 
 
 def mismatch(got: Observed, want: Observed) -> str:
