@@ -10,9 +10,8 @@ from tf2torch.frontend.build import Lifted, choose_subject, lift
 from tf2torch.ir.check import check_graph
 from tf2torch.ir.debug import show_graph
 from tf2torch.ir.op import Order
-from tf2torch.modules.lowering import lower
 from tf2torch.modules.members import entries
-from tf2torch.modules.stages import organise
+from tf2torch.modules.stages import build_modules
 from tf2torch.modules.steps import Body
 from tf2torch.ops.loops import open_loops
 from tf2torch.passes.in_place import work_in_place
@@ -71,8 +70,7 @@ def translate(model: TfModel, options: Options) -> Translation:
     show_graph(graph, "layout")
     check_graph(graph)
 
-    body = lower(graph)
-    organise(body, options.flat)
+    body = build_modules(graph, options.flat, options.style)
     if options.for_inference:
         body.setup = setup_lines(graph)
     else:
