@@ -63,7 +63,7 @@ def checkpoint_variables(
         tf.train.load_variable(prefix, OBJECT_GRAPH_KEY)
     ).nodes
     # A key spells one path to its variable, and the loaded model may only have another.
-    found, pending, seen = {}, [(0, network)], {0}
+    found, pending, seen = dict[str, Any](), [(0, network)], {0}
     for number, held in pending:
         if isinstance(held, tf.Variable):
             found |= {each.checkpoint_key: held for each in saved[number].attributes}
