@@ -48,8 +48,9 @@ def test_rows_are_padded_with_the_value_that_the_graph_masks():
     def mask(x):
         return tf.reduce_any(tf.not_equal(x, -1.0), -1)
 
-    (_, at_end), (_, at_start) = results(mask, ["N", 6, 3], "padding")
+    (_, at_end), (_, at_start), (_, emptied) = results(mask, ["N", 6, 3], "padding")
     assert at_end.sum(1).tolist() == [3, 4]
+    assert emptied.sum(1).tolist() == [6, 0]
     np.testing.assert_array_equal(at_end, at_start[:, ::-1])
 
 

@@ -35,14 +35,27 @@ class Spread(NamedTuple):
     label: str
     floats: Callable[[Generator, tuple[int, ...]], NDArray[Any]]
     integers: tuple[int, int]  # for an input with no known bound; the end is exclusive
+    has_low_ids: bool = False  # whether ids stay as low, since an offset may be added
+    tells_sizes: bool = False  # whether small integer inputs give the others' sizes
 
 
+def _one_hot_rows(rng: Generator, shape: tuple[int, ...]) -> NDArray[Any]:
+    chosen = rng.integers(max(shape[-1], 1), size=(*shape[:-1], 1))
+    return np.asarray(chosen == np.arange(shape[-1]))
+
+
+ONE_HOT = Spread("one-hot", _one_hot_rows, (0, 2))
 # The first suits most networks. The others are for those that it saturates or breaks.
 SPREADS = (
     Spread("normal", lambda rng, shape: rng.standard_normal(shape), (0, 2)),
     Spread("positive", lambda rng, shape: rng.uniform(0.05, 1, shape), (1, 4)),
     Spread("pixel", lambda rng, shape: rng.uniform(0, 255, shape), (0, 256)),
     Spread("small", lambda rng, shape: 0.01 * rng.standard_normal(shape), (1, 2)),
+    Spread(
+        "low", lambda rng, shape: rng.uniform(0, 1, shape), (0, 3), has_low_ids=True
+    ),
+    Spread("size", lambda rng, shape: rng.standard_normal(shape), (1, 2), True, True),
+    ONE_HOT,
 )
 
 
@@ -94,8 +107,32 @@ def made_up_inputs(
     record: Record, sizes: Sizes, spread: Spread, rng: Generator
 ) -> Inputs:
     inputs = [_made_up(port, sizes, spread, rng) for port in record.inputs]
+    if spread.tells_sizes:
+        inputs = _with_sizes(record, inputs)
     fit_sparse_inputs(record.inputs, inputs, next(iter(sizes.values()), 2), rng)
     return inputs
+
+
+def _with_sizes(record: Record, inputs: Inputs) -> Inputs:
+    """Make a scalar the batch size, one number a sample its length, and a few its shape."""
+    largest = max(inputs, key=np.size, default=np.zeros(())).shape
+    fitted = list(inputs)
+    for position, (port, value) in enumerate(zip(record.inputs, inputs)):
+        if value.dtype.kind not in "iu" or value.ndim > 2 or value.shape == largest:
+            continue
+        count = value.shape[-1] if value.ndim else 1
+        is_per_sample = value.ndim == 1 and (port.shape or [None])[0] != count
+        if (
+            not value.ndim
+            or is_per_sample
+            or (value.ndim == 1 and largest[:1] == (count,))
+        ):
+            sizes = largest[value.ndim : value.ndim + 1]
+        else:
+            sizes = largest if count == len(largest) else largest[1 : count + 1]
+        if len(sizes) in (1, count):
+            fitted[position] = np.resize(np.array(sizes, value.dtype), value.shape)
+    return fitted
 
 
 def _made_up(port: Port, sizes: Sizes, spread: Spread, rng: Generator) -> NDArray[Any]:
@@ -121,7 +158,8 @@ def _made_up(port: Port, sizes: Sizes, spread: Spread, rng: Generator) -> NDArra
     limit = sizes.get(port.limit) if isinstance(port.limit, str) else port.limit
     low, high = (0, 2) if dtype.kind == "b" else spread.integers
     if limit is not None:
-        low, high = min(low, max(limit - 1, 0)), max(limit, 1)
+        end = min(limit, 3) if spread.has_low_ids else limit
+        low, high = min(low, max(end - 1, 0)), max(end, 1)
     elif dtype == np.uint8 and spread is SPREADS[0]:
         high = 256
     elif dtype.kind != "b" and not shape:  # a count or a size

@@ -11,30 +11,26 @@ from numpy.typing import NDArray
 from tf2torch.contracts.record import Port, Record
 from tf2torch.tfgraph.nodes import Nodes, Tensor, consumers
 from tf2torch.tfgraph.traits import MEASURES, SWITCHES
+from tf2torch.tfgraph.walks import original
 from tf2torch.verification.observations import Inputs
 
 EQUALITIES = ("Equal", "NotEqual")
 # Ops between an input and the test that makes a mask of it.
-KEEP_PADDING = frozenset(
-    [
-        "Identity",
-        "IdentityN",
-        "Cast",
-        "Reshape",
-        "ExpandDims",
-        "Squeeze",
-        "Abs",
-        "Max",
-        "Sum",
-        "StridedSlice",
-    ]
-)
+KEEP_PADDING = {
+    *("Identity", "IdentityN", "Cast", "Reshape", "ExpandDims", "Squeeze"),
+    *("Abs", "Max", "Sum", "StridedSlice"),
+}
+# By op, the position of the operand that authors fill with one-hot rows.
+TAKE_ONE_HOT = {"SoftmaxCrossEntropyWithLogits": 1, "ArgMax": 0}
 
 
 def padded_inputs(
     record: Record, nodes: Nodes, fed: list[str], inputs: Inputs
 ) -> Iterator[tuple[str, Inputs]]:
-    """The inputs with their last steps padded, then their first. `fed` names their nodes."""
+    """The inputs with their last steps padded, their first, then a whole row.
+
+    `fed` names their nodes.
+    """
     fills = [
         _padding_value(port, nodes, name) if value.ndim > 1 and value.size else None
         for port, name, value in zip(record.inputs, fed, inputs)
@@ -46,6 +42,21 @@ def padded_inputs(
             value if fill is None else _padded(value, fill, at_end)
             for value, fill in zip(inputs, fills)
         ]
+    emptied = [value.copy() for value in inputs]
+    for value, fill in zip(emptied, fills):
+        if fill is not None and len(value) > 1:
+            value[-1] = fill
+    if not all(map(np.array_equal, emptied, inputs)):
+        yield "one row all padding", emptied
+
+
+def takes_one_hot_rows(nodes: Nodes, fed: list[str]) -> bool:
+    through = ("Cast", "Reshape", "StopGradient")
+    return any(
+        original(nodes, node.inputs[TAKE_ONE_HOT[node.op]], through).node in fed
+        for node in nodes.values()
+        if len(node.inputs) > TAKE_ONE_HOT.get(node.op, len(node.inputs))
+    )
 
 
 def _padding_value(port: Port, nodes: Nodes, name: str) -> Any:
@@ -80,11 +91,14 @@ def _if_valid(fill: NDArray[Any], port: Port) -> Any:
 def _padded(value: NDArray[Any], fill: Any, at_end: bool) -> NDArray[Any]:
     """Rows lose different numbers of steps, and each keeps at least one."""
     value, steps = value.copy(), value.shape[1]
-    if value.dtype == bool or set(np.unique(value)) <= {0, 1}:
+    if is_mask := set(np.unique(value)) <= {0, 1}:
         value[...] = not fill
     for row in range(len(value)):
         lost = min(max(steps // (row + 2), 1), steps - 1)
-        value[row, slice(steps - lost, None) if at_end else slice(lost)] = fill
+        gone = slice(steps - lost, None) if at_end else slice(lost)
+        value[row, gone] = fill
+        if is_mask and value.shape[-1] == steps:  # an attention mask hides keys too
+            value[row, ..., gone] = fill
     return value
 
 
@@ -117,11 +131,19 @@ def tipping_inputs(inputs: Inputs) -> Iterator[tuple[str, Inputs]]:
         "all positive": lambda x: 10 * np.abs(x),
         "all negative": lambda x: -10 * np.abs(x),
         "near zero": lambda x: x / 100,
+        "large": lambda x: 300 * np.abs(x),
+        "zero": np.zeros_like,
     }
     for label, change in changes.items():
         if any(x.dtype.kind == "f" for x in inputs):
             yield label, [
                 np.asarray(change(x), x.dtype) if x.dtype.kind == "f" else x
+                for x in inputs
+            ]
+    if any(x.dtype.kind in "iu" and x.size == 1 for x in inputs):
+        for number in (0, 1, 2, 10):
+            yield f"counts of {number}", [
+                np.full_like(x, number) if x.dtype.kind in "iu" and x.size == 1 else x
                 for x in inputs
             ]
     if any(x.dtype == bool for x in inputs):

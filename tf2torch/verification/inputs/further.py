@@ -11,6 +11,7 @@ from tf2torch.verification.inputs import edges
 from tf2torch.verification.inputs.sizes import further_sizes
 from tf2torch.verification.observations import Inputs
 from tf2torch.verification.samples import (
+    ONE_HOT,
     Generator,
     Sizes,
     Spread,
@@ -20,7 +21,7 @@ from tf2torch.verification.samples import (
 
 
 class Further(NamedTuple):
-    purpose: Literal["padding", "branches", "sizes"]
+    purpose: Literal["padding", "one-hot", "branches", "sizes"]
     label: str
     sizes: Sizes
     inputs: Inputs
@@ -42,6 +43,9 @@ def further_inputs(
     inputs = made_up_inputs(record, sizes, spread, rng)
     for label, padded in edges.padded_inputs(record, nodes, fed, inputs):
         yield Further("padding", label, sizes, padded)
+    if edges.takes_one_hot_rows(nodes, fed):
+        rows = made_up_inputs(record, sizes, ONE_HOT, rng)
+        yield Further("one-hot", "one-hot rows", sizes, rows)
     if edges.data_predicates(nodes, fed):
         for label, tipped in edges.tipping_inputs(inputs):
             yield Further("branches", label, sizes, tipped)
