@@ -223,7 +223,9 @@ def test_a_gru_from_before_reset_after(tmp_path):
 @both_generations
 @both_formats
 def test_code_runs_only_when_allowed(tmp_path, package, suffix):
-    network = small(package, package.layers.Lambda(lambda x: x * 2, output_shape=(4,)))
+    network = small(
+        package, package.layers.Lambda(lambda x: x * len(repr(2)), output_shape=(4,))
+    )
     network.save(str(tmp_path / f"m{suffix}"))
     with pytest.raises(Refusal, match="--allow-code"):
         load(tmp_path / f"m{suffix}")

@@ -15,7 +15,7 @@ Build the model in Python and pass it in:
   model = build_model()  # or keras.models.load_model(path, custom_objects=...)
   model.load_weights(path)
   tf2torch.convert(model, "net.py")"""
-_CODE_CLASSES = ("Lambda", "__lambda__", "TorchModuleWrapper", "TFSMLayer")
+_CODE_CLASSES = ("__lambda__", "TorchModuleWrapper", "TFSMLayer")
 _OWN_PACKAGES = ("keras", "tf_keras", "tensorflow", "builtins")
 _UNEXPORTED = re.compile(r"Model|Functional|Sequential|\w+Op(Lambda|Layer)")
 _ACTS_OUTSIDE = re.compile(
@@ -46,7 +46,16 @@ def refuse_too_large(config: Any) -> None:
 
 def refuse_code(config: Any) -> None:
     """Refuse a config that would have Keras run or import code of the file's choosing."""
-    for entry in entries(config):
+    # What a Lambda layer holds is read, and Keras never sees it.
+    layers = (each for each in entries(config) if each.get("class_name") == "Lambda")
+    read = {
+        id(inner)
+        for layer in layers
+        if isinstance(own := layer.get("config"), dict)
+        for role in ("function", "output_shape", "mask", "arguments")
+        for inner in entries(own.get(role))
+    }
+    for entry in (each for each in entries(config) if id(each) not in read):
         kind, own = entry.get("class_name"), entry.get("config")
         settings = own if isinstance(own, dict) else {}
         name = f"{kind} {settings.get('name', '')!r}"

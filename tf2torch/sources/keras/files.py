@@ -28,6 +28,7 @@ from tf2torch.sources.keras.config import (
     unknown_classes,
 )
 from tf2torch.sources.keras.contents import Contents, check_weights_file, read_contents
+from tf2torch.sources.keras.lambdas.layers import Lambdas
 from tf2torch.sources.keras.layers import forget_recorded_modes
 from tf2torch.sources.keras.optimizer import arrange_slots
 from tf2torch.sources.keras.tracing import (
@@ -55,7 +56,8 @@ def from_keras_file(path: Path, options: Options) -> TfModel:
     if not options.allow_code:
         refuse_code(contents.config)
     version = version_numbers(contents.version)
-    with warnings.catch_warnings():
+    lambdas = Lambdas(contents.version, {}, options.allow_code)
+    with warnings.catch_warnings(), lambdas.reading(_package(contents)):
         warnings.simplefilter("ignore")
         network = _build(path, contents, options)
         if (3,) <= version < (3, 16):
@@ -66,6 +68,7 @@ def from_keras_file(path: Path, options: Options) -> TfModel:
             else None
         )
         model, trainable = from_keras_model(network, options.allow_code, tracer)
+    model.notes += lambdas.notes()
     model.format = _FORMATS[contents.suffix]
     model.written_by, model.path = f"Keras {contents.version}", path
     model.keras_version = version
@@ -129,14 +132,18 @@ def _check_against_keras(model: TfModel, loaded: Any) -> None:
             )
 
 
-def _build(path: Path, contents: Contents, options: Options) -> Any:
+def _package(contents: Contents) -> Any:
     if contents.version.startswith("3"):
         import keras as package
 
         require_tensorflow_backend()
     else:
         import tf_keras as package
+    return package
 
+
+def _build(path: Path, contents: Contents, options: Options) -> Any:
+    package = _package(contents)
     stored = contents.weight_bytes
     if options.checkpoint and Path(options.checkpoint).is_file():
         stored += Path(options.checkpoint).stat().st_size
