@@ -2,7 +2,7 @@ import itertools
 
 import numpy as np
 import tensorflow as tf
-from harness import normal, variable
+from harness import compare, normal, variable
 from op_cases import case, each_case, raw
 
 # About half of the entries are kept, and none of the second row's.
@@ -131,3 +131,13 @@ test_sparse = each_case(
         case("SparseAdd", sums, HOLES, OTHER, traces=False),
     ]
 )
+
+
+def test_a_sparse_input_with_names_of_its_own_is_verified():
+    def build(at, size, ids):
+        return tf.sparse.to_dense(tf.SparseTensor(at, ids, size))
+
+    arrays = np.int64([[0, 1], [2, 0]]), np.int64([3, 2]), normal(2)
+    shapes = [(None, 2), (2,), (None,)]
+    converted = compare(build, *arrays, shapes=shapes, verify=True)
+    assert converted.conversion.verification.status == "verified"

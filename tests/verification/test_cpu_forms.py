@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+import torch
+import torch.nn.functional as F
 from harness import AS_WRITTEN, assert_close, normal, tf1
 
-from tf2torch.verification.cpu_forms import use_cpu_forms
+from tf2torch.verification.cpu_forms import use_cpu_forms, use_cpu_gradients
 
 
 def network(x, layout):
@@ -74,3 +76,55 @@ def test_a_dilated_gradient_in_a_loop_is_the_adjoint_of_its_convolution():
     for _ in range(2):
         forth = tf.nn.conv2d(forth, kernel, 1, "SAME", dilations=[2, 3])
     assert np.vdot(back, x) == pytest.approx(np.vdot(seed, forth), rel=1e-4)
+
+
+def on_cpu(build):
+    with tf.Graph().as_default() as graph:
+        names = [y.name for y in build()]
+    graph_def = graph.as_graph_def()
+    use_cpu_forms(graph_def)
+    with tf.Graph().as_default(), tf1.Session(config=AS_WRITTEN) as session:
+        tf1.import_graph_def(graph_def, name="")
+        return session.run(names)
+
+
+def test_volumes_depthwise_kernels_and_computed_windows():
+    x, kernel, raw = normal(2, 3, 5, 6, 7), normal(2, 2, 3, 3, 2), tf.raw_ops
+    volume = {"padding": "VALID", "data_format": "NCDHW", "strides": [1, 1, 1, 1, 2]}
+    image = {"padding": "VALID", "data_format": "NCHW", "strides": [1, 1, 1, 1]}
+
+    def build():
+        return [
+            raw.Conv3D(input=x, filter=kernel, dilations=[1, 1, 2, 3, 1], **volume),
+            raw.MaxPool3D(input=x, ksize=[1, 1, 2, 3, 1], **volume),
+            raw.DepthwiseConv2dNative(
+                input=x[:, :, 0], filter=kernel[0], dilations=[1, 1, 2, 3], **image
+            ),
+            raw.MaxPoolV2(input=x[:, :, 0], ksize=[1, 1, 2, 3], **image),
+        ]
+
+    data, weight = torch.tensor(x), torch.tensor(kernel)
+    depthwise = weight[0].reshape(2, 3, 1, 6).permute(3, 2, 0, 1)
+    wanted = [
+        F.conv3d(data, weight.permute(4, 3, 0, 1, 2), None, (1, 1, 2), 0, (2, 3, 1)),
+        F.max_pool3d(data, (2, 3, 1), (1, 1, 2)),
+        F.conv2d(data[:, :, 0], depthwise, dilation=(2, 3), groups=3),
+        F.max_pool2d(data[:, :, 0], (2, 3), 1),
+    ]
+    for got, want in zip(on_cpu(build), wanted, strict=True):
+        assert_close(got, want)
+
+
+def test_the_gradient_of_a_grouped_and_dilated_convolution():
+    arrays = normal(2, 7, 8, 4), normal(3, 2, 2, 6)
+    with tf.Graph().as_default() as graph, tf1.Session(config=AS_WRITTEN) as session:
+        operands = list(map(tf.constant, arrays))
+        y = tf.nn.conv2d(*operands, 1, [[0, 0], [1, 1], [2, 2], [0, 0]], dilations=2)
+        use_cpu_gradients(graph)
+        found = session.run(tf.gradients(y * y, operands))
+    x, kernel = (torch.tensor(array, requires_grad=True) for array in arrays)
+    y = F.conv2d(
+        x.permute(0, 3, 1, 2), kernel.permute(3, 2, 0, 1), None, 1, (1, 2), 2, 2
+    )
+    for got, want in zip(found, torch.autograd.grad(y.square().sum(), [x, kernel])):
+        assert_close(got, want)

@@ -74,6 +74,8 @@ def _decode(tf: TfOp, function: str, paths: int, /, **options: Any) -> list[Valu
         merge_repeated=tf.attrs["merge_repeated"],
         **options,
     )
+    for path in padded:
+        path.hint = "labels"
     indices = [tf.add(NonZero(), pointwise("greater_equal", y, 0)) for y in padded]
     values = [tf.add(GatherAt(), *pair) for pair in zip(padded, indices)]
     return [*indices, *values, *(tf.vector(y.dims, "int64") for y in padded), scores]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from tf2torch.tfgraph.nodes import op_definition
@@ -46,6 +47,11 @@ OPERANDS: dict[str, tuple[tuple[int, ...], tuple[int, ...]]] = {
     "MaxPoolV2": ((0,), (1, 2)),
     "MaxPoolGradV2": ((0, 1, 2), (3, 4)),
 }
+# The ops that a CPU runs only without dilation. Each has its kernel second.
+UNDILATED = {
+    *("Conv2DBackpropInput", "Conv3D", "Conv3DBackpropInputV2"),
+    *("DepthwiseConv2dNative", "DepthwiseConv2dNativeBackpropInput"),
+}
 
 
 def use_cpu_forms(graph_def: Any) -> None:
@@ -70,7 +76,7 @@ def _rewrite(nodes: Any, in_function: bool) -> dict[str, str]:
             _to_channels_last(node, _Helpers(nodes, node, in_function))
             renamed[before] = _result(node, in_function)
     for node in list(nodes):
-        if node.op == "Conv2DBackpropInput" and "dilations" in node.attr:
+        if node.op in UNDILATED and "dilations" in node.attr:
             _spread_kernel(node, _Helpers(nodes, node, in_function))
     return renamed
 
@@ -163,21 +169,54 @@ def _spread_kernel(node: Any, helpers: _Helpers) -> None:
     import tensorflow as tf
 
     dilations = node.attr["dilations"].list.i
-    if len(dilations) != 4 or max(dilations) == 1:
+    if len(dilations) < 4 or max(dilations) == 1:
         return
     int32, dtype = tf.int32.as_datatype_enum, node.attr["T"].type
-    down, across = dilations[1:3]
+    gaps = dilations[1:-1]
     helpers.anchor_at(node.input[1], dtype)
     first = helpers.integers([0])
     batch = helpers.add("ExpandDims", [node.input[1], first], T=dtype, Tdim=int32)
-    zeros = helpers.integers([[0, down * across - 1], *[[0, 0]] * 4])
+    zeros = helpers.integers([[0, math.prod(gaps) - 1], *[[0, 0]] * len(dilations)])
     batch = helpers.add("Pad", [helpers.result(batch), zeros], T=dtype, Tpaddings=int32)
-    blocks = helpers.integers([down, across])
-    crops = helpers.integers([[0, down - 1], [0, across - 1]])
+    blocks = helpers.integers(gaps)
+    crops = helpers.integers([[0, gap - 1] for gap in gaps])
     operands = [helpers.result(batch), blocks, crops]
     spread = helpers.add(
         "BatchToSpaceND", operands, T=dtype, Tblock_shape=int32, Tcrops=int32
     )
     kernel = helpers.add("Squeeze", [helpers.result(spread)], T=dtype)
     kernel.attr["squeeze_dims"].list.i.append(0)
-    node.input[1], dilations[:] = helpers.result(kernel), [1] * 4
+    node.input[1], dilations[:] = helpers.result(kernel), [1] * len(dilations)
+
+
+def use_cpu_gradients(graph: Any) -> None:
+    """Let `tf.gradients` pass the dilated and the grouped convolutions of a tf.Graph."""
+    for node in graph.get_operations():
+        if node.type == "Conv2D" and (groups := _groups(node)):
+            is_dilated = max(node.get_attr("dilations")) > 1
+            if groups > 1 or is_dilated:
+                node._gradient_function = _convolution_gradient
+
+
+def _groups(node: Any) -> int | None:
+    x, kernel = (operand.shape for operand in node.inputs)
+    sizes = (x[3], kernel[2]) if x.rank == kernel.rank == 4 else (None, None)
+    return None if None in sizes else sizes[0] // sizes[1]
+
+
+def _convolution_gradient(node: Any, gradient: Any) -> Any:
+    """That of the same sums, taken over patches."""
+    import tensorflow as tf
+
+    x, kernel = operands = [tf.identity(operand) for operand in node.inputs]
+    padding, groups = node.get_attr("padding"), _groups(node)
+    if padding == b"EXPLICIT":
+        pads = tf.reshape(node.get_attr("explicit_paddings"), [4, 2])
+        x, padding = tf.pad(x, pads), b"VALID"
+    height, width, inputs, _ = kernel.shape
+    steps = node.get_attr("strides"), node.get_attr("dilations")
+    patches = tf.image.extract_patches(x, [1, height, width, 1], *steps, padding)
+    patches = tf.reshape(patches, [-1, height * width, groups, inputs])
+    weights = tf.reshape(kernel, [height * width, inputs, groups, -1])
+    y = tf.einsum("ptgi,tigo->pgo", patches, weights)
+    return tf.gradients(y, operands, tf.reshape(gradient, tf.shape(y)))

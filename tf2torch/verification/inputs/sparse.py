@@ -53,18 +53,19 @@ def _by_form(ports: list[Port]) -> list[Triple]:
     """int64 indices [n, rank], values [n] and an int64 shape [rank], where n is free."""
     left, found = dict(enumerate(ports)), []
 
-    def take(size: int | str | None, dtype: str | None = None) -> int | None:
+    def vector(size: int | None, dtype: str | None = None) -> int | None:
         fitting = (
             position
             for position, port in left.items()
-            if port.shape == [size] and dtype in (None, port.dtype)
+            if [n if isinstance(n, int) else None for n in port.shape or ()] == [size]
+            and dtype in (None, port.dtype)
         )
         return next(fitting, None)
 
     for indices, port in enumerate(ports):
         match port.dtype, port.shape:
-            case "int64", [str() | None as count, int(rank)]:
-                values, shape = take(count), take(rank, "int64")
+            case "int64", [str() | None, int(rank)]:
+                values, shape = vector(None), vector(rank, "int64")
                 if values is not None and shape is not None:
                     found.append((indices, values, shape))
                     del left[values], left[shape]
