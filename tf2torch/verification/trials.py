@@ -18,6 +18,7 @@ from tf2torch.verification.samples import Sizes, Spread
 
 CALLS_WITH_STATE = 3
 REDRAWS = 2
+STEADYING = 10  # trials that there must be time for, to try other values at one size
 SLOW = 0.01  # of the time limit. After such a run, one telling output is enough.
 SWAMPED = "Some inputs were passed over, as round-off alone changes their outputs."
 DRAWN = {
@@ -191,8 +192,8 @@ class Trials:
     ) -> Iterator[tuple[Spread, Judgement]]:
         """Other inputs, on which round-off does not swamp an output."""
         for spread in dict.fromkeys([first, *samples.SPREADS]):
-            if self.reference.process.seconds_left < 2 * self.seconds:
-                return
+            if self.reference.process.seconds_left < STEADYING * self.seconds:
+                return  # and leave the time to a larger size
             trial = self.draw(sizes, spread, training)
             want = self.attempt(trial)
             if want and _worth(want)[0] and _worth(want)[1]:
