@@ -19,6 +19,7 @@ from tf2torch.tfgraph.traits import (
 )
 
 _SHADOW = "/ExponentialMovingAverage"
+Shapes = dict[str, tuple[int, ...]]
 
 
 def describe_variables(
@@ -43,6 +44,7 @@ def describe_variables(
         trainable = set(model.collections.get("trainable_variables", ()))
     else:
         trainable = _trainable_by_structure(model.graph, {node.name for node in nodes})
+    initial = _initial_shapes(model.graph)
     variables = {}
     for node in nodes:
         own = (parts or {}).get(node.name, SavedName(node.name))
@@ -52,7 +54,7 @@ def describe_variables(
         variables[node.name] = Variable(
             key=name.key,
             label=node.name,
-            shape=_shape(node, name, weights),
+            shape=_shape(node, name, weights, initial),
             dtype=dtype,
             trainable=node.name in trainable and "float" in dtype,
             stored=name.key in weights,
@@ -105,7 +107,9 @@ def _dtype(node: Any) -> str:
         return "invalid"
 
 
-def _shape(node: Any, name: SavedName, weights: Mapping[str, Any]) -> tuple[int, ...]:
+def _shape(
+    node: Any, name: SavedName, weights: Mapping[str, Any], initial: Shapes
+) -> tuple[int, ...]:
     declared = node.attr["shape"].shape
     shape = tuple(dim.size for dim in declared.dim)
     # The legacy op writes an unknown shape as it does a scalar's.
@@ -114,7 +118,19 @@ def _shape(node: Any, name: SavedName, weights: Mapping[str, Any]) -> tuple[int,
     )
     if unknown and name.key in weights:
         return tuple(weights[name.key].shape)
-    return shape
+    return initial.get(node.name, shape) if unknown else shape
+
+
+def _initial_shapes(graph: Any) -> Shapes:
+    """What the first assignment to each variable records, where that is a whole shape."""
+    shapes: Shapes = {}
+    for node in graph.node:
+        if node.op == "Assign" and node.input and "_output_shapes" in node.attr:
+            for recorded in node.attr["_output_shapes"].list.shape:
+                sizes = tuple(dim.size for dim in recorded.dim)
+                if not recorded.unknown_rank and -1 not in sizes:
+                    shapes.setdefault(node.input[0], sizes)
+    return shapes
 
 
 def _trainable_by_structure(graph: Any, variables: set[str]) -> set[str]:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tf2torch.sources.originals import Original, Results, Runnable, Setup
+from tf2torch.verification.cpu_forms import use_cpu_gradients
 from tf2torch.verification.measure import Observed, observe
 from tf2torch.verification.restoring import Saver, restored_values
 
@@ -92,6 +93,7 @@ class Runner:
             for node in graph.get_operations():
                 if node.type == "Switch" and node.outputs[0].dtype == tf.resource:
                     node._gradient_function = _handle_switch_gradient
+            use_cpu_gradients(graph)
             outputs = [graph.get_tensor_by_name(name) for name, _ in cotangents]
             seeds = [tf.compat.v1.placeholder(each.dtype) for each in outputs]
             sources = [graph.get_tensor_by_name(f"{name}:0") for name in weights]
