@@ -1,63 +1,76 @@
 """Imports go one way, and the heavy libraries load only when they are needed."""
 
 import ast
+import graphlib
 import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 ROOT = Path(__file__).parents[1]
-SHARED = {"errors", "limits", "options", "record", "results", "quiet", "templates"}
-# What each stage may import, besides itself and SHARED.
-ALLOWED = {
-    "ir": set(),
-    "ops": {"ir"},
-    "sources": set(),
-    "frontend": {"ir", "ops", "sources"},
-    "patterns": {"ir", "ops"},
-    "passes": {"ir", "ops", "patterns"},
-    "emit": {"ir", "ops", "sources"},
-    "training": {"ir", "ops", "sources", "frontend", "patterns", "passes", "emit"},
-    "verification": {"ir", "sources", "frontend", "reporting", "training"},
+# Each part may import only those before it.
+ORDER = [
+    *("templates", "contracts", "ir", "ops", "reporting", "tfgraph", "sources"),
+    *("patterns", "passes", "frontend", "modules", "emit", "features", "training"),
+    *("pipeline", "verification", "migration", "batch", "api", "__init__"),
+    *("arguments", "cli", "__main__"),
+]
+# Nor may these import the following, though they come first.
+APART = {
+    # The verifier must not share the converter's faults.
+    "verification": ORDER[ORDER.index("patterns") : ORDER.index("verification")],
+    "sources": ["ir", "ops"],
+    "tfgraph": ["ir", "ops"],
+    # These work on the layer graph alone, and never see a proto.
+    **dict.fromkeys(
+        ("ir", "ops", "patterns", "passes", "modules", "emit"),
+        ("tfgraph", "frontend", "tensorflow", "keras", "tf_keras"),
+    ),
 }
-WITHOUT_TENSORFLOW = ("ir", "ops", "patterns", "passes", "emit", "reporting")
 
 
-def imports(folder):
-    for path in folder.rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom | ast.Import):
-                base = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-                yield from (
-                    (path.name, (base + alias.name).split(".")) for alias in node.names
-                )
+def module_name(path):
+    parts = path.relative_to(ROOT).with_suffix("").parts
+    return ".".join(parts if parts[0] == "tf2torch" else ("tf2torch", *parts))
 
 
-@pytest.mark.parametrize("stage", ALLOWED)
-def test_no_stage_imports_a_later_one(stage):
-    allowed = ALLOWED[stage] | SHARED | {stage}
-    found = imports(ROOT / "tf2torch" / stage)
-    assert not [
-        (file, name)
-        for file, name in found
-        if name[0] == "tf2torch" and name[1] not in allowed
-    ]
+def imported(statements):
+    for node in statements:
+        if isinstance(node, ast.ImportFrom):
+            assert not node.level, "imports are absolute"
+            for alias in node.names:
+                whole = f"{node.module}.{alias.name}"
+                yield whole if whole in TREES else node.module
+        elif isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
 
 
-@pytest.mark.parametrize("stage", WITHOUT_TENSORFLOW)
-def test_the_middle_stages_know_no_tensorflow(stage):
-    found = imports(ROOT / "tf2torch" / stage)
-    assert not [
-        file for file, name in found if name[0] in ("tensorflow", "keras", "tf_keras")
-    ]
+def part_of(module):
+    first, *rest = module.split(".")
+    return first if first != "tf2torch" else rest[0] if rest else None
 
 
-def test_templates_import_only_each_other():
-    found = imports(ROOT / "templates")
-    assert not [
-        file for file, name in found if name[0] == "tf2torch" and name[1] != "templates"
-    ]
+TREES = {
+    module_name(path): ast.parse(path.read_bytes())
+    for top in ("tf2torch", "templates")
+    for path in (ROOT / top).rglob("*.py")
+}
+
+
+def test_every_module_imports_only_what_comes_before_it():
+    wrong = []
+    for module, tree in TREES.items():
+        own = part_of(module)
+        barred = {*ORDER[ORDER.index(own) + 1 :], *APART.get(own, ())}
+        for other in imported(ast.walk(tree)):
+            is_unplaced = other.startswith("tf2torch.") and part_of(other) not in ORDER
+            wrong += [(module, other)] * (is_unplaced or part_of(other) in barred)
+    assert not wrong
+
+
+def test_no_two_modules_need_each_other_to_load():
+    needs = {module: set(imported(tree.body)) for module, tree in TREES.items()}
+    order = list(graphlib.TopologicalSorter(needs).static_order())
+    assert set(order) >= TREES.keys()
 
 
 def test_help_loads_no_heavy_library():

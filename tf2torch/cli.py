@@ -28,8 +28,6 @@ _UNFORESEEN = (
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = vars(parser().parse_args(argv))
     command, quiet = _COMMANDS[arguments.pop("command")], arguments.pop("quiet", False)
-    if not arguments.get("code"):
-        arguments.pop("code", None)
     if command is _convert_all and not quiet:
         arguments["progress"] = _show_progress
     os.environ["KERAS_BACKEND"] = "tensorflow"

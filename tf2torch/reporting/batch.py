@@ -4,7 +4,7 @@ import csv
 import io
 
 from tf2torch.contracts.batch import FolderConversion, ModelOutcome
-from tf2torch.reporting import html_report
+from tf2torch.reporting.html_report import render_page
 from tf2torch.reporting.terminal import one_line, table
 
 _COLUMNS = (
@@ -54,7 +54,7 @@ def _inert(cell: object) -> object:
 
 
 def summary_html(conversion: FolderConversion) -> str:
-    return html_report.render_page("summary.html.jinja", conversion=conversion)
+    return render_page("summary.html.jinja", conversion=conversion)
 
 
 SUMMARIES = {"summary.csv": summary_csv, "summary.html": summary_html}
