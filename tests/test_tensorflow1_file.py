@@ -11,7 +11,9 @@ FOLDER = Path(__file__).parent / "fixtures" / "tensorflow1"
 
 
 def test_it_gives_what_tensorflow_1_gave():
-    net, want = convert(FOLDER / "model.meta", verify=True), np.load(FOLDER / "expected.npz")
+    net, want = convert(FOLDER / "model.meta", verify=True), np.load(
+        FOLDER / "expected.npz"
+    )
     assert net.conversion.verification.checks == ["eval", "sizes", "train"]
     assert [layer.momentum for layer in net.layers(nn.BatchNorm2d)] == [0.01, 0.01]
     assert_close(*net(want["images"]), want["eval"])
@@ -22,9 +24,11 @@ def test_it_gives_what_tensorflow_1_gave():
 def test_the_architecture_page_shows_its_real_forms(monkeypatch, capsys):
     monkeypatch.setenv("TF2TORCH_DEBUG", "1")
     net = convert(FOLDER / "model.meta")
-    printed = "\n".join([capsys.readouterr().err, net.source, net.script])
+    printed = capsys.readouterr().err + net.source + net.script
     page = (FOLDER.parents[2] / "docs" / "architecture.md").read_text()
-    blocks = re.findall(r"```(?:text|python)\n(.*?)```", page.split("## Glossary")[0], re.DOTALL)
+    blocks = re.findall(
+        r"```(?:text|python)\n(.*?)```", page.split("## Glossary")[0], re.DOTALL
+    )
     lines = [line for block in blocks for line in block.splitlines()]
     assert len(lines) > 20
     for line in lines:
