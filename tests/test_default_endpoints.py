@@ -112,6 +112,17 @@ def loss_with_fixed_filters():
     return [value]
 
 
+def perceptual_loss():
+    def features(x):
+        first = tf.nn.relu((x - 0.5) @ normal(6, 5))
+        tf.nn.relu(first @ normal(5, 3))
+        return first
+
+    image = tf.tanh(network("w", 4, 5, 6)(fed("x"))) * 150
+    minimise(tf.square(features(image) - features(fed("target", 6))))
+    return [image]
+
+
 def target_network():
     values, later = network("q", 4, 5, 2)(fed("x")), network("t", 4, 5, 2)(fed("next"))
     best = tf.stop_gradient(tf.reduce_max(later, 1, name="best"))
@@ -188,7 +199,7 @@ def tensors(ports):
         *(accuracy, argmax_of_one_value, confusion_matrix, autoencoder, gan),
         *(regression_with_an_activation, two_rates_for_one_loss, target_network),
         *(loss_with_fixed_filters, policy, many_copies, layer_by_layer, detections),
-        *(workers, sampled_loss, a_prediction_that_serves),
+        *(perceptual_loss, workers, sampled_loss, a_prediction_that_serves),
     ],
 )
 def test_the_outputs_are_the_authors(build):
@@ -254,6 +265,15 @@ def test_a_named_placeholder_outranks_the_pipeline_behind_it():
     net = convert_session(session_of(build))
     assert tensors(net.conversion.inputs) == ["rows:0"]
     assert_close(*net(X), net.session.run("y:0", {"rows:0": X}))
+
+
+def test_a_placeholder_for_cached_features_keeps_the_layers_before_it():
+    def build():
+        data = tf1.data.make_one_shot_iterator(tf1.data.Dataset.from_tensors(X))
+        trunk = network("trunk", 4, 5)(data.get_next())
+        network("head", 5, 2)(tf1.placeholder_with_default(trunk, [None, 5], "cached"))
+
+    assert convert_session(session_of(build)).trainable == 30
 
 
 def test_inspect_ranks_the_candidates_with_reasons(tmp_path):

@@ -23,6 +23,7 @@ from tf2torch.tfgraph.traits import (
 from tf2torch.tfgraph.walks import original
 
 _WEIGHTED = re.compile(r"Conv|MatMul|Einsum|LSTM|GRU|CudnnRNN(V\d)?$|Gather")
+_FILTERS = ("Conv2D", "Conv3D", "DepthwiseConv2dNative", "MatMul")
 _MOST_OPTIMISERS = 16  # that are examined for critics
 
 
@@ -43,7 +44,7 @@ class Anatomy:
         self.trained = reach.upstream(name for name in read if name not in self.data)
         steps = (n for n in self.nodes.values() if is_optimiser_step(n.op) and n.inputs)
         self.updated = {original(self.nodes, step.inputs[0]).node for step in steps}
-        self.critics = self._find_critics()
+        self.critics = self._find_critics() | self._find_filters()
         self.unweighted = reach.downstream(unstored)
         if self.unweighted >= self.weight_of.keys():
             self.unweighted = set()  # no part can be saved, so the weights are refused
@@ -123,6 +124,21 @@ class Anatomy:
                     judging.add(weight)
                     judged |= updated
         return {name for name, w in self.weight_of.items() if w in judging - judged}
+
+    def _find_filters(self) -> set[str]:
+        """Constant kernels that a loss applies to result and target alike, as SSIM does."""
+        kernels = {}
+        for node in self.reach.order:
+            if node.op in _FILTERS and node.name in self.data and node.inputs[1:]:
+                kernel = original(self.nodes, node.inputs[1])
+                if node.name not in self.weight_of and kernel.node not in self.data:
+                    kernels[node.name] = self.nodes[kernel.node].recorded_shape(0)
+        if not kernels or not self.reach.gradients:
+            return set()
+        late = kernels.keys() - self.reach.upstream(self.weight_of)
+        on_target = late - self.reach.downstream(self.weight_of)
+        shapes = {kernels[name] for name in on_target}
+        return {name for name in late if kernels[name] in shapes}
 
     def _backward_pass(self, scope: str) -> tuple[set[str], set[str], int]:
         """The layers that it passes, the variables that it updates, and where it starts."""

@@ -113,17 +113,23 @@ class Heads:
             for name in {user.name for user in users} - seen:
                 seen.add(name)
                 heapq.heappush(frontier, (position[name], name))
-        while len(steps) > 1 and self._only_flattens_for_loss(steps[-1]):
+        while len(steps) > 1 and self._only_prepares_loss(steps[-1]):
             steps.pop()
         return steps
 
-    def _only_flattens_for_loss(self, node: TfNode) -> bool:
-        if node.op != "Reshape" or is_named(node):
+    def _only_prepares_loss(self, node: TfNode) -> bool:
+        """Whether it flattens a result for a loss, or takes a critic's mean colour off it."""
+        users = self.reach.users[node.name]
+        if is_named(node) or node.op not in ("Reshape", "Sub"):
             return False
+        if node.op == "Sub":
+            is_offset = node.inputs[-1].node not in self.anatomy.data
+            return is_offset and any(
+                user.name in self.anatomy.critics for user in users
+            )
         source = node.inputs[0]
         before = self.nodes[source.node].recorded_shape(source.port)
         widens = len(node.recorded_shape(0) or ()) > len(before or ())
-        users = self.reach.users[node.name]
         return not widens and any(user.name in self.scoring.likely for user in users)
 
     def _goes_on(self, user: TfNode, is_trained: bool) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection
 
 from tf2torch.frontend.defaults.loose_ends import is_flow, is_named
@@ -84,7 +85,9 @@ def _ways_in(
         if node.op in (FEEDERS - PLACEHOLDERS) | DECODERS:
             piped.add(node.name)
         elif node.op not in MEASURES and not piped.isdisjoint(sources):
-            piped.update([] if _is_way_in(node) else [node.name])
+            # A placeholder after a layer is a shortcut for cached features.
+            ends = _is_way_in(node) or re.search("Conv|MatMul", node.op)
+            piped.update([] if ends else [node.name])
         if any(t in given or t.node in after_given for t in node.inputs):
             after_given.add(node.name)
     named = [n for n in nodes.values() if _is_way_in(n) and n.name not in after_given]

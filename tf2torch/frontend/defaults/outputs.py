@@ -116,7 +116,7 @@ class _Choice:
 
     def _role(self, head: Head) -> str:
         if head.is_judged:
-            return "what the network makes for a discriminator or a critic to judge"
+            return "what the network makes for a critic to judge"
         if self.anatomy.unweighted.intersection(self.anatomy.weight_of):
             return "the last result that the checkpoint's weights compute"
         if head.result.node in self.anatomy.on_gradient_path:
@@ -145,7 +145,7 @@ class _Choice:
         if tensor.node in self.anatomy.unweighted:
             return "the checkpoint lacks its weights"
         if tensor.node in self.anatomy.beyond:
-            return "a discriminator's or a critic's, which only training needs"
+            return "a critic's, which only training needs"
         if tensor.node in self._awaited and self.nodes[tensor.node].op in MERGES:
             return "an assertion"
         if self._is_score(tensor):
