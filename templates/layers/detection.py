@@ -75,6 +75,24 @@ def non_max_suppression(
     return order[:count].int()
 
 
+def suppress_by_overlaps(
+    overlaps: Tensor,
+    scores: Tensor,
+    limit: Tensor,
+    max_overlap: Tensor,
+    min_score: Tensor,
+) -> Tensor:
+    """Non-max suppression, given a table of how much each box overlaps each other."""
+    order = scores.argsort(descending=True, stable=True)
+    order, count = order[scores[order] > min_score], 0
+    while count < min(int(limit), len(order)):
+        count += 1
+        rest = order[count:]
+        is_apart = overlaps[rest, order[count - 1]] <= max_overlap
+        order = torch.cat([order[:count], rest[is_apart]])
+    return order[:count].int()
+
+
 def soft_non_max_suppression(
     boxes: Tensor, scores: Tensor, limit: int, min_score: float | Tensor, sigma: float
 ) -> tuple[Tensor, Tensor]:

@@ -53,7 +53,7 @@ def ctc_greedy_decode(
     kept = is_real & (best != blank % logits.shape[2])
     if merge_repeated:
         kept[:, 1:] &= best[:, 1:] != best[:, :-1]
-    paths = list(best[kept].split(kept.sum(dim=1).tolist()))
+    paths = list(torch.split(best[kept], kept.sum(dim=1).tolist()))
     scores = -torch.where(is_real, peaks, 0).sum(dim=1, keepdim=True)
     return pad_sequence(paths, batch_first=True, padding_value=-1), scores
 

@@ -87,7 +87,7 @@ class ProjectiveWarp(torch.autograd.Function):
         return warp(images, transforms, size, nearest, edge, fill)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         matrices = F.pad(ctx.saved_tensors[0], (0, 1), value=1).view(-1, 3, 3)
         inverse = matrices.inverse().flatten(1)
         size, nearest, edge = ctx.options

@@ -16,8 +16,6 @@ from image_helpers import (
 from tensorflow.python.framework import op_def_library
 from torch import nn
 
-from tf2torch import Refusal
-
 covers = pytest.mark.covers
 CONVS = {1: nn.Conv1d, 2: nn.Conv2d, 3: nn.Conv3d}
 
@@ -161,15 +159,6 @@ def test_a_scaled_filter_stays_a_layer_and_is_stored_unscaled():
     (layer,) = converted.layers(nn.Conv2d)
     stored = converted.session.run(converted.graph.get_collection("variables"))[0]
     assert layer.weight.max().item() == stored.max()
-
-
-def test_a_kernel_of_free_size_is_refused():
-    with pytest.raises(Refusal, match="kernel size is computed at run time"):
-        compare(
-            lambda x, w: tf.nn.conv2d(x, w, 1, "SAME"),
-            *(normal(2, 6, 7, 3), normal(3, 2, 3, 4)),
-            shapes=[(2, 6, 7, 3), (None, None, 3, 4)],
-        )
 
 
 @pytest.mark.parametrize(

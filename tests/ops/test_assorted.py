@@ -81,8 +81,37 @@ def unpooled(x):
     return [tf.gradients(y, x, y) for y in pooled]
 
 
+def bands(x):
+    results, linalg = [], tf.linalg
+    for k, align in (
+        ((-1, 2), "RIGHT_LEFT"),
+        ((1, 3), "LEFT_LEFT"),
+        ((-2, -1), "LEFT_RIGHT"),
+    ):
+        band = linalg.diag_part(x, k=k, padding_value=7, align=align)
+        results += [band, linalg.set_diag(x * x, band * 2, k=k, align=align)]
+        results.append(linalg.diag(band, k=k, padding_value=3, align=align))
+    return results
+
+
+def suppressed(x):
+    return tf.image.non_max_suppression_overlaps(x, x[0] * x[1], 4, 0.3, -0.5)
+
+
 test_assorted = each_case(
     [
+        case(
+            "MatrixDiagV3 MatrixDiagPartV3 MatrixSetDiagV3",
+            *(bands, normal(2, 4, 4)),
+            free=False,
+            traces=False,
+        ),
+        case(
+            "NonMaxSuppressionWithOverlaps",
+            *(suppressed, normal(12, 12)),
+            free=False,
+            traces=False,
+        ),
         case(
             "Ndtri BesselI0 BesselI0e BesselI1 BesselI1e Zeta Igamma Igammac",
             special,
@@ -110,7 +139,12 @@ test_assorted = each_case(
             "LeakyReluGrad SqrtGrad RsqrtGrad ReciprocalGrad",
             *(slopes, X),
         ),
-        case("BiasAddGrad BroadcastGradientArgs StridedSliceGrad", forces, X),
+        case(
+            "BiasAddGrad BroadcastGradientArgs StridedSliceGrad",
+            forces,
+            X,
+            traces=False,
+        ),
         case("MaxPoolGrad", unpooled, normal(2, 6, 7, 3)),
     ]
 )

@@ -73,3 +73,27 @@ def test_a_kernel_of_unknown_size():
     shapes = [[None] * 4] * 2
     compare(convolutions, IMAGE, normal(3, 2, 4, 2), shapes=shapes, more=more)
     compare(dilated, IMAGE, normal(3, 2, 4, 2), shapes=shapes, gradients=False)
+
+
+def test_axes_and_strides_that_are_inputs():
+    def build(x, n):
+        return [
+            tf.reduce_sum(x, n[:2]),
+            tf.reduce_max(x, n[0], keepdims=True),
+            tf.reduce_prod(tf.cast(x * 2, tf.int32), n[:1] - 4),
+            tf.transpose(x, n),
+            x[0, None, :: n[0] * 2 - 3, 4 : 0 : n[1] * 2 - 3],
+        ]
+
+    more = [[IMAGE, np.int32([0, 3, 2, 1])]]
+    compare(build, IMAGE, np.int32([2, 1, 3, 0]), more=more)
+
+
+def test_a_block_shape_that_is_an_input():
+    def build(x, block):
+        y = tf.space_to_batch(x, block, [[1, 1], [0, 0]])
+        y = tf.nn.conv2d(y, normal(1, 1, 4, 2), 1, "VALID")
+        return tf.batch_to_space(y, block, [[0, 1], [1, 0]])
+
+    more = [[IMAGE, np.int32([3, 1])]]
+    compare(build, IMAGE, np.int32([2, 3]), more=more, gradients=False)

@@ -64,7 +64,7 @@ def rearranged(x):
     wide = tf.sparse.reshape(found, [-1, 15])
     joined = tf.sparse.concat(1, [found, sparse(-x)])
     cut = tf.sparse.slice(found, [0, 1, 2], [3, 9, 2])
-    return [*filled, *parts(moved, wide, joined, cut)]
+    return [*filled, *parts(moved, wide, joined, cut, *tf.sparse.split(found, 3, 2))]
 
 
 def with_dense(x, y):
@@ -111,7 +111,8 @@ test_sparse = each_case(
         case(SEGMENT_OPS, segments, HOLES),
         case("SparseReshape", bags_of_embeddings, HOLES, traces=False, gradients=False),
         case(
-            "SparseFillEmptyRows SparseReorder SparseReshape SparseConcat SparseSlice",
+            "SparseFillEmptyRows SparseReorder SparseReshape SparseConcat SparseSlice "
+            "SparseSplit",
             *(rearranged, HOLES),
             traces=False,
             gradients=False,

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from tf2torch.contracts.errors import Unsupported
 from tf2torch.ir.graph import Node, Value
 from tf2torch.ir.op import Op, Overwrite, Printer, Type
-from tf2torch.ir.symbols import Dim
+from tf2torch.ir.symbols import Dim, product
 from tf2torch.ops import windows
 from tf2torch.ops.axes import Spatial
 from tf2torch.ops.elementwise import pointwise
@@ -18,7 +18,7 @@ from tf2torch.ops.registry import TfOp, lifts
 from tf2torch.ops.reshaping import reshape, with_rank
 
 
-def _divided(node: Node, size: Dim, parts: int) -> Dim:
+def _divided(node: Node, size: Dim, parts: Dim) -> Dim:
     node.require(size, size // parts * parts)
     return size // parts
 
@@ -76,7 +76,7 @@ def lift_pixel_blocks(tf: TfOp) -> Value:
 @dataclass(frozen=True)
 class BatchBlocks(Op):
     # One entry for each axis after the batch.
-    block: tuple[int, ...]
+    block: tuple[Dim, ...]
     margins: Margins
 
     def _amounts(self, p: Printer, sign: int) -> str | None:
@@ -93,11 +93,11 @@ class SpaceToBatch(BatchBlocks):
         (x,) = node.inputs
         axes = zip(x.dims[1:], self.margins, self.block)
         sizes = [_divided(node, n + a + b, step) for n, (a, b), step in axes]
-        return Type(x.dtype, (x.dims[0] * math.prod(self.block), *sizes))
+        return Type(x.dtype, (x.dims[0] * product(self.block), *sizes))
 
     def code(self, node: Node, p: Printer) -> str:
         x, amounts = p(node.inputs[0]), self._amounts(p, 1)
-        return f"space_to_batch({f'F.pad({x}, {amounts})' if amounts else x}, {self.block})"
+        return f"space_to_batch({f'F.pad({x}, {amounts})' if amounts else x}, {p(self.block)})"
 
 
 @dataclass(frozen=True)
@@ -108,28 +108,30 @@ class BatchToSpace(BatchBlocks):
         (x,) = node.inputs
         axes = zip(x.dims[1:], self.margins, self.block)
         sizes = [n * step - a - b for n, (a, b), step in axes]
-        return Type(x.dtype, (_divided(node, x.dims[0], math.prod(self.block)), *sizes))
+        return Type(x.dtype, (_divided(node, x.dims[0], product(self.block)), *sizes))
 
     def code(self, node: Node, p: Printer) -> str:
-        y = f"batch_to_space({p(node.inputs[0])}, {self.block})"
+        y = f"batch_to_space({p(node.inputs[0])}, {p(self.block)})"
         return f"F.pad({y}, {amounts})" if (amounts := self._amounts(p, -1)) else y
 
 
 @lifts(
     *("SpaceToBatchND", "BatchToSpaceND", "SpaceToBatch", "BatchToSpace"),
     attrs="block_size",
-    limits="The block shape is constant.",
 )
 def lift_batch_blocks(tf: TfOp) -> Value:
     x = tf.inputs[0]
     if tf.op.endswith("ND"):
-        block = tf.ints(1, "block shape")
+        block = tf.sizes(1)
         pairs = margins(tf, 2, len(block))
     else:
         block, pairs = (tf.attrs["block_size"],) * 2, margins(tf, 1, 2)
     # A tensor of unknown rank is taken for images, as the convolution will require.
     rank = len(block) + 2 if x.shape is None else x.rank
-    if min(block) < 1 or not len(pairs) == len(block) < rank:
+    if (
+        any(isinstance(n, int) and n < 1 for n in block)
+        or not len(pairs) == len(block) < rank
+    ):
         raise Unsupported("its block shape does not fit its input")
     rest = rank - 1 - len(block)
     kind = SpaceToBatch if tf.op.startswith("Space") else BatchToSpace

@@ -87,7 +87,7 @@ def lift_broadcast_axes(tf: TfOp) -> list[Value]:
     ]
 
 
-@lifts("StridedSliceGrad", attrs=SLICE_MASKS, limits="Strides are constant.")
+@lifts("StridedSliceGrad", attrs=SLICE_MASKS)
 def lift_slice_gradient(tf: TfOp) -> Value:
     shape, g = tf.sizes(0), tf.inputs[4]
     chosen = strided_slice(

@@ -8,6 +8,7 @@ from tf2torch.ir.dtypes import short_float
 from tf2torch.ir.graph import Node, Value
 from tf2torch.ir.op import Op, Printer, Type
 from tf2torch.ir.symbols import Dim, Shape, minimum, unknown
+from tf2torch.ops.calls import calling
 from tf2torch.ops.elementwise import cast, pointwise
 from tf2torch.ops.padding import pad
 from tf2torch.ops.registry import TfOp, lifts
@@ -121,6 +122,13 @@ def lift_non_max_suppression(tf: TfOp) -> list[Value]:
     if tf.attrs.get("pad_to_max_output_size"):
         results = [pad(result, [(0, limits[0] - count)]) for result in results]
     return [*results, from_numbers(tf.graph, [count], (), "int32")][: len(tf.dtypes)]
+
+
+@lifts("NonMaxSuppressionWithOverlaps")
+def lift_suppression_by_table(tf: TfOp) -> list[Value]:
+    inputs = list(map(with_rank, tf.inputs, (2, 1, 0, 0, 0)))
+    kept = Type("int32", (unknown(),))
+    return calling("suppress_by_overlaps", inputs, kept, reads_data=True)
 
 
 @dataclass(frozen=True)

@@ -172,6 +172,6 @@ def lift_einsum(tf: TfOp) -> Value:
     return tf.add(Einsum(operands, result.replace("...", unused)), *inputs)
 
 
-@lifts("ConjugateTranspose", limits="The permutation is constant.")
+@lifts("ConjugateTranspose")
 def lift_conjugate_transpose(tf: TfOp) -> Value:
     return _conjugate(lift_transpose(tf))

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 from tf2torch.contracts.errors import Unsupported
 from tf2torch.ir.bounds import never_negative
 from tf2torch.ir.graph import Node, Value
 from tf2torch.ir.op import Op, Printer, Type
-from tf2torch.ir.symbols import Dim, apply, minimum
+from tf2torch.ir.symbols import Dim, apply, maximum, minimum
+from tf2torch.ops.calls import calling
 from tf2torch.ops.creation import fill
 from tf2torch.ops.linear import adjoint
 from tf2torch.ops.precision import widened
 from tf2torch.ops.registry import TfOp, lifts
 from tf2torch.ops.values import scalar_in
 
-_ONE_DIAGONAL = "One diagonal, whose offset is constant."
+_FIXED_OFFSETS = "The offsets are constant."
 
 
 @dataclass(frozen=True)
@@ -44,11 +46,18 @@ def lift_band(tf: TfOp) -> Value:
     return x
 
 
-def _offset(tf: TfOp, position: int) -> int:
-    offsets = set(tf.ints(position, "offset")) if len(tf.inputs) > position else {0}
-    if len(offsets) != 1:
-        raise Unsupported("it takes a band of several diagonals")
-    return offsets.pop()
+def _offsets(tf: TfOp, position: int) -> tuple[int, int]:
+    """Those of the lowest and of the highest diagonal."""
+    offsets = tf.ints(position, "offset") if len(tf.inputs) > position else (0,)
+    return offsets[0], offsets[-1]
+
+
+def _band(
+    tf: TfOp, name: str, inputs: list[Value], result: Type, position: int
+) -> Value:
+    (low, high), align = _offsets(tf, position), tf.attrs.get("align", "LEFT_LEFT")
+    options: dict[str, Any] = {"low": low, "high": high, "align": align}
+    return calling(name, inputs, result, reads_data=name == "set_band", **options)[0]
 
 
 def _diagonal_arguments(offset: int) -> str:
@@ -72,10 +81,16 @@ class Diagonal(Op):
 @lifts(
     *("MatrixDiagPart", "MatrixDiagPartV2", "MatrixDiagPartV3"),
     attrs="align",
-    limits=_ONE_DIAGONAL,
+    limits=_FIXED_OFFSETS,
 )
 def lift_diagonal(tf: TfOp) -> Value:
-    return tf.add(Diagonal(_offset(tf, 1)), tf.inputs[0])
+    x, (low, high) = tf.inputs[0], _offsets(tf, 1)
+    if low == high:
+        return tf.add(Diagonal(low), x)
+    *batch, rows, columns = x.dims
+    longest = minimum(rows + min(high, 0), columns - max(low, 0))
+    result = Type(x.dtype, (*batch, high - low + 1, longest))
+    return _band(tf, "get_band", [x, tf.inputs[2]], result, 1)
 
 
 @dataclass(frozen=True)
@@ -95,10 +110,17 @@ class SetDiagonal(Op):
 @lifts(
     *("MatrixSetDiag", "MatrixSetDiagV2", "MatrixSetDiagV3"),
     attrs="align",
-    limits=_ONE_DIAGONAL,
+    limits=_FIXED_OFFSETS,
 )
 def lift_set_diagonal(tf: TfOp) -> Value:
-    return tf.add(SetDiagonal(_offset(tf, 2)), *tf.inputs[:2])
+    return _with_band(tf, *tf.inputs[:2], position=2)
+
+
+def _with_band(tf: TfOp, x: Value, band: Value, *, position: int) -> Value:
+    low, high = _offsets(tf, position)
+    if low == high:
+        return tf.add(SetDiagonal(low), x, band)
+    return _band(tf, "set_band", [x, band], x.type, position)
 
 
 @dataclass(frozen=True)
@@ -115,20 +137,22 @@ class EmbedDiagonal(Op):
 
 
 @lifts(
-    "MatrixDiag", "MatrixDiagV2", "MatrixDiagV3", attrs="align", limits=_ONE_DIAGONAL
+    "MatrixDiag", "MatrixDiagV2", "MatrixDiagV3", attrs="align", limits=_FIXED_OFFSETS
 )
 def lift_embed_diagonal(tf: TfOp) -> Value:
-    x, offset = tf.inputs[0], _offset(tf, 1)
+    x, (low, high) = tf.inputs[0], _offsets(tf, 1)
     if tf.op == "MatrixDiag":
         return tf.add(EmbedDiagonal(0), x)
     (rows,), (columns,), padding = tf.sizes(2), tf.sizes(3), tf.inputs[4]
+    least_rows, least_columns = x.dims[-1] - min(high, 0), x.dims[-1] + max(low, 0)
     if rows == columns == -1:
-        if scalar_in(padding) == 0:
-            return tf.add(EmbedDiagonal(offset), x)
-        rows = columns = x.dims[-1] + abs(offset)
-    rows = x.dims[-1] - min(offset, 0) if rows == -1 else rows
-    columns = x.dims[-1] + max(offset, 0) if columns == -1 else columns
-    return tf.add(SetDiagonal(offset), fill(padding, (*x.dims[:-1], rows, columns)), x)
+        if scalar_in(padding) == 0 and low == high:
+            return tf.add(EmbedDiagonal(low), x)
+        rows = columns = maximum(least_rows, least_columns)
+    rows = least_rows if rows == -1 else rows
+    columns = least_columns if columns == -1 else columns
+    batch = x.dims[: -1 if low == high else -2]
+    return _with_band(tf, fill(padding, (*batch, rows, columns)), x, position=1)
 
 
 @lifts("Diag", "DiagPart", limits="Between a vector and a matrix.")

@@ -12,8 +12,9 @@ from tf2torch.ir.bounds import may_be_zero
 from tf2torch.ir.dtypes import FLOATS, INTEGERS, extremes
 from tf2torch.ir.graph import Node, Value
 from tf2torch.ir.op import Printer, Type
-from tf2torch.ir.symbols import product
+from tf2torch.ir.symbols import product, unknown
 from tf2torch.ops.axes import AlongAxes, dim_argument
+from tf2torch.ops.calls import calling
 from tf2torch.ops.creation import Range
 from tf2torch.ops.elementwise import cast, pointwise
 from tf2torch.ops.registry import TfOp, lifts, positive_axis
@@ -94,12 +95,16 @@ def _is_every_axis(axes: Value, x: Value) -> bool:
 @lifts(
     *_METHODS,
     attrs="keep_dims",
-    limits="The axes are constant. Max and Min raise on an empty axis of an input.",
+    limits="The axes of a mean of integers are constant. Max and Min raise on an empty axis of an input.",
 )
 def lift_reduction(tf: TfOp) -> Value:
     x, keepdim = tf.inputs[0], tf.attrs["keep_dims"]
     if _is_every_axis(tf.inputs[1], x) and not keepdim:
         x, axes = reshape(x, [-1]), [0]
+    elif tf.inputs[1].array is None and not (tf.op == "Mean" and x.dtype in INTEGERS):
+        shape = tuple(unknown() for _ in x.shape) if keepdim and x.shape else None
+        options = {"method": _METHODS[tf.op], "keepdim": keepdim, "reads_data": True}
+        return calling("reduce_along", tf.inputs, Type(x.dtype, shape), **options)[0]
     else:
         axes = list(tf.ints(1, "list of axes"))
     if tf.op == "Mean" and x.dtype in INTEGERS:

@@ -11,6 +11,7 @@ from tf2torch.ir.graph import Node, Value
 from tf2torch.ir.op import Op, Order, Placement, Printer, Type
 from tf2torch.ir.symbols import Dim, Expr, Shape, product, unknown
 from tf2torch.ops.axes import channels_first, dim_argument, permuted
+from tf2torch.ops.calls import calling
 from tf2torch.ops.registry import TfOp, lifts, positive_axis
 from tf2torch.ops.unknown_rank import ChangeRank, ReshapeTo, SqueezeAll
 from tf2torch.ops.values import joined_parts, numbers_in, stored
@@ -261,7 +262,11 @@ def transpose(x: Value, order: Sequence[int]) -> Value:
     return graph.add(Transpose(order), x)
 
 
-@lifts("Transpose", limits="The permutation is constant.")
+@lifts("Transpose")
 def lift_transpose(tf: TfOp) -> Value:
+    if tf.inputs[1].array is None:
+        x = tf.inputs[0]
+        result = Type(x.dtype, x.shape and tuple(unknown() for _ in x.shape))
+        return calling("permute_by", tf.inputs, result, reads_data=True)[0]
     order = tf.ints(1, "permutation")
     return transpose(tf.inputs[0], [axis % len(order) for axis in order])

@@ -10,8 +10,9 @@ from tf2torch.contracts.errors import Unsupported
 from tf2torch.ir.bounds import is_from_data, never_negative
 from tf2torch.ir.graph import Node, Value
 from tf2torch.ir.op import Op, Printer, Type
-from tf2torch.ir.symbols import Dim, Expr, apply, ceil_divide
+from tf2torch.ir.symbols import Dim, Expr, apply, ceil_divide, unknown
 from tf2torch.ops.axes import AlongAxes
+from tf2torch.ops.calls import calling
 from tf2torch.ops.elementwise import filled_with
 from tf2torch.ops.registry import TfOp, lifts, positive_axis
 from tf2torch.ops.reshaping import unsqueeze, with_rank
@@ -146,19 +147,29 @@ class Flip(AlongAxes):
         return f"{p(node.inputs[0])}.flip({', '.join(map(str, self.axis))})"
 
 
-def _subscripts(tf: TfOp) -> list[Span | Dim | str]:
+class _Stepped(NamedTuple):
+    """A span whose step is computed, and so may have either sign."""
+
+    start: Dim | None
+    stop: Dim | None
+    step: Expr
+
+    def of(self, x: Value, axis: int) -> Value:
+        result = Type(x.dtype, (*x.dims[:axis], unknown(), *x.dims[axis + 1 :]))
+        options = {"dim": axis, "reads_data": True, **self._asdict()}
+        return calling("take_steps", [x], result, **options)[0]
+
+
+def _subscripts(tf: TfOp) -> list[Span | _Stepped | Dim | str]:
     """A StridedSlice's entries as Python writes them. Their steps may be negative."""
-    entries: list[Span | Dim | str] = []
-    # `tf.strided_slice` makes its default strides in the shape of its bounds.
-    are_ones = tf.inputs[3].array is None and filled_with(tf.inputs[3]) == 1
-    steps = None if are_ones else tf.ints(3, "stride")
-    known = [x.static_shape for x in tf.inputs[1:4] if x.static_shape]
-    if steps is None and not known:
+    entries: list[Span | _Stepped | Dim | str] = []
+    known = [x.static_shape[0] for x in tf.inputs[1:4] if x.static_shape]
+    if not known:
         raise Unsupported("the number of its bounds is unknown")
-    (count,) = known[0]
-    bounds = zip(
-        tf.sizes(1, count), tf.sizes(2, count), steps or [1] * count, strict=True
-    )
+    starts, stops = tf.sizes(1, known[0]), tf.sizes(2, known[0])
+    # `tf.strided_slice` makes its default strides in the shape of its bounds.
+    steps = [1] * known[0] if filled_with(tf.inputs[3]) == 1 else tf.sizes(3, known[0])
+    bounds = zip(starts, stops, steps, strict=True)
     for index, (start, stop, step) in enumerate(bounds):
         masks = {mask for mask in SLICE_MASKS.split() if tf.attrs[mask] >> index & 1}
         if "ellipsis_mask" in masks:
@@ -171,15 +182,25 @@ def _subscripts(tf: TfOp) -> list[Span | Dim | str]:
             entries.append(start)
         else:
             begin = None if "begin_mask" in masks else start
-            entries.append(Span(begin, None if "end_mask" in masks else stop, step))
+            end = None if "end_mask" in masks else stop
+            entries.append(
+                Span(begin, end, step)
+                if isinstance(step, int)
+                else _Stepped(begin, end, step)
+            )
     return entries
 
 
 def strided_slice(tf: TfOp, x: Value) -> Value:
     """The part of `x` that the node's bounds and masks select."""
     subscripts = _subscripts(tf)
-    if x.shape is None and all(e.step > 0 for e in subscripts if isinstance(e, Span)):
-        return tf.add(Subscript(tuple(subscripts)), x)
+    plain = [
+        e
+        for e in subscripts
+        if not isinstance(e, _Stepped) and getattr(e, "step", 1) > 0
+    ]
+    if x.shape is None and plain == subscripts:
+        return tf.add(Subscript(tuple(plain)), x)
     unnamed = x.rank - sum(not isinstance(entry, str) for entry in subscripts)
     if unnamed < 0 or subscripts.count("...") > 1:
         raise Unsupported("its slice does not fit its input")
@@ -191,6 +212,9 @@ def strided_slice(tf: TfOp, x: Value) -> Value:
             entries += [WHOLE] * unnamed
         elif isinstance(entry, str):
             new_axes.append(len(new_axes) + sum(isinstance(e, Span) for e in entries))
+        elif isinstance(entry, _Stepped):
+            x = entry.of(x, len(entries))
+            entries.append(WHOLE)
         elif isinstance(entry, Span) and entry.step < 0:
             # Index i of an axis is index -1 - i of the flipped axis.
             flipped.append(len(entries))
@@ -204,7 +228,7 @@ def strided_slice(tf: TfOp, x: Value) -> Value:
     return y
 
 
-@lifts("StridedSlice", attrs=SLICE_MASKS, limits="Strides are constant.")
+@lifts("StridedSlice", attrs=SLICE_MASKS)
 def lift_strided_slice(tf: TfOp) -> Value:
     return strided_slice(tf, tf.inputs[0])
 

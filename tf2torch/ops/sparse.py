@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
 from tf2torch.contracts.errors import Unsupported
 from tf2torch.ir.dtypes import FLOATS
 from tf2torch.ir.graph import Value
 from tf2torch.ir.op import Type
-from tf2torch.ir.symbols import Dim, Shape, product, unknown
+from tf2torch.ir.symbols import Dim, Shape, minimum, product, unknown
 from tf2torch.ops.calls import calling
 from tf2torch.ops.creation import expand, fill
 from tf2torch.ops.elementwise import cast, pointwise
@@ -237,7 +238,30 @@ def lift_sparse_concat(tf: TfOp) -> list[Value]:
 @lifts("SparseSlice")
 def lift_sparse_slice(tf: TfOp) -> list[Value]:
     indices, values, _ = _sparse(*tf.inputs[:3])
-    shape, start, size = tf.inputs[2:]
+    return _sliced(tf, indices, values, *tf.inputs[2:])
+
+
+@lifts("SparseSplit", attrs="num_split")
+def lift_sparse_split(tf: TfOp) -> list[Value]:
+    indices, values, shape = _sparse(*tf.inputs[1:])
+    axis, count = tf.ints(0, "axis")[0] % len(shape), tf.attrs["num_split"]
+    # The first pieces take one more each, until the rest divides evenly.
+    ends = [
+        n * (shape[axis] // count) + minimum(n, shape[axis] % count)
+        for n in range(count + 1)
+    ]
+    pieces = []
+    for first, last in itertools.pairwise(ends):
+        start = [first if other == axis else 0 for other in range(len(shape))]
+        size = [last - first if other == axis else n for other, n in enumerate(shape)]
+        bounds = (tf.vector(numbers, "int64") for numbers in (start, size))
+        pieces.append(_sliced(tf, indices, values, tf.inputs[3], *bounds))
+    return [part for parts in zip(*pieces) for part in parts]
+
+
+def _sliced(
+    tf: TfOp, indices: Value, values: Value, shape: Value, start: Value, size: Value
+) -> list[Value]:
     moved = pointwise("sub", indices, start)
     fits = pointwise(
         "and", pointwise("greater_equal", moved, 0), pointwise("less", moved, size)

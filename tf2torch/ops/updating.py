@@ -55,7 +55,7 @@ def lift_at_rows(tf: TfOp) -> Value:
     return _updated(x, unsqueeze(rows, rows.rank), updates, how)
 
 
-@lifts("TensorStridedSliceUpdate", attrs=SLICE_MASKS, limits="Strides are constant.")
+@lifts("TensorStridedSliceUpdate", attrs=SLICE_MASKS)
 def lift_slice_update(tf: TfOp) -> Value:
     x, updates = tf.inputs[0], tf.inputs[4]
     positions = reshape(tf.add(Range(0, product(x.dims), 1, "int64")), x.dims)

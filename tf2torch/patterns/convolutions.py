@@ -80,8 +80,12 @@ _in_batches = call("Conv", _split, w) | call("ConvTranspose", _split, w)
 @rule(call("BatchToSpace", _in_batches.named("conv")).named("joined"), shared=True)
 def dilated_convolution(m: Match) -> Value | None:
     conv, split = m.op("conv", Convolution), m.op("split", SpaceToBatch)
-    joined, block = m.op("joined", BatchToSpace), list(split.block)
-    if joined.block != split.block or block.pop(-1 if conv.channels_last else 0) != 1:
+    joined = m.op("joined", BatchToSpace)
+    block = [step for step in split.block if isinstance(step, int)]
+    if (
+        not joined.block == split.block == tuple(block)
+        or block.pop(-1 if conv.channels_last else 0) != 1
+    ):
         return None
     # What was padded only to fill the last block is cropped off again.
     sign = 1 if isinstance(conv, Conv) else -1

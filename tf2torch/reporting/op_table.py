@@ -17,7 +17,7 @@ is generated from the registry by `python -m tf2torch.reporting.op_table > docs/
 These limits hold for every op:
 
 - Tensors are bool, uint8, signed integers, floats or complex numbers.
-- An axis is a constant. A size may be computed at run time.
+- An axis is a constant, except in reductions and `Transpose`. A size may be computed at run time.
 - A node that sets an attribute the converter does not understand is refused.
 """
 _OUT_OF_SCOPE = """\

@@ -200,8 +200,8 @@ def use_cpu_gradients(graph: Any) -> None:
 
 def _groups(node: Any) -> int | None:
     x, kernel = (operand.shape for operand in node.inputs)
-    sizes = (x[3], kernel[2]) if x.rank == kernel.rank == 4 else (None, None)
-    return None if None in sizes else sizes[0] // sizes[1]
+    is_known = x.rank == kernel.rank == 4 and x[3] and kernel.is_fully_defined()
+    return x[3] // kernel[2] if is_known else None
 
 
 def _convolution_gradient(node: Any, gradient: Any) -> Any:

@@ -7,14 +7,14 @@ converter's own form, and its node becomes a call of that function.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tf2torch.tfgraph.nodes import op_definition
 
 Attrs = Mapping[str, Any]
 # A function, and each operand's rank and dtype. A dtype of None is the node's own.
-Form = tuple[Callable[..., Any], list[tuple[int | None, str | None]]]
+Form = tuple[Callable[..., Any], Sequence[tuple[int | None, str | None]]]
 
 _GATES = {"lstm": 4, "gru": 3, "rnn_tanh": 1, "rnn_relu": 1}
 
@@ -150,7 +150,7 @@ def _network(
     return [y, *(tf.reshape(state, declared) for state in last)]
 
 
-_NETWORK_OPERANDS: list[tuple[int | None, str | None]] = [
+_NETWORK_OPERANDS = [
     (3, None),
     (3, None),
     (None, None),
@@ -182,7 +182,7 @@ def _cudnn_gradient(attrs: Attrs, count: int) -> Form:
         )
         return [tf.convert_to_tensor(gradient) for gradient in found]
 
-    lengths: list[tuple[int | None, str | None]] = [(1, "int32")] * (taken - 4)
+    lengths = [(1, "int32")] * (taken - 4)
     return backward, [*_NETWORK_OPERANDS, *lengths, *[(None, None)] * 7, (None, "int8")]
 
 
