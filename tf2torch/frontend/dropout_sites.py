@@ -117,7 +117,7 @@ def dropped_share(
         operands = [array for t in node.inputs if (array := of(t)) is not None]
         if node.op not in _ARITHMETIC or len(operands) != len(node.inputs):
             return None
-        return (evaluate(node, operands) or [None])[0]
+        return next(iter(evaluate(node, operands) or ()), None)
 
     if (share := of(site.threshold)) is None or share.size != 1:
         return None

@@ -9,6 +9,9 @@ from tf2torch.contracts.errors import Refusal
 from tf2torch.sources.model import TfModel
 
 _MOST_LISTED = 8
+_PART = (
+    "If they are those of its first layers, leave out --outputs to convert that part.\n"
+)
 
 
 def check_weights(model: TfModel, node_names: Iterable[str]) -> None:
@@ -38,9 +41,10 @@ def check_weights(model: TfModel, node_names: Iterable[str]) -> None:
             )
     if faults:
         missing = [key for key, variable in needed.items() if not variable.stored]
+        part = _PART if 0 < len(missing) < len(needed) else ""
         raise Refusal(
             f"The weights in {model.weights_path} do not fit {len(faults)} of the network's {len(needed)} variables:\n"
-            f"{_listed(faults)}{_unused_names(model, missing)}"
+            f"{_listed(faults)}{_unused_names(model, missing)}{part}"
             "Give this network's own weights with --checkpoint PATH, or convert the architecture alone with --no-weights."
         )
 

@@ -96,7 +96,7 @@ class Heads:
 
     def _steps_from(self, start: TfNode) -> list[TfNode]:
         """Sweep forward in order. A node that is alone on the frontier is passed by all."""
-        position, steps = self._order, []
+        position, steps = self._order, list[TfNode]()
         is_trained = start.name in self.anatomy.on_gradient_path
         frontier, seen = [(position[start.name], start.name)], {start.name}
         while frontier:

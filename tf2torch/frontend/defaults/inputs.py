@@ -45,7 +45,7 @@ def implied_inputs(
 def _decoded(conds: Conds) -> dict[Tensor, str]:
     """The first tensors after each decoder that lie in no branch and in no loop."""
     nodes, users = conds.nodes, consumers(conds.nodes)
-    frames, found = find_frames(nodes), {}
+    frames, found = find_frames(nodes), dict[Tensor, str]()
     pending = [
         (Tensor(node.name, port), node.op)
         for node in nodes.values()
