@@ -1,8 +1,8 @@
 """TensorFlow's optimisers, where those of torch.optim take other steps."""
 
 import math
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -91,12 +91,13 @@ class TensorFlowRMSprop(ParameterwiseOptimizer):
         super().__init__(
             params, {"lr": lr, "rho": rho, "epsilon": epsilon, "momentum": momentum}
         )
-        self.centered, self.initial_square = centered, initial_square
+        self.centered, self.initial_slots = centered, {"mean_square": initial_square}
 
     def descent(
         self, grad: Tensor, state: dict[str, Tensor], group: Mapping[str, Any]
     ) -> Tensor:
-        variance = optimizer_slot(state, "mean_square", grad, self.initial_square)
+        initial = self.initial_slots["mean_square"]
+        variance = optimizer_slot(state, "mean_square", grad, initial)
         variance.lerp_(grad.square(), 1 - group["rho"])
         if self.centered:
             mean = optimizer_slot(state, "mean_gradient", grad)
@@ -107,3 +108,33 @@ class TensorFlowRMSprop(ParameterwiseOptimizer):
         return (
             optimizer_slot(state, "velocity", grad).mul_(group["momentum"]).add_(change)
         )
+
+
+class FormulaOptimizer(torch.optim.Optimizer):
+    """Runs `updated` on each parameter. Its settings are that function's keywords."""
+
+    # What each slot begins as. None stands for a copy of the parameter.
+    initial_slots: ClassVar[Mapping[str, float | None]] = {}
+    updated: Callable[..., Any]
+
+    def __init__(self, params: Iterable[Any], **settings: float) -> None:
+        super().__init__(params, settings)
+        self.settings = list(settings)
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> None:
+        for group in self.param_groups:
+            settings = {name: group[name] for name in self.settings}
+            for p in (p for p in group["params"] if p.grad is not None):
+                state = self.state[p]
+                for name, fill in self.initial_slots.items():
+                    if name not in state:
+                        state[name] = (
+                            p.clone() if fill is None else torch.full_like(p, fill)
+                        )
+                slots = [state[name] for name in self.initial_slots]
+                new = self.updated(p, p.grad, *slots, **settings)
+                # A result may be one of the old tensors, which is about to change.
+                news = [each.clone() for each in new] if slots else [new]
+                for old, each in zip([p, *slots], news):
+                    old.copy_(each)

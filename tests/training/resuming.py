@@ -18,20 +18,23 @@ class Resumed:
     trainer: object
     source: str  # from the schedule or the Trainer on, without the copied definitions
     recipes: dict
+    arrays: dict = None  # the variables as TensorFlow left them
 
     @property
     def loss_source(self):
         return self.source.partition("def loss")[2].partition("def step")[0]
 
-    def step(self, arrays):
-        ports = self.conversion.training_inputs
-        batch = {port.name: to_torch(arrays[port.tensor], port) for port in ports}
-        return self.trainer.step(**batch).item()
+    def step(self, arrays, index=0):
+        step = self.conversion.training_steps[index]
+        batch = {p.name: to_torch(arrays[p.tensor], p) for p in step.inputs}
+        return getattr(self.trainer, step.method)(**batch).item()
 
     def assert_weights(self, arrays, tolerance):
-        for key, parameter in self.trainer.net.named_parameters():
-            want = self.recipes[key].evaluate(arrays)
-            assert_close(parameter.detach().numpy(), want, tolerance)
+        for key, parameter in self.trainer.net.state_dict().items():
+            # PyTorch always corrects the bias of the variance that it averages.
+            if not key.endswith(("num_batches_tracked", "running_var")):
+                want = self.recipes[key].evaluate(arrays)
+                assert_close(parameter.numpy(), want, tolerance)
 
 
 def port(source, folder, load_state=True, **options):
@@ -42,9 +45,8 @@ def port(source, folder, load_state=True, **options):
             torch.load(folder / "net_training.pt", weights_only=True)
         )
     text = (folder / "net_training.py").read_text()
-    start = text.index(
-        "def scheduled_rate" if "def scheduled_rate" in text else "class Trainer"
-    )
+    own = ("def scheduled_rate", "class Graph", "class Trainer")
+    start = min(text.index(opening) for opening in own if opening in text)
     recipes = import_file(folder / "net_weights.py").WEIGHTS
     return Resumed(converted.conversion, trainer, text[start:], recipes)
 
@@ -103,6 +105,11 @@ def made_up_feed(graph, seed):
     return feed
 
 
+def run_in_turn(session, ops, feed):
+    for op in ops if isinstance(ops, list) else [ops]:
+        session.run(op, feed)
+
+
 def saved_run(build, folder, steps):
     """`build` gives a loss and a train op. This gives their session and a checkpoint."""
     with tf.Graph().as_default() as graph:
@@ -110,7 +117,7 @@ def saved_run(build, folder, steps):
         session = tf1.Session()
         session.run(tf1.global_variables_initializer())
         for seed in range(steps):
-            session.run(train_op, made_up_feed(graph, seed))
+            run_in_turn(session, train_op, made_up_feed(graph, seed))
         checkpoint = tf1.train.Saver().save(session, str(folder / "model.ckpt"))
     return session, (loss, train_op), checkpoint
 
@@ -118,18 +125,24 @@ def saved_run(build, folder, steps):
 def resume(
     build, folder, before=BEFORE, outputs=("logits",), tolerance=2e-5, **options
 ):
-    """With no steps before, the Trainer starts from its own fresh state."""
+    """With no steps before, the Trainer starts from its own fresh state.
+
+    `build` may give lists of losses and train ops, which then take turns.
+    """
     session, (loss, train_op), checkpoint = saved_run(build, folder, before)
     resumed = port(
         checkpoint, folder, load_state=before > 0, outputs=outputs, **options
     )
     for seed in range(before, before + AFTER):
         feed = made_up_feed(session.graph, seed)
-        want = session.run(loss, feed).sum()
-        session.run(train_op, feed)
-        np.testing.assert_allclose(resumed.step(feed), want, rtol=tolerance, atol=1e-6)
+        turns = zip(loss, train_op) if isinstance(loss, list) else [(loss, train_op)]
+        for index, (own_loss, own_op) in enumerate(turns):
+            want, got = session.run(own_loss, feed).sum(), resumed.step(feed, index)
+            run_in_turn(session, own_op, feed)
+            np.testing.assert_allclose(got, want, rtol=tolerance, atol=1e-6)
     variables = {v.op.name: v for v in session.graph.get_collection("variables")}
-    resumed.assert_weights(session.run(variables), tolerance)
+    resumed.arrays = session.run(variables)
+    resumed.assert_weights(resumed.arrays, tolerance)
     return resumed
 
 

@@ -256,12 +256,84 @@ def with_python():
 
 @pytest.mark.parametrize(
     ("build", "message"),
-    [(annealed, "reads 'global_step'"), (with_python, "(?s)of the loss.*PyFunc")],
+    [(with_python, "(?s)of the loss.*PyFunc")],
 )
 def test_refusals(build, message, tmp_path):
     *_, checkpoint = saved_run(build, tmp_path, 0)
     with pytest.raises(tf2torch.Refusal, match=message):
         port(checkpoint, tmp_path, outputs=["logits"])
+
+
+def test_a_loss_may_read_the_step(tmp_path):
+    assert "self.global_step" in resume(annealed, tmp_path).loss_source
+
+
+@pytest.mark.parametrize("last", ["variable", "term", "difference"])
+def test_ungated_gradients_keep_a_last_term_that_adds_no_node(last, tmp_path):
+    def build():
+        error, doubt = cross_entropy(classifier()), variable("doubt")
+        weighted = tf.exp(-doubt) * error
+        loss = weighted - error if last == "difference" else weighted
+        loss += doubt if last == "variable" else error
+        variables = tf1.trainable_variables()
+        gradients, _ = tf.clip_by_global_norm(tf.gradients(loss, variables), 1.0)
+        optimizer = tf1.train.GradientDescentOptimizer(0.1)
+        return loss, optimizer.apply_gradients(zip(gradients, variables))
+
+    assert len(resume(build, tmp_path).trainer.trained) == 4
+
+
+def test_weights_in_a_branch_that_is_not_taken_keep_moving(tmp_path):
+    def build():
+        logits, extra = classifier(resource=True), variable(
+            "extra", 3, use_resource=True
+        )
+        is_taken = (
+            tf.reduce_sum(tf1.get_default_graph().get_tensor_by_name("image:0")) > 0
+        )
+        scores = tf.cond(is_taken, lambda: logits * extra, lambda: logits)
+        loss = cross_entropy(tf.identity(scores, name="scores"))
+        return minimising(loss, tf1.train.AdamOptimizer(0.05, epsilon=0.01))
+
+    assert "fill_gradients" in resume(build, tmp_path, outputs=["scores"]).source
+
+
+def log1pexp(x):
+    return tf.math.softplus(x), lambda gradient: gradient * (1 - 1 / (1 + tf.exp(x)))
+
+
+def overridden(x):
+    with tf1.get_default_graph().gradient_override_map({"Tanh": "Identity"}):
+        return tf.tanh(x)
+
+
+CUSTOM_GRADIENTS = {
+    "straight through": tf.custom_gradient(lambda x: (tf.sign(x), lambda g: g)),
+    "reversed": tf.custom_gradient(lambda x: (x, lambda g: -0.5 * g)),
+    "of the operand": tf.custom_gradient(log1pexp),
+    "overridden": overridden,
+}
+
+
+@pytest.mark.parametrize("name", CUSTOM_GRADIENTS)
+def test_custom_gradient(name, tmp_path):
+    def build():
+        x = CUSTOM_GRADIENTS[name](classifier())
+        return minimising(cross_entropy(tf.matmul(x, variable("head", 3, 3), name="y")))
+
+    resume(build, tmp_path, outputs=["y"])
+    assert ".detach()" in (tmp_path / "net.py").read_text()
+
+
+def test_gradients_that_are_weighted_by_what_is_fed(tmp_path):
+    def build():
+        logits = classifier()
+        pull = targets(logits)
+        _, train_op = minimising(logits, grad_loss=-pull)
+        return -logits * pull, train_op
+
+    (step,) = resume(build, tmp_path).conversion.training_steps
+    assert (step.loss, [port.name for port in step.inputs]) == ("", ["image", "target"])
 
 
 def test_weights_may_meet_the_labels(tmp_path):

@@ -210,62 +210,37 @@ def decaying_weights():
     return loss, tf.group(train_op, bias.assign_sub(0.1 * bias, name="decay"))
 
 
-def keras_in_primitives():
-    loss = cross_entropy(classifier(resource=True))
-    return loss, tf.group(legacy.Nadam().get_updates(loss, tf1.trainable_variables()))
-
-
 def without_optimizer():
     return cross_entropy(classifier()), tf.no_op()
 
 
-def weighted_gradients():
-    return minimising(cross_entropy(classifier()), grad_loss=tf.constant(3.0))
+def clipped_in_the_backward_pass():
+    clipped = tf.custom_gradient(
+        lambda x: (tf.identity(x), lambda gradient: tf.clip_by_value(gradient, -1, 1))
+    )
+    return minimising(cross_entropy(clipped(classifier())))
 
 
-def straight_through():
-    rounded = tf.custom_gradient(lambda x: (tf.round(x), lambda gradient: gradient))
-    return minimising(cross_entropy(rounded(classifier())))
-
-
-def custom_gradient():
-    with tf1.get_default_graph().gradient_override_map({"Tanh": "Identity"}):
-        return minimising(cross_entropy(classifier()))
+def fed_gradients():
+    loss, variables = cross_entropy(classifier()), tf1.trainable_variables()
+    fed = [(tf1.placeholder(tf.float32, v.shape), v) for v in variables]
+    return loss, train.AdamOptimizer().apply_gradients(fed)
 
 
 @pytest.mark.parametrize(
     ("build", "message"),
     [
-        (two_optimizers, r"(?s)2 optimisers.*ApplyAdam.*loss:0.*small:0.*--loss"),
-        (with_optimizer(lambda: train.FtrlOptimizer(0.1)), "none that is ported"),
-        (
-            with_optimizer(OPTIMIZERS["momentum"][0], embedding_classifier),
-            "none that is ported",
-        ),
-        (keras_in_primitives, "none that is ported"),
-        (decaying_weights, "'decay': it races"),
+        (decaying_weights, "AssignSub at 'decay'.* races"),
         (without_optimizer, "holds none"),
-        (straight_through, "custom gradient"),
-        (weighted_gradients, "grad_ys"),
-        (custom_gradient, "custom gradient"),
-        (transforming(lambda gs: [g * 2 for g in gs]), "none that is ported"),
-        (
-            transforming(lambda gs: [tf.clip_by_norm(gs[0], 1), *gs[1:]]),
-            "clipped alike",
-        ),
+        (fed_gradients, "ApplyAdam.* are fed"),
+        (clipped_in_the_backward_pass, "custom gradient.*more than scale"),
         (
             transforming(lambda gs: [tf.clip_by_norm(g, 1, [0]) for g in gs]),
-            "none that is ported",
+            "clip_by_norm/Sum.*arranged",
         ),
         (
             transforming(lambda gs: tf.clip_by_global_norm([*gs, gs[0] + 1], 1)[0]),
-            "other gradients",
-        ),
-        (
-            transforming(
-                lambda gs: tf.clip_by_global_norm(gs, 1)[0], embedding_classifier
-            ),
-            "none that is ported",
+            "no optimiser applies",
         ),
     ],
 )
@@ -281,18 +256,6 @@ def test_training_excludes_for_inference(tmp_path):
         tf2torch.convert(
             "model", tmp_path / "net.py", training=True, for_inference=True
         )
-
-
-def test_what_else_the_train_op_updates_is_a_known_difference(tmp_path):
-    def build():
-        loss, train_op = minimising(cross_entropy(classifier(resource=True)))
-        with tf.control_dependencies([train_op]):
-            return loss, train.ExponentialMovingAverage(0.9).apply(
-                tf1.trainable_variables()
-            )
-
-    (difference,) = resume(build, tmp_path).conversion.differences
-    assert "ExponentialMovingAverage" in difference
 
 
 def test_a_trainer_saves_and_resumes_itself(tmp_path):

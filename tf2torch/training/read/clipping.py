@@ -3,31 +3,39 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from tf2torch.ir.graph import Graph, Node, Value
-from tf2torch.patterns.matcher import Match, apply_rules, call, maybe, rule, scalar, var
+from tf2torch.contracts.errors import Refusal
+from tf2torch.ir.graph import Node, Value
+from tf2torch.patterns.matcher import Formula, Match, call, maybe, rule, scalar, var
 from tf2torch.training.read.optimizers import Clip
-from tf2torch.training.read.update_ops import GlobalNorm
+from tf2torch.training.read.schedules import Numbers, constant_in
+from tf2torch.training.read.update_ops import Measure
 
-g, limit, inverse = var("g"), scalar("limit"), scalar("inverse")
-_HALF_SQUARES = maybe("sum", call("square", g)) / 2
+g, limit, parts = var("g"), var("limit"), call("Stack").named("parts")
 
 
-@rule(call("sqrt", call("sum", call("Stack").named("halves")) * 2), shared=True)
+def _measure(m: Match, part: Formula, op: Measure) -> Value | None:
+    found = [next(part.matches(x, Match(x)), None) for x in m["parts"].node.inputs]
+    return (
+        m.graph.add(op, *(each["g"] for each in found if each)) if all(found) else None
+    )
+
+
+@rule(call("sqrt", call("sum", parts) * 2), shared=True)
 def global_norm(m: Match) -> Value | None:
-    halves = m["halves"].node.inputs
-    found = [next(_HALF_SQUARES.matches(half, Match(half)), None) for half in halves]
-    members = [each["g"] for each in found if each]
-    return m.graph.add(GlobalNorm(), *members) if all(found) else None
+    return _measure(m, maybe("sum", call("square", g)) / 2, Measure("norm"))
 
 
-def fold_norms(graph: Graph) -> None:
-    apply_rules(graph, [global_norm])
+@rule(call("all", parts), shared=True)
+def all_finite(m: Match) -> Value | None:
+    return _measure(m, maybe("all", call("isfinite", g)), Measure("finite"))
 
 
-norm = call("GlobalNorm").named("norm")
+MEASURES = [global_norm, all_finite]
+
+norm, inverse = call("Measure").named("norm"), scalar("inverse") | 1 / limit
 ratio = limit * call("minimum", 1 / norm, inverse)
 squares = (call("sum", g * g) | g * g).where(lambda y: set(y.dims) <= {1})
 safe_root = call("sqrt", call("where", var("some"), squares, var("one")))
@@ -40,44 +48,80 @@ _FORMULAS = {
     ),
     "norm": g * limit / call("maximum", own_norm, limit)
     | g * limit * call("minimum", call("rsqrt", squares), inverse),
-    "value": call("maximum", call("minimum", g, limit), scalar("low")),
+    "value": call("maximum", call("minimum", g, limit), var("low")),
     "sum": call("Summed", g),
+    "multiply": g * limit,
+    "divide": g / limit,
 }
+SCALINGS = ("multiply", "divide")
 
 
 @dataclass(frozen=True)
 class Stage:
     """One thing that is done to a gradient."""
 
-    clip: Clip
+    kind: str
+    bounds: tuple[Value, ...]
+    operand: Value
     result: Value
     norm: Node | None  # the global norm that it divides by
 
 
-def stages(gradient: Value, update: Sequence[Node]) -> Iterator[Stage]:
-    """What happens to a gradient, for as long as `update` uses just the result."""
-    while stage := next(_stages_on(gradient, update), None):
+def stages(
+    gradient: Value, update: Sequence[Node], own: Collection[Value]
+) -> Iterator[Stage]:
+    """What happens to a gradient, for as long as `update` uses just the result.
+
+    `own` are the values that differ from one variable to the next.
+    """
+    while stage := next(_stages_on(gradient, update, own), None):
         yield stage
         gradient = stage.result
 
 
-def _stages_on(gradient: Value, update: Sequence[Node]) -> Iterator[Stage]:
+def _stages_on(
+    gradient: Value, update: Sequence[Node], own: Collection[Value]
+) -> Iterator[Stage]:
     users = {node for node in update if node in gradient.users}
-    for node in update:
-        for kind, formula in _FORMULAS.items():
-            for m in formula.matches(node.output, Match(node.output, {"g": gradient})):
-                outside = users.difference(m.inner)
-                if _is_plain(m) and all(_only_tests(user, m) for user in outside):
-                    bounds = tuple(m.number(n) for n in ("low", "limit") if m.get(n))
+    for kind, formula in _FORMULAS.items():
+        for y in (node.output for node in update):
+            for m in formula.matches(y, Match(y, {"g": gradient})):
+                bounds = tuple(m[name] for name in ("low", "limit") if m.get(name))
+                is_plain = all(x.shape == () and x not in own for x in bounds)
+                if is_plain and users.issubset(m.inner) and _inverts(m):
                     shared = m["norm"].node if m.get("norm") else None
-                    yield Stage(Clip(kind, bounds), node.output, shared)
+                    yield Stage(kind, bounds, gradient, y, shared)
 
 
-def _only_tests(user: Node, m: Match) -> bool:
-    return isinstance(user.op, GlobalNorm) and m.get("norm") is user.output
-
-
-def _is_plain(m: Match) -> bool:
+def _inverts(m: Match) -> bool:
     if not m.get("inverse"):
         return True
-    return math.isclose(m.number("limit") * m.number("inverse"), 1, rel_tol=1e-6)
+    product = (constant_in(m["limit"]) or 0) * m.number("inverse")
+    return math.isclose(product, 1, rel_tol=1e-6)
+
+
+def in_turn(chains: Mapping[str, Sequence[Stage]], numbers: Numbers) -> list[Clip]:
+    """Each variable's stages, as clips that treat together all that they can."""
+    left = {v: [s for s in chain if s.kind != "sum"] for v, chain in chains.items()}
+    clips = []
+    while heads := {name: chain[0] for name, chain in left.items() if chain}:
+        groups: dict[tuple[Clip, Node | None], list[str]] = {}
+        for name, stage in heads.items():
+            rates = (numbers.rate(bound) for bound in stage.bounds)
+            bounds = tuple(r if r.constant is None else r.constant for r in rates)
+            groups.setdefault((Clip(stage.kind, bounds), stage.norm), []).append(name)
+        ready = [
+            (clip, names)
+            for (clip, shared), names in groups.items()
+            if not shared or set(shared.inputs) == {heads[n].operand for n in names}
+        ]
+        if not ready:
+            raise Refusal(
+                f"{next(iter(heads.values())).result.node.name!r} clips a gradient by the "
+                "norm of gradients that no optimiser applies. Convert without --training."
+            )
+        for clip, names in ready:
+            keys = tuple(numbers.variables[name].key for name in names)
+            clips.append(Clip(clip.kind, clip.bounds, keys))
+            left |= {name: left[name][1:] for name in names}
+    return clips

@@ -14,7 +14,7 @@ from tf2torch.training.read import optimizers
 from tf2torch.training.read.optimizers import Algorithm, Rate
 from tf2torch.training.read.saved import Saved
 from tf2torch.training.read.schedules import constant_in
-from tf2torch.training.read.update_ops import Apply, Start
+from tf2torch.training.read.update_ops import Apply, variable_of
 
 # After this many steps Adam's powers have underflowed, and correct nothing.
 MANY_STEPS = 1_000_000
@@ -53,7 +53,6 @@ class Fused:
     rule: str
     inputs: Mapping[str, Value]  # by the op's names for them
     flags: frozenset[str] = frozenset()
-    lazy: bool = False
 
     def number(self, name: str) -> float:
         return constant_in(self.inputs[name]) or 0.0
@@ -64,18 +63,11 @@ class Fused:
         return [variable_of(self.inputs[name]) for name in names]
 
 
-def variable_of(value: Value) -> str:
-    """The variable whose starting value this is, or else nothing."""
-    return start.variable if (start := value.made_by(Start)) else ""
-
-
 def as_fused(new: Value, gradient: Value, results: Mapping[str, Value]) -> Fused | None:
     """`new` is a variable's value after the step, and `results` that of each variable."""
     if (op := new.made_by(Apply)) is None:
         return _spelled(new, gradient, results)
     inputs = dict(zip(op.names, new.node.inputs))
-    if op.rule == "GradientDescent":
-        inputs["lr"] = inputs["alpha"]
     starts = (variable_of(new.node.inputs[position]) for position in op.written)
     is_all = [results.get(name) for name in starts] == new.node.outputs
     is_fixed = all(constant_in(inputs[n]) is not None for n in _SETTINGS if n in inputs)
@@ -83,8 +75,7 @@ def as_fused(new: Value, gradient: Value, results: Mapping[str, Value]) -> Fused
     has_class = op.rule in _SLOTS and ("Momentum" in op.rule or op.flags == usual)
     if not (has_class and is_all and is_fixed and inputs["grad"] is gradient):
         return None
-    # Adagrad leaves a row alone whose gradient is 0.
-    return Fused(op.rule, inputs, op.flags, op.lazy and not usual)
+    return Fused(op.rule, inputs, op.flags)
 
 
 def _spelled(new: Value, gradient: Value, results: Mapping[str, Value]) -> Fused | None:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 
 from tf2torch.contracts.record import Port
 from tf2torch.frontend.endpoints import Endpoint, Endpoints
@@ -11,6 +14,8 @@ from tf2torch.ir.dtypes import INTEGERS
 from tf2torch.ir.graph import Graph, Value
 from tf2torch.ir.symbols import Dim
 from tf2torch.modules.names import snake_case
+from tf2torch.ops.elementwise import pointwise
+from tf2torch.ops.reductions import reduce
 from tf2torch.tfgraph.nodes import Tensor
 from tf2torch.tfgraph.walks import original
 from tf2torch.training.read.lifting import lift_part
@@ -20,50 +25,76 @@ from tf2torch.training.write.loss_function import loss_lines, simplify_loss
 
 
 def graph_loss_code(subject: Subject, loss: GraphLoss, network: Network) -> LossCode:
-    returned = {
-        original(subject.nodes, Tensor.parse(p.graph_tensor)): p
-        for p in network.outputs
+    held = {
+        original(subject.nodes, Tensor.parse(port.graph_tensor)): port
+        for port in (*network.inputs, *network.outputs)
     }
-    ports = [
-        *(returned[original(subject.nodes, t)] for t in loss.results),
-        *network.inputs,
-    ]
-    tensors = [
-        *loss.results,
-        *(Tensor.parse(port.graph_tensor) for port in network.inputs),
-    ]
-    given = [Endpoint(str(t), t, _fixed_sizes(port)) for t, port in zip(tensors, ports)]
-    endpoints = Endpoints(
-        [*given, *loss.labels],
-        [Endpoint(str(loss.tensor), loss.tensor)],
-        dropout_feeds=loss.whole.dropout_feeds,
-        fixed={**loss.whole.fixed, **loss.whole.flags},
-    )
-    graph = lift_part(subject, endpoints, network.freed_batch)
-    simplify_loss(graph, network.parameters)
-    sizes = _size_names(graph, ports)
-    labels = [
-        _label_port(endpoint, value, ports, network, sizes)
-        for endpoint, value in zip(loss.labels, graph.inputs[len(ports) :])
-    ]
-    orders = [
-        tuple(p.permutation) if p.permutation else None for p in (*ports, *labels)
-    ]
 
+    def port_of(tensor: Tensor) -> Port:
+        return held[original(subject.nodes, tensor)]
+
+    given = {tensor: port_of(tensor) for tensor in loss.results}
     results = {
-        p.name: network.names.claim(p.name) for p in network.outputs if p in ports
+        p.name: network.names.claim(p.name)
+        for p in network.outputs
+        if p in given.values()
     }
-    names = [results[port.name] for port in ports[: len(loss.results)]]
-    names += [port.name for port in (*network.inputs, *labels)]
+    names = [results[port.name] for port in given.values()]
+    given |= {Tensor.parse(port.graph_tensor): port for port in network.inputs}
+    names += [port.name for port in network.inputs]
     lines = [network.call([results.get(port.name) for port in network.outputs])]
-    lines += _widening(graph.inputs[len(ports) :], labels)
+    for slope in loss.slopes:
+        given[slope.tensor] = at = port_of(slope.at)
+        names.append(network.names.claim("slope"))
+        x = at.name if at in network.inputs else results[at.name]
+        if at in network.inputs:
+            lines.insert(0, f"{x} = {x}.detach().requires_grad_()")
+        y = results[port_of(slope.of).name]
+        lines.append(
+            f"({names[-1]},) = torch.autograd.grad({y}.sum(), {x}, create_graph=True)"
+        )
+
+    graph, ports = _lifted(subject, loss, given, network.freed_batch), [*given.values()]
+    simplify_loss(graph, network.parameters)
+    sizes, values = _size_names(graph, ports), graph.inputs[len(ports) :]
+    labels = [
+        _label_port(*each, ports, network, sizes) for each in zip(loss.labels, values)
+    ]
+    orders = [tuple(p.permutation or ()) or None for p in (*ports, *labels)]
+    lines += _widening(values, labels)
+    names += [port.name for port in labels]
     lines += loss_lines(graph, orders, names, network.parameters)
     differences = [text for node in graph.nodes() for text in node.op.differences(node)]
     if network.freed_batch:
         differences.append(
             f"Any count that the loss holds as a constant is for batches of {network.freed_batch}."
         )
-    return LossCode(f"`{loss.tensor}`", labels, lines, list(dict.fromkeys(differences)))
+    title = " and ".join(f"`{term.tensor}`" for term in loss.terms)
+    return LossCode(title, labels, lines, list(dict.fromkeys(differences)))
+
+
+def _lifted(
+    subject: Subject, loss: GraphLoss, given: Mapping[Tensor, Port], batch: int | None
+) -> Graph:
+    """A graph that gives the weighted sum of the loss's terms."""
+    ends = [t for term in loss.terms for t in (term.tensor, term.weights) if t]
+    inputs = [Endpoint(str(t), t, _fixed_sizes(port)) for t, port in given.items()]
+    endpoints = Endpoints(
+        [*inputs, *loss.labels],
+        [Endpoint(str(tensor), tensor) for tensor in ends],
+        dropout_feeds=loss.whole.dropout_feeds,
+        fixed={**loss.whole.fixed, **loss.whole.flags},
+    )
+    graph = lift_part(replace(subject, nodes=loss.nodes), endpoints, batch)
+    values, parts = dict(zip(ends, graph.outputs)), list[Value]()
+    for term in loss.terms:
+        part = values[term.tensor]
+        if term.weights:
+            part = pointwise("mul", part, pointwise("detach", values[term.weights]))
+        part = reduce("sum", part, range(len(part.shape or ())))
+        parts.append(part if term.factor == 1 else pointwise("mul", part, term.factor))
+    graph.set_inputs(graph.result, [functools.reduce(partial(pointwise, "add"), parts)])
+    return graph
 
 
 def _fixed_sizes(port: Port) -> tuple[int | None, ...] | None:
@@ -102,7 +133,7 @@ def _label_port(
     stem = snake_case(endpoint.tensor.node.rpartition("/")[2])
     is_stock = stem.startswith(("placeholder", "iterator")) or endpoint.tensor.port
     return Port(
-        network.names.claim("label" if is_stock else stem),
+        network.argument(endpoint.tensor, "label" if is_stock else stem),
         endpoint.key,
         str(endpoint.tensor),
         next(alike, None),

@@ -4,21 +4,34 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from numpy.typing import NDArray
 
-from tf2torch.tfgraph.nodes import Tensor
+
+@dataclass(frozen=True)
+class Argument:
+    """A number that the Trainer has at hand as it takes a step."""
+
+    name: str
+    # The global step, a placeholder, a scalar variable, or a Measure of gradients.
+    kind: Literal["step", "fed", "kept", "norm", "finite"]
+    sources: tuple[str, ...] = ()  # the tensor, or the keys of the variables
+
+
+STEP = Argument("step", "step")
 
 
 @dataclass(frozen=True)
 class Rate:
-    """A learning rate: a constant, or the body of a function of `step` and what is fed."""
+    """A learning rate or another setting: a constant, or the body of a function."""
 
     constant: float | None = None
-    lines: tuple[str, ...] = ()  # none where it is fed as it is
-    fed: tuple[tuple[str, Tensor], ...] = ()
-    counter: str | None = None  # the variable node that is `step`
+    lines: tuple[str, ...] = ()  # none where it is just its one argument
+    arguments: tuple[Argument, ...] = (STEP,)
+
+
+NO_RATE = Rate(arguments=())
 
 
 @dataclass(frozen=True)
@@ -34,17 +47,22 @@ class Slot:
 class Algorithm:
     title: str
     kind: str  # a class of torch.optim, or one under templates/training
-    rate: Rate
+    rate: Rate  # NO_RATE where it has none
     arguments: Mapping[str, Any] = field(default_factory=dict)
     slots: tuple[Slot, ...] = ()
     counts_steps: bool = False
     scalars: Mapping[str, float] = field(default_factory=dict)  # in each one's state
+    scheduled: Mapping[str, Rate] = field(default_factory=dict)  # besides the rate
+    definition: tuple[
+        str, ...
+    ] = ()  # the body of a class that the Trainer's file holds
 
 
 @dataclass(frozen=True)
 class Clip:
-    kind: str  # "global norm", "norm" or "value"
-    bounds: tuple[float, ...]
+    kind: str  # "global norm", "norm", "value", "multiply" or "divide"
+    bounds: tuple[float | Rate, ...]
+    variables: tuple[str, ...] = ()  # their keys; none for all of its optimiser's
 
 
 @dataclass(frozen=True)
@@ -62,6 +80,11 @@ class Optimizer:
     # Tables whose gradient TensorFlow keeps as rows, one for each lookup.
     lookups: Sequence[str] = ()
     lazy: Sequence[str] = ()  # those of them in which only the used rows move
+    # Where the update is printed from the graph: the variables whose values it uses,
+    # and whether it takes the norm of each variable.
+    needs_values: Sequence[str] = ()
+    needs_whole: bool = False
+    slot_nodes: frozenset[str] = frozenset()  # which tell that two steps share it
 
 
 def _set(**arguments: Any) -> dict[str, Any]:

@@ -1,139 +1,181 @@
-"""Find a model's loss and optimiser, and what the module must return for them."""
+"""Find a model's losses and optimisers, and what the module must return for them."""
 
 from __future__ import annotations
 
+import re
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 from tf2torch.contracts.errors import Refusal
 from tf2torch.contracts.options import Options
 from tf2torch.frontend.build import choose_subject
-from tf2torch.frontend.endpoints import choose_endpoints, find_tensor
+from tf2torch.frontend.lifter import Subject
+from tf2torch.modules.names import Namespace, snake_case
+from tf2torch.modules.partial import partial_needs
+from tf2torch.modules.steps import Body
 from tf2torch.sources.model import TfModel
 from tf2torch.tfgraph.conds import Conds
-from tf2torch.tfgraph.gradients import gradient_nodes
 from tf2torch.tfgraph.inline import flatten
-from tf2torch.tfgraph.nodes import Nodes, Tensor, TfNode, ancestors
-from tf2torch.tfgraph.walks import original
-from tf2torch.training.read.gradients import (
-    custom_gradient,
-    minimised,
-    starts_from_one,
-    updates_by_scope,
-    written_variable,
-)
+from tf2torch.tfgraph.nodes import ancestors
+from tf2torch.tfgraph.traits import MERGES
+from tf2torch.training.read.choosing import choose_train_ops
+from tf2torch.training.read.custom_gradients import with_custom_gradients
+from tf2torch.training.read.fused import MANY_STEPS
+from tf2torch.training.read.graph_steps import GraphSteps, Reading
 from tf2torch.training.read.keras_plan import keras_plan
-from tf2torch.training.read.loss_cut import cut_loss
+from tf2torch.training.read.loss_cut import GraphLoss, cut_losses
 from tf2torch.training.read.loss_graph import graph_loss_code
-from tf2torch.training.read.steps import Plan, TrainStep
-from tf2torch.training.read.updates import GraphOptimizer
+from tf2torch.training.read.module_updates import ModuleUpdates, with_weight_updates
+from tf2torch.training.read.steps import Call, Plan, TrainStep
+from tf2torch.training.read.train_ops import TrainOp, TrainOps, variables_read
 
 
 def plan_training(model: TfModel, options: Options) -> Plan:
     if model.keras_training_config and model.signature:
         return keras_plan(model, options)
-    return _from_graph(model, options)
-
-
-def _from_graph(model: TfModel, options: Options) -> Plan:
     subject = choose_subject(model, options)
     if model.signature:  # whose subject lacks the training nodes
         nodes = flatten(model.graph, (), keep_rest=True)
         subject = replace(subject, nodes=nodes, conds=Conds(nodes))
-    nodes = subject.nodes
-    backward = gradient_nodes(nodes.values())
-    groups = updates_by_scope(nodes, model, backward)
-    tensor, updates = _choose_optimizer(nodes, groups, options.loss)
-    reader = GraphOptimizer(subject, updates, backward)
-    optimizer = reader.read()
-    whole = choose_endpoints(
-        nodes, subject.conds, model.signature, replace(options, outputs=(str(tensor),))
+    finder = TrainOps(subject)
+    ops, notes = choose_train_ops(subject, finder, options.loss)
+    subject = with_custom_gradients(subject, finder.backward, ops)
+    subject, losses = cut_losses(
+        subject,
+        options,
+        finder.backward,
+        [op.terms for op in ops],
+        _counters(finder, ops),
     )
-    loss = cut_loss(subject, whole)
+    subject = with_weight_updates(subject, finder, ops)
+    return _plan(subject, finder, ops, losses, notes)
 
-    in_forward = ancestors(nodes, [tensor.node]) | set(subject.updates)
-    extra = {v for name, v in reader.other_writes().items() if name not in in_forward}
-    if changed := sorted(v for v in extra if model.variables[v].trainable):
-        raise Refusal(
-            f"The train op also assigns {changed[0]!r}, outside the optimiser. Convert without --training."
-        )
-    if moving := sorted(loss.variables & {*extra, *reader.counters}):
-        raise Refusal(
-            f"The loss reads {moving[0]!r}, which the train op changes. Convert without --training."
-        )
 
-    returned = {original(nodes, each) for each in subject.endpoints.results}
-    added = [
-        str(each) for each in loss.results if original(nodes, each) not in returned
-    ]
-    notes = subject.endpoints.notes
-    if added:
-        outputs = (*(endpoint.key for endpoint in subject.endpoints.outputs), *added)
-        chosen = choose_subject(model, replace(options, outputs=outputs))
-        subject = replace(subject, endpoints=chosen.endpoints, updates=chosen.updates)
-        subject.endpoints.notes[:] = [
-            *notes,
-            f"For the loss, the module also returns {', '.join(added)}.",
-        ]
-    extra -= {reader.writes[name] for name in subject.updates if name in reader.writes}
-    differences = (
-        [
-            f"The train op also updates {min(extra)} and {len(extra) - 1} more variables; Trainer does not."
-        ]
-        if extra
-        else []
+def _counters(finder: TrainOps, ops: Sequence[TrainOp]) -> set[str]:
+    """The scalars that the train ops write without a look at the batch."""
+    written = {v for n, v in finder.writes.items() if any(n in op.run for op in ops)}
+    scalars = {v for v in written - finder.parameters if not finder.variables[v].shape}
+    return scalars - {finder.writes.get(name) for name in finder.subject.updates}
+
+
+def _plan(
+    subject: Subject,
+    finder: TrainOps,
+    ops: Sequence[TrainOp],
+    losses: Sequence[GraphLoss],
+    notes: Sequence[str],
+) -> Plan:
+    roots = [*(t.node for t in subject.endpoints.results), *subject.updates]
+    read = variables_read(subject.nodes, roots).union(
+        *(loss.variables for loss in losses)
     )
-    step = TrainStep(
+    try:
+        reader = GraphSteps(subject, finder, ops, read, with_extras=True)
+    except Refusal:  # perhaps only over an average that nothing reads
+        reader = GraphSteps(subject, finder, ops, read, with_extras=False)
+    topics = dict(zip(ops, _topics(subject, ops)))
+    module = ModuleUpdates(subject, finder, ops)
+    steps = []
+    for op, loss, reading in zip(ops, losses, reader.readings):
+        step = _step(subject, op, loss, reading, reader)
+        earlier = [f"step_{topics[other]}" for other in op.earlier]
+        steps.append(
+            module.arranged(replace(step, topic=topics[op], earlier=earlier), op, loss)
+        )
+    differences = module.differences
+    if dropped := reader.dropped:
+        more = f" and {len(dropped) - 1} more variables" * (len(dropped) > 1)
+        differences.append(
+            f"The train op also updates {dropped[0]}{more}; Trainer does not."
+        )
+    return Plan(subject, steps, differences, notes, reader.kept())
+
+
+def _step(
+    subject: Subject, op: TrainOp, loss: GraphLoss, reading: Reading, reader: GraphSteps
+) -> TrainStep:
+    optimizers, counter = reading.optimizers, reader.numbers.counter
+    if not counter and optimizers[0].updates_made != MANY_STEPS:
+        optimizers[0] = replace(optimizers[0], global_step=optimizers[0].updates_made)
+    behind = ancestors(subject.nodes, (t.tensor.node for t in op.terms), controls=False)
+    (first, *others), runs = op.terms, []
+    if op.accumulating:
+        adding = [name for name in reading.writes if name in op.accumulating]
+        applying = [name for name in reading.writes if name not in adding]
+        runs = [_resets(reader.finder, op, reading), adding, applying]
+    return TrainStep(
         loss=partial(graph_loss_code, subject, loss),
-        optimizers=[optimizer],
-        loss_tensor=str(tensor),
-        train_ops=list(dict.fromkeys([*reader.writes, *subject.updates])),
+        optimizers=optimizers,
+        loss_tensor=(
+            "" if others or first.weights or first.factor != 1 else str(first.tensor)
+        ),
+        train_ops=[name for run in runs for name in run] or reading.writes,
+        trained=[subject.model.variables[name].key for name in op.gradients],
+        fills=any(subject.nodes[name].op in MERGES for name in behind),
+        clips=reading.clips,
+        changes=reading.changes,
+        counts=not counter,
+        averages=reading.averages,
+        accumulation=(reading.accumulation or []) if op.accumulating else None,
+        runs=[run for run in runs if run],
     )
-    return Plan(subject, [step], differences)
 
 
-def _choose_optimizer(
-    nodes: Nodes, groups: dict[str, list[TfNode]], wanted: str | None
-) -> tuple[Tensor, list[TfNode]]:
-    if not groups:
-        raise Refusal(
-            "--training needs an optimiser, and this model holds none. Convert the training "
-            "graph (the .meta file of a checkpoint) or a compiled Keras model, or leave the flag out."
+def _resets(finder: TrainOps, op: TrainOp, reading: Reading) -> list[str]:
+    """The writes that clear the accumulators. Some graphs run their initialisers for that."""
+    resets = []
+    for variable in reading.accumulators:
+        writers = [n for n in finder.writers[variable] if n not in op.accumulating]
+        constant = [n for n in writers if _is_constant(finder, n)]
+        resets += [] if op.run.intersection(writers) else constant[-1:]
+    return resets
+
+
+def _is_constant(finder: TrainOps, write: str) -> bool:
+    sources = ancestors(
+        finder.nodes, [finder.nodes[write].inputs[-1].node], controls=False
+    )
+    return not any(finder.nodes[name].op.startswith("Restore") for name in sources)
+
+
+def _topics(subject: Subject, ops: Sequence[TrainOp]) -> list[str]:
+    """What each step trains, or else its loss or its optimiser, where that tells it apart."""
+    if len(ops) == 1:
+        return [""]
+
+    def scope(op: TrainOp) -> str:
+        labels = (
+            subject.model.variables[name].label.split("/")[:-1] for name in op.gradients
         )
-    losses = {
-        scope: minimised(
-            nodes, scope, [written_variable(nodes, node) or "" for node in updates]
+        shared = [parts[0] for parts in zip(*labels) if len(set(parts)) == 1]
+        return shared[0] if shared else ""
+
+    def loss(op: TrainOp) -> str:
+        name = snake_case(op.terms[0].tensor.node)
+        return (
+            re.sub("_?(loss|cost)_?", "", name) if re.search("loss|cost", name) else ""
         )
-        for scope, updates in groups.items()
-    }
-    given = find_tensor(nodes, wanted, "--loss") if wanted else None
-    chosen = list(groups)
-    if given and len(groups) > 1:
-        source = original(nodes, given)
-        chosen = [
-            s for s, loss in losses.items() if loss and original(nodes, loss) == source
-        ]
-    if len(chosen) != 1:
-        listed = (
-            f"  {groups[s][0].op} at {groups[s][0].name!r}, on {loss or 'an unknown loss'}"
-            for s, loss in losses.items()
-        )
-        raise Refusal(
-            "\n".join([f"The graph has {len(groups)} optimisers:", *listed])
-            + "\nName with --loss a loss that just one of them minimises."
-        )
-    if not starts_from_one(nodes, chosen[0]):
-        raise Refusal(
-            f"The gradients under {chosen[0]!r} are weighted by `grad_ys`, so they are not "
-            "those of a loss. Convert without --training."
-        )
-    if (loss := given or losses[chosen[0]]) is None:
-        raise Refusal(
-            "The gradients do not tell which tensor they are of. Name it with --loss."
-        )
-    if custom := custom_gradient(nodes, loss):
-        raise Refusal(
-            f"{custom!r} has a custom gradient, which autograd would not follow. Convert "
-            "without --training."
-        )
-    return loss, groups[chosen[0]]
+
+    def optimizer(op: TrainOp) -> str:
+        return re.split("/update_|/(?=[^/]*$)", op.updates[0])[0]
+
+    choices = ([*map(way, ops)] for way in (scope, loss))
+    telling = (names for names in choices if len(set(names) - {""}) == len(ops))
+    names = Namespace()
+    return [
+        names.claim(snake_case(n, "op")) for n in next(telling, map(optimizer, ops))
+    ]
+
+
+def with_calls(plan: Plan, body: Body) -> Plan:
+    """Give the module a method for each step that needs only some of its results."""
+    steps, names = [], Namespace(member.name for member in body.members)
+    for step in plan.steps:
+        if step.results and len(step.results) < len(plan.subject.endpoints.outputs):
+            method = names.claim(f"forward_for_{step.topic or 'training'}")
+            body.partial_forwards[method] = list(step.results)
+            arguments, _ = partial_needs(body, step.results)
+            step = replace(step, call=Call(method, arguments, step.results))
+        steps.append(step)
+    return replace(plan, steps=steps)

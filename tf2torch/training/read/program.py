@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from tf2torch.contracts.errors import Unsupported
+from tf2torch.contracts.errors import Refusal, Unsupported
 from tf2torch.frontend.endpoints import Endpoint, Endpoints
 from tf2torch.frontend.lifter import Lifter, Subject
 from tf2torch.frontend.refusals import problems_of
@@ -27,9 +27,10 @@ from tf2torch.tfgraph.traits import (
 )
 from tf2torch.tfgraph.walks import original, postorder
 from tf2torch.training.read.lifting import part_of, refuse_problems
-from tf2torch.training.read.update_ops import Apply, Fed, Start, Summed
+from tf2torch.training.read.update_ops import Apply, Fed, OnRows, Start, Summed
 
 _RESOURCE = 20  # TensorFlow's number for the dtype
+_GATHERS = ("Gather", "GatherV2", "ResourceGather")
 _INDICES = ("indices", "segment_ids", "num_segments")
 
 
@@ -77,14 +78,34 @@ def lift_program(
     return Program(graph, dict(zip(gradients, graph.inputs)), list(results))
 
 
-def without_indices(node: TfNode) -> TfNode:
+def without_indices(nodes: Nodes, node: TfNode) -> TfNode:
     """A sparse gradient is lifted as if it were dense, so its indices are left out."""
+    if node.op in _GATHERS and node.inputs[1:] and _is_unique(nodes, node.inputs[1]):
+        return TfNode(node.name, "Rows", node.inputs[:1], node.controls)
     is_sum = node.op == "UnsortedSegmentSum"
-    if not (is_sum or writes_variable(node.op)):
+    if not (is_sum or writes_variable(node.op)) or not op_definition(node.op):
         return node
     names = [argument.name for argument in op_definition(node.op).input_arg]
     kept = [t for t, name in zip(node.inputs, names) if name not in _INDICES]
     return TfNode(node.name, "Summed" if is_sum else "Write", kept, node.controls)
+
+
+def _is_unique(nodes: Nodes, indices: Tensor) -> bool:
+    return nodes[original(nodes, indices).node].op == "Unique"
+
+
+def _are_all_rows(nodes: Nodes, indices: Tensor) -> bool:
+    """Before 1.14, a table's dense gradient joined its sparse one as a list of all rows."""
+    joined = nodes[original(nodes, indices, ("Unique",)).node]
+    parts = joined.inputs[:-1] if joined.op == "ConcatV2" else []
+    return any(nodes[original(nodes, t, ("Cast",)).node].op == "Range" for t in parts)
+
+
+def _vanishes(value: Value) -> bool:
+    """Whether it is 0 in the rows that a sparse gradient lacks."""
+    factors = value.node.inputs[: None if value.is_a("mul") else 1]
+    is_product = value.is_a("mul", "div", "neg", "square")
+    return value.is_a("Summed") or (is_product and any(map(_vanishes, factors)))
 
 
 class _UpdateLifter(Lifter):
@@ -98,7 +119,7 @@ class _UpdateLifter(Lifter):
         still: Callable[[str], float | None],
     ) -> None:
         self.whole = subject.nodes
-        nodes = {name: without_indices(node) for name, node in self.whole.items()}
+        nodes = {name: without_indices(self.whole, n) for name, n in self.whole.items()}
         super().__init__(replace(subject, nodes=nodes), types, None)
         self.still, self.reader = still, ""
         self.bits = {name: 1 << index for index, name in enumerate(writes)}
@@ -127,11 +148,21 @@ class _UpdateLifter(Lifter):
     def _outputs(self, node: TfNode, guard: Guard) -> Sequence[Value]:
         self.reader = node.name
         if node.name in self.bits:
-            return self._write(node, guard)
+            try:
+                return self._write(node, guard)
+            except Unsupported as problem:
+                op = self.whole[node.name].op
+                raise Refusal(
+                    f"The train op's {op} at {node.name!r} cannot be converted: {problem}. "
+                    "Convert without --training."
+                ) from None
         if node.op in VARIABLES or node.op == "Write":
             return [self.value(Tensor(node.name))]
         if node.op == "ReadVariableOp":
             return [self.value(node.inputs[0])]
+        if node.op == "Rows":
+            rows = self.value(node.inputs[0])
+            return [rows.node.inputs[0] if rows.made_by(OnRows) else rows]
         if node.op == "Summed":
             return [self.graph.add(Summed(), self.value(node.inputs[0]))]
         if node.op in FEEDERS:
@@ -150,6 +181,12 @@ class _UpdateLifter(Lifter):
         if is_optimiser_step(node.op):
             op = _fused(node)
             news = dict(zip(op.written, self.graph.add_node(op, *inputs).outputs))
+            names = (each.name for each in op_definition(node.op).input_arg)
+            indices = dict(zip(names, node.inputs)).get("indices")
+            if indices and not _are_all_rows(self.whole, indices):
+                news = {
+                    i: self.graph.add(OnRows(), y, inputs[i]) for i, y in news.items()
+                }
         else:
             news = {0: self._assigned(node, inputs)}
         for position, new in news.items():
@@ -166,20 +203,25 @@ class _UpdateLifter(Lifter):
 
     def _assigned(self, node: TfNode, inputs: Sequence[Value]) -> Value:
         how = ASSIGNMENTS.get(node.op, node.op.rpartition("Scatter")[2].lower())
-        if how not in (None, "add", "sub") or len(inputs) != 2 or "Nd" in node.op:
+        if how not in (None, "add", "sub", "update") or len(inputs) != 2:
             raise Unsupported("it writes a part of a variable")
         old, change = inputs
-        if node.op in SCATTERS and self.whole[node.inputs[1].node].op != "Unique":
+        is_scatter = node.op in SCATTERS
+        if is_scatter and not _is_unique(self.whole, node.inputs[1]):
             change = self.graph.add(Summed(), change)
-        return pointwise(how, old, change) if how else change
+        if how in ("add", "sub"):
+            is_scatter &= not _vanishes(change)
+            change = pointwise(how, old, change)
+        return self.graph.add(OnRows(), change, old) if is_scatter else change
 
 
 def _fused(node: TfNode) -> Apply:
     arguments = [a for a in op_definition(node.op).input_arg if a.name != "indices"]
+    rule = node.op.partition("Apply")[2]
+    renamed = {"delta": "grad", "alpha": "lr"} if rule.endswith("Descent") else {}
     return Apply(
-        node.op.partition("Apply")[2],
-        tuple("grad" if a.name == "delta" else a.name for a in arguments),
+        rule,
+        tuple(renamed.get(argument.name, argument.name) for argument in arguments),
         tuple(i for i, a in enumerate(arguments) if a.is_ref or a.type == _RESOURCE),
         frozenset(k for k, v in node.attrs.items() if v is True) - {"use_locking"},
-        lazy="Sparse" in node.op,
     )

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tf2torch.contracts.errors import Refusal
@@ -13,19 +14,17 @@ from tf2torch.ir.graph import Value
 from tf2torch.ir.op import Type
 from tf2torch.modules.names import Namespace, snake_case
 from tf2torch.ops.values import scalar_in
-from tf2torch.sources.model import TfModel, WeightFormat
+from tf2torch.sources.model import TfModel, Variable, WeightFormat
 from tf2torch.tfgraph.conds import Conds
 from tf2torch.tfgraph.inline import flatten
 from tf2torch.tfgraph.nodes import Tensor
 from tf2torch.training.read.lifting import lift_part
-from tf2torch.training.read.optimizers import Rate
-from tf2torch.training.read.update_ops import Fed, Start, behind
+from tf2torch.training.read.optimizers import STEP, Argument, Rate
+from tf2torch.training.read.update_ops import Fed, Measure, Start, behind
 from tf2torch.training.write.arithmetic import Excerpt
 
 if TYPE_CHECKING:
     from tensorflow.core.framework.graph_pb2 import GraphDef
-
-LONGEST_FORMULA = 4000
 
 
 def constant_in(value: Value) -> float | None:
@@ -33,25 +32,59 @@ def constant_in(value: Value) -> float | None:
     return float(number) if isinstance(number, int | float) else None
 
 
-def read_rate(value: Value, counters: Collection[str]) -> Rate:
-    """`counters` are the variables that each step raises by 1."""
-    if (number := constant_in(value)) is not None:
-        return Rate(number)
-    leaves = [n for n in behind([value], lambda _: False) if not n.operands]
-    fed = {n.output: n.op.tensor for n in leaves if isinstance(n.op, Fed)}
-    read = {n.output: n.op.variable for n in leaves if isinstance(n.op, Start)}
-    is_batch = any(node.op.is_a("Input") for node in leaves)
-    if is_batch or len(read) > 1 or not set(read.values()) <= set(counters):
+def is_given(value: Value) -> bool:
+    """Whether it is one of the numbers that the Trainer has at hand."""
+    return value.is_a("Start", "Fed", "Measure")
+
+
+class Numbers:
+    """Turns the scalars of all the train ops into functions of the Trainer's own."""
+
+    def __init__(self, variables: Mapping[str, Variable], counter: str | None) -> None:
+        self.variables, self.counter = variables, counter  # which is `global_step`
+        self.kept: dict[str, None] = {}  # the scalar variables that they have read
+        self.gradients: dict[Value, str] = {}  # each one's variable
+        self._rates: dict[Value, Rate] = {}
+
+    def rate(self, value: Value) -> Rate:
+        if (number := constant_in(value)) is not None:
+            return Rate(number)
+        if is_given(value):
+            return Rate(arguments=(self.argument(value),))
+        if value not in self._rates:
+            read = (x for node in behind([value], is_given) for x in node.inputs)
+            names = Namespace(global_names() | {"round"})
+            leaves = {x: self.argument(x) for x in read if is_given(x)}
+            order = dict.fromkeys([STEP, *leaves.values()])
+            unique = {a: replace(a, name=names.claim(a.name)) for a in order}
+            lines = _lines(value, {x: unique[a].name for x, a in leaves.items()})
+            self._rates[value] = Rate(None, lines, tuple(unique.values()))
+        return self._rates[value]
+
+    def argument(self, value: Value) -> Argument:
+        op = value.node.op
+        if isinstance(op, Fed):
+            return Argument(last_name(op.tensor.node), "fed", (str(op.tensor),))
+        if isinstance(op, Start) and op.variable == self.counter:
+            return STEP
+        if isinstance(op, Start) and op.type.shape == ():
+            self.kept[op.variable] = None
+            key = self.variables[op.variable].key
+            return Argument(last_name(op.variable), "kept", (key,))
+        if isinstance(op, Measure) and set(value.node.inputs) <= self.gradients.keys():
+            variables = (self.gradients[x] for x in value.node.inputs)
+            return Argument(
+                op.name, op.name, tuple(self.variables[v].key for v in variables)
+            )
         raise Refusal(
-            f"The optimiser's rate at {value.node.name!r} depends on more than the step "
-            "and fed numbers. Convert without --training."
+            f"A setting of the optimiser depends on {value.node.name!r}, which is neither "
+            "a scalar variable nor a measure of the gradients that it applies. Convert "
+            "without --training."
         )
-    names = Namespace(global_names() | {"step", "round"})
-    named = [names.claim(snake_case(t.node.rpartition("/")[2])) for t in fed.values()]
-    arguments = dict.fromkeys(read, "step") | dict(zip(fed, named))
-    lines = () if value in fed else _lines(value, arguments)
-    counter = next(iter(read.values()), None)
-    return Rate(None, lines, tuple(zip(named, fed.values())), counter)
+
+
+def last_name(name: str) -> str:
+    return snake_case(name.rpartition("/")[2])
 
 
 def _lines(value: Value, arguments: dict[Value, str]) -> tuple[str, ...]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Literal
 
 from tf2torch.ir.graph import Node, Value
 from tf2torch.ir.op import Op, Type
@@ -42,11 +43,31 @@ class Summed(Op):
 
 
 @dataclass(frozen=True)
-class GlobalNorm(Op):
-    """The norm of all its inputs together."""
+class OnRows(Op):
+    """The first input in the rows that the batch looked up, and the second elsewhere."""
 
     def infer(self, node: Node) -> Type:
-        return Type(node.inputs[0].dtype, ())
+        return node.inputs[1].type
+
+
+@dataclass(frozen=True)
+class Measure(Op):
+    """One number for several gradients together."""
+
+    name: Literal["norm", "finite"]
+
+    def infer(self, node: Node) -> Type:
+        return Type("bool" if self.name == "finite" else node.inputs[0].dtype, ())
+
+
+@dataclass(frozen=True)
+class Named(Op):
+    """Marks a number as one of an optimiser's settings."""
+
+    name: str
+
+    def infer(self, node: Node) -> Type:
+        return node.inputs[0].type
 
 
 @dataclass(frozen=True)
@@ -54,13 +75,17 @@ class Apply(Op):
     """One of TensorFlow's fused updates. Gives the new variable, then its new slots."""
 
     rule: str  # "Adam" for ResourceApplyAdam
-    names: tuple[str, ...]  # of its inputs, which begin with those that it writes
-    written: tuple[int, ...]  # their positions
+    names: tuple[str, ...]  # of its inputs
+    written: tuple[int, ...]  # the positions of those that it writes
     flags: frozenset[str]  # the boolean attributes that are set
-    lazy: bool  # whether only the rows that the batch uses move
 
     def infer(self, node: Node) -> list[Type]:
         return [node.inputs[position].type for position in self.written]
+
+
+def variable_of(value: Value) -> str:
+    """The variable whose starting value this is, or else nothing."""
+    return start.variable if (start := value.made_by(Start)) else ""
 
 
 def behind(values: Iterable[Value], stop: Callable[[Value], object]) -> list[Node]:

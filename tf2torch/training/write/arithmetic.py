@@ -33,7 +33,7 @@ _FORMS = {
     "round": "round({})",
     "remainder": "{} % {}",
     "isfinite": "math.isfinite({})",
-    "detach": "{}",
+    "Named": "{}",
     # A schedule such as the Transformer's begins with the root of 0.
     "rsqrt": "{0} ** -0.5 if {0} else math.inf",
 }
@@ -67,10 +67,12 @@ class Excerpt:
                 new.hint = new.hint or snake_case(node.name.rpartition("/")[2])
         self.results = [self.copies[value] for value in results]
 
-    def lines(self, arguments: Sequence[str]) -> list[str]:
+    def lines(self, arguments: Sequence[str], names: Sequence[str] = ()) -> list[str]:
+        """`names` are for the results, where they need one."""
         self.graph.set_inputs(self.graph.result, self.results)
         self.graph.sweep()
-        return graph_lines(self.graph, arguments, {}, Parameters(()))
+        named = dict(zip(self.results, names))
+        return graph_lines(self.graph, arguments, named, Parameters(()))
 
     def number(self, value: Value) -> Value:
         if value.kind == "number":
@@ -97,6 +99,8 @@ class Excerpt:
             sides = map(self.number if all(plain) else self._tensor, inputs)
             condition = substitute(op.condition, self.symbols)
             return [graph.add(Select(condition, op.group), *sides)]
+        if op.is_a("maximum", "minimum") and plain == [False, True]:
+            return [graph.add(op, *inputs)]
         if all(plain) and (form := _form(node)):
             if form == "{}":
                 return inputs

@@ -45,10 +45,15 @@ def _member(step: Step, parameters: Parameters) -> str:
     if member.layer and not (member.layer.parameters or member.layer.buffers):
         return construct_of(member).text()
     if (weight := member.tensor) and not member.is_state:
-        if view := parameters.view(weight):
+        number = weight.sources and parameters.numbers.get(
+            weight.sources[0].arguments[0]
+        )
+        if not number and (view := parameters.view(weight)):
             return view
         dtype = FLOAT if weight.dtype == "float32" else f"torch.{weight.dtype}"
         array, factory = node.output.array, f"dtype={dtype}, device={DEVICE}"
+        if number and weight.base in weight.sources:
+            return f"torch.full({weight.shape}, {number}, {factory})"
         if weight.step == "full":
             return (
                 f"torch.full({weight.shape}, {literal(weight.arguments[0])}, {factory})"

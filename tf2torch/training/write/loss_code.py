@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tf2torch.contracts.record import Port
-from tf2torch.emit.names import global_names
 from tf2torch.modules.names import Namespace
+from tf2torch.tfgraph.nodes import Tensor
 from tf2torch.training.write.parameters import Parameters
 
 
@@ -20,30 +20,24 @@ class LossCode:
     optional: Sequence[Port] = ()  # further arguments, which may be None
 
 
+@dataclass
 class Network:
-    """The converted module, as its Trainer sees it."""
+    """The converted module, as one of its Trainer's steps sees it."""
 
-    def __init__(
-        self,
-        inputs: Sequence[Port],
-        outputs: Sequence[Port],
-        parameters: Parameters,
-        freed_batch: int | None,
-    ) -> None:
-        self.inputs, self.outputs = inputs, outputs
-        self.parameters, self.freed_batch = parameters, freed_batch
-        taken = {
-            "loss",
-            "group",
-            "p",
-            "scheduled_rate",
-            *(port.name for port in inputs),
-        }
-        self.names = Namespace(
-            global_names() | taken
-        )  # of the Trainer's local variables
+    inputs: Sequence[Port]  # those of the module that the step takes
+    outputs: Sequence[Port]
+    parameters: Parameters
+    freed_batch: int | None
+    names: Namespace  # of the step's local variables
+    arguments: dict[Tensor, str]  # the names that all the steps share
+    invocation: str  # the source that gives `outputs`
 
     def call(self, names: Sequence[str | None]) -> str:
         """The line that runs the module, with None for each result that is not needed."""
-        targets = ", ".join(name or "_" for name in names)
-        return f"{targets} = self.model({', '.join(port.name for port in self.inputs)})"
+        return f"{', '.join(name or '_' for name in names)} = {self.invocation}"
+
+    def argument(self, tensor: Tensor, name: str) -> str:
+        """The name of a further argument, which is the same in each step that takes it."""
+        if tensor not in self.arguments:
+            self.arguments[tensor] = self.names.claim(name)
+        return self.arguments[tensor]

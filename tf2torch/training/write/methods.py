@@ -2,56 +2,64 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
-from tf2torch.contracts.errors import Refusal
-from tf2torch.contracts.record import Port, Record, TrainingStep
-from tf2torch.emit.printer import literal
-from tf2torch.tfgraph.nodes import Tensor
-from tf2torch.training.read.optimizers import Clip, Optimizer, Rate
-from tf2torch.training.read.steps import Kept, TrainStep, Update
+from tf2torch.contracts.record import Port, TrainingStep
+from tf2torch.training.read.optimizers import NO_RATE, Optimizer
+from tf2torch.training.read.steps import TrainStep, Update
+from tf2torch.training.write.gradient_code import clipping_lines
 from tf2torch.training.write.loss_code import Network
-from tf2torch.training.write.parameters import Parameters
+from tf2torch.training.write.other_updates import average_lines, change_lines
+from tf2torch.training.write.settings import Settings
+from tf2torch.training.write.shared import Shared
 
 
-@dataclass
-class Shared:
-    """What the steps of one Trainer have in common."""
+@dataclass(frozen=True)
+class Method:
+    name: str
+    parameters: list[str]
+    lines: list[str]
 
-    parameters: Parameters
-    optimizers: dict[str, Optimizer] = field(default_factory=dict)  # by attribute
-    kept: dict[str, Kept] = field(default_factory=dict)
-    setup: list[str] = field(default_factory=list)  # of the constructor
-    definitions: list[str] = field(default_factory=list)  # lines before the class
+
+def _indented(lines: Iterable[str]) -> list[str]:
+    return [f"    {line}" for line in lines]
 
 
 class StepWriter:
-    def __init__(self, step: TrainStep, record: Record, shared: Shared) -> None:
+    def __init__(self, step: TrainStep, shared: Shared) -> None:
         self.step, self.shared, self.parameters = step, shared, shared.parameters
-        self.method, self.loss_method = step.method, "loss"
-        self.network = Network(
-            record.inputs, record.outputs, self.parameters, record.freed_batch
+        self.method, self.prefix = step.method, f"{step.topic}_" * bool(step.topic)
+        trained = step.trained or [
+            k for each in step.optimizers for k in each.variables
+        ]
+        self.listed = shared.listed(
+            trained, f"{self.prefix}parameters" if step.topic else "trained"
         )
-        self.fed: dict[Tensor, Port] = {}
-        variables = (key for each in step.optimizers for key in each.variables)
-        self.listed = self._listed(variables, "trained")
+        self.network = self._network()
         self.loss = step.loss(self.network)
         self.batch = [*self.network.inputs, *self.loss.labels]
+        self.settings = Settings(shared, self.network, self.batch)
         self.differences = self.loss.differences
         titles = dict.fromkeys(each.algorithm.title for each in step.optimizers)
         self.summary = f"{' and '.join(titles)} on {self.loss.title}"
+        self.lookups = ""
+        if tables := [key for each in step.optimizers for key in each.lookups]:
+            self.lookups = f"self.{self.parameters.attribute(f'{self.prefix}lookups')}"
+            listed = shared.listed(tables, f"{self.prefix}tables")
+            shared.setup.append(f"{self.lookups} = Lookups({listed}, model)")
 
         update = self._update()
         update = step.wrap(update, self.parameters) if step.wrap else update
         shared.setup += update.setup
         shared.kept |= update.kept
-        self.lines = [*update.backward, *update.clipping, *update.apply, *update.after]
-
-    @property
-    def required(self) -> list[Port]:
-        return [*self.batch, *self.fed.values()]
+        earlier = [port for name in step.earlier for port in shared.steps[name]]
+        ports = {
+            p.name: p for p in (*self.batch, *earlier, *self.settings.fed.values())
+        }
+        self.required = sorted(ports.values(), key=shared.is_number)
+        shared.steps[self.method] = self.required
+        self.methods = self._methods(update)
 
     @property
     def arguments(self) -> list[Port]:
@@ -59,115 +67,172 @@ class StepWriter:
 
     def recorded(self) -> TrainingStep:
         step, optional = self.step, list(self.loss.optional)
+        runs = [list(run) for run in step.runs]
         return TrainingStep(
-            self.method, step.loss_tensor, self.required, list(step.train_ops), optional
+            self.method,
+            step.loss_tensor,
+            self.required,
+            list(step.train_ops),
+            optional,
+            runs,
         )
 
-    def _update(self) -> Update:
-        passed = ", ".join(port.name for port in (*self.batch, *self.loss.optional))
-        backward = [
-            "self.model.zero_grad()",
-            f"loss = self.{self.loss_method}({passed})",
-            "loss.backward()",
-        ]
-        setup, clipping, apply = list[str](), list[str](), list[str]()
-        for optimizer in self.step.optimizers:
-            name = self.parameters.attribute("optimizer")
-            self.shared.optimizers[name] = optimizer
-            setup += self._construction(name, optimizer)
-            for clip in optimizer.clips:
-                clipping += self._clipping(clip, optimizer)
-            if (rate := optimizer.algorithm.rate).constant is None:
-                apply.append(f"for group in self.{name}.param_groups:")
-                apply.append(f"    group['lr'] = {self._rate(rate)}")
-            apply.append(f"self.{name}.step()")
-        after = ["self.global_step += 1"]
-        return Update(self.listed, setup, backward, clipping, apply, after)
+    def _network(self) -> Network:
+        shared, call = self.shared, self.step.call
+        inputs, outputs = shared.record.inputs, shared.record.outputs
+        # DistributedDataParallel expects one loss, and a call of `forward`.
+        callee, passed = "self.net" if shared.is_several else "self.model", inputs
+        if call:
+            callee, passed = f"self.net.{call.method}", [
+                inputs[i] for i in call.arguments
+            ]
+            inputs = [inputs[i] for i in sorted({*call.arguments, *self.step.inputs})]
+            outputs = [outputs[i] for i in call.results]
+        invocation = f"{callee}({', '.join(port.name for port in passed)})"
+        return Network(
+            inputs,
+            outputs,
+            self.parameters,
+            shared.record.freed_batch,
+            shared.local_names(),
+            shared.arguments,
+            invocation,
+        )
 
-    def _listed(self, variables: Iterable[str], name: str) -> str:
-        """The attribute that lists the parameters that hold these variables."""
-        keys = []
-        for key in variables:
-            entries = self.parameters.of_variable(key)
-            # Keras lists every trainable weight, and passes over those that no loss uses.
-            is_missing = self.step.train_ops and not entries
-            if is_missing or not all(entry.trainable for entry in entries):
-                raise Refusal(
-                    f"The optimiser updates {key!r}, which is no trainable parameter of the "
-                    "module. Name the loss that it minimises with --loss, or leave --training out."
-                )
-            keys += [entry.key for entry in entries]
-        if not keys:
-            raise Refusal(
-                "The model has no trainable weight. Convert without --training."
-            )
-        return self.parameters.listed(keys, name)
-
-    def _construction(self, name: str, optimizer: Optimizer) -> list[str]:
-        algorithm, rest = optimizer.algorithm, dict.fromkeys(optimizer.variables)
-        groups: list[tuple[Iterable[str], Mapping[str, Any]]] = []
-        for keys, settings in optimizer.groups:
-            if any(map(self.parameters.of_variable, keys)):
-                groups.append((keys, settings))
-                rest = {key: None for key in rest if key not in keys}
-        if not groups:
-            trained = self._listed(rest, "trained")
-        else:
-            groups[:0] = [(rest, {})] * any(map(self.parameters.of_variable, rest))
-            trained = f"[{', '.join(self._group(*group) for group in groups)}]"
-        arguments = {"lr": algorithm.rate.constant or 0.0, **algorithm.arguments}
-        listed = ", ".join(f"{k}={literal(value)}" for k, value in arguments.items())
-        lines = [f"self.{name} = {algorithm.kind}({trained}, {listed})"]
-        if algorithm.rate.constant is None:
-            lines.insert(0, f"# `{self.method}` sets the learning rate.")
-        return lines
-
-    def _group(self, keys: Iterable[str], settings: Mapping[str, Any]) -> str:
-        items = [f"'params': {self._listed(keys, 'group')}"]
-        items += [f"{name!r}: {literal(value)}" for name, value in settings.items()]
-        return f"{{{', '.join(items)}}}"
-
-    def _rate(self, rate: Rate) -> str:
-        names = [
-            self._fed(tensor, name if rate.lines else "learning_rate")
-            for name, tensor in rate.fed
-        ]
-        if not rate.lines:
-            return names[0]
-        declared = ", ".join(["step: int", *(f"{name}: float" for name, _ in rate.fed)])
-        function = self.parameters.attribute("scheduled_rate")
-        self.shared.definitions.append(f"def {function}({declared}) -> float:")
-        self.shared.definitions += [f"    {line}" for line in rate.lines]
-        return f"{function}({', '.join(['self.global_step', *names])})"
-
-    def _fed(self, tensor: Tensor, name: str) -> str:
-        if tensor not in self.fed:
-            name, text = self.network.names.claim(name), str(tensor)
-            self.fed[tensor] = Port(name, text, text, None, "float32", [])
-        return self.fed[tensor].name
-
-    def _clipping(self, clip: Clip, optimizer: Optimizer) -> list[str]:
-        listed = self._listed(optimizer.variables, "trained")
-        *low, limit = map(repr, clip.bounds)
-        if clip.kind == "global norm":
-            return [f"nn.utils.clip_grad_norm_({listed}, {limit})"]
-        if clip.kind == "norm":
-            held = [self.parameters.of_variable(key) for key in optimizer.variables]
-            if joined := [e for own in held for e in own if len(e.weight.sources) > 1]:
-                raise Refusal(
-                    f"Each variable's gradient is clipped by its own norm, and {joined[0].key} "
-                    "holds several variables. Convert without --training."
-                )
-            if split := [[e.key for e in own] for own in held if len(own) > 1]:
-                whole = [own[0].key for own in held if len(own) == 1]
-                parts = [self.parameters.listed(keys, "parts") for keys in split]
-                parts += [f"*{self.parameters.listed(whole, 'whole')}"] if whole else []
-                listed = f"[{', '.join(parts)}]"
-            return [f"for p in {listed}:", f"    nn.utils.clip_grad_norm_(p, {limit})"]
-        if clip.bounds[0] == -clip.bounds[1]:
-            return [f"nn.utils.clip_grad_value_({listed}, {limit})"]
+    def _declared(self, ports: Sequence[Port]) -> list[str]:
+        kinds = (
+            f"{p.name}: {'float' if self.shared.is_number(p) else 'Tensor'}"
+            for p in ports
+        )
         return [
-            f"for p in {listed}:",
-            "    if p.grad is not None:",
-            f"        p.grad.clamp_({low[0]}, {limit})",
+            *kinds,
+            *(f"{p.name}: Tensor | None = None" for p in self.loss.optional),
         ]
+
+    def _methods(self, update: Update) -> list[Method]:
+        methods = [
+            Method(f"{self.prefix}loss", self._declared(self.batch), self.loss.lines)
+        ]
+        backward, ending = update.backward, ["return loss.detach()"]
+        if self.step.accumulation is not None:
+            name = "accumulate" + f"_{self.step.topic}" * bool(self.step.topic)
+            about = f'"""Add the gradients of a batch to those that `{self.method}` applies next."""'
+            counting = change_lines(self.step.accumulation, self.settings)
+            methods.append(
+                Method(
+                    name,
+                    self._declared(self.batch),
+                    [about, *backward, *counting, *ending],
+                )
+            )
+            backward = [
+                f"loss = self.{name}({', '.join(port.name for port in self.batch)})"
+            ]
+        about = '"""Update the model on one batch, and return the loss from before the update."""'
+        lines = [
+            about,
+            *backward,
+            *update.clipping,
+            *update.apply,
+            *update.after,
+            *ending,
+        ]
+        return [*methods, Method(self.method, self._declared(self.required), lines)]
+
+    def _update(self) -> Update:
+        step, setup, apply, names = self.step, list[str](), list[str](), list[str]()
+        clips = list(step.clips)
+        for optimizer in step.optimizers:
+            name, making = self.shared.optimizer(optimizer, self.prefix)
+            names.append(f"self.{name}")
+            setting = self._setting(names[-1], optimizer)
+            what = "rest" if optimizer.algorithm.scheduled else "learning rate"
+            setup += [f"# `{self.method}` sets the {what}."] * bool(
+                making and setting
+            ) + making
+            run = (
+                f"{self.lookups}.step({names[-1]})"
+                if optimizer.lazy
+                else f"{names[-1]}.step()"
+            )
+            if optimizer.lazy and len(optimizer.lazy) < len(optimizer.lookups):
+                run = f"{self.lookups}.step({names[-1]}, {self.shared.listed(optimizer.lazy, 'lazy')})"
+            apply += [*setting, run]
+            clips += [
+                replace(c, variables=tuple(optimizer.variables))
+                for c in optimizer.clips
+            ]
+        clipping = [
+            line
+            for clip in clips
+            for line in clipping_lines(clip, self.settings, self.lookups)
+        ]
+        clearing = (
+            [f"{name}.zero_grad()" for name in names]
+            if step.topic
+            else ["self.model.zero_grad()"]
+        )
+        after = list[str]()
+        for average in step.averages:
+            lines = average_lines(average, self.settings)
+            clipping, after = (
+                (clipping + lines, after)
+                if average.is_early
+                else (clipping, after + lines)
+            )
+        after += change_lines(step.changes, self.settings)
+        after += ["self.global_step += 1"] * step.counts
+        backward = self._backward()
+        if step.accumulation is None:
+            backward[:0] = clearing
+        else:
+            after[:0] = clearing
+        return Update(
+            self.listed,
+            setup,
+            backward,
+            [*clipping, *self.settings.measures],
+            apply,
+            after,
+        )
+
+    def _setting(self, attribute: str, optimizer: Optimizer) -> list[str]:
+        algorithm = optimizer.algorithm
+        rates = {"lr": algorithm.rate, **algorithm.scheduled}
+        lines = [
+            f"group[{name!r}] = {self.settings.text(rate, name)}"
+            for name, rate in rates.items()
+            if rate.constant is None and rate != NO_RATE
+        ]
+        return [f"for group in {attribute}.param_groups:", *_indented(lines)] * bool(
+            lines
+        )
+
+    def _backward(self) -> list[str]:
+        step, shared = self.step, self.shared
+        passed = ", ".join(port.name for port in (*self.batch, *self.loss.optional))
+        forward = [f"loss = self.{self.prefix}loss({passed})"]
+        held = (e.key for key in step.still for e in self.parameters.of_variable(key))
+        layers = list(dict.fromkeys(key.rpartition(".")[0] or key for key in held))
+        contexts = [self.lookups] * bool(self.lookups)
+        contexts += [f"statistics_kept(self.net, {layers!r})"] * bool(layers)
+        contexts += ["late_weights()"] * (step.waits == "after the loss")
+        if contexts:
+            forward = [f"with {', '.join(contexts)}:", *_indented(forward)]
+        if step.topic:
+            backward = [f"backward_into({self.listed}, loss, self.model)"]
+        else:
+            backward = [
+                "loss.backward()",
+                *[f"fill_gradients({self.listed})"] * step.fills,
+            ]
+        earlier = [
+            f"self.{name}({', '.join(port.name for port in shared.steps[name])})"
+            for name in step.earlier
+        ]
+        parts = [forward, backward]
+        parts.insert(
+            ("at once", "after the loss", "after the gradients").index(step.waits),
+            earlier,
+        )
+        return [line for part in parts for line in part]

@@ -85,6 +85,7 @@ class Parameters:
         self._lists: dict[frozenset[str], str] = {}
         self._names = Namespace({"model", "net", "global_step", "loss", "step"})
         self.setup: list[str] = []  # the constructor's lines for the lists in use
+        self.numbers: dict[str, str] = {}  # the attributes that hold scalar variables
 
     def of_variable(self, key: str) -> list[StoredTensor]:
         return self._by_variable.get(key, [])
@@ -133,6 +134,9 @@ class Parameters:
 
     def _comprehension(self, keys: frozenset[str]) -> str:
         every = [entry for entry in self.entries if entry.is_parameter]
+        if not keys <= {entry.key for entry in every}:
+            names = [entry.key for entry in self.entries if entry.key in keys]
+            return f"[t for k, t in self.net.state_dict(keep_vars=True).items() if k in {names!r}]"
         tests = {
             "p.requires_grad": [e for e in every if e.trainable],
             "p.ndim > 1": [e for e in every if len(e.weight.shape) > 1],
@@ -141,6 +145,12 @@ class Parameters:
             if keys == {entry.key for entry in chosen}:
                 return f"[p for p in self.net.parameters() if {test}]"
         names = [entry.key for entry in every if entry.key in keys]
+        for depth in (1, 2):
+            layers = dict.fromkeys(".".join(n.split(".")[:depth]) + "." for n in names)
+            chosen = [e for e in every if e.key.startswith(tuple(layers))]
+            if keys == {entry.key for entry in chosen} and len(layers) < len(names) > 3:
+                test = f"name.startswith({tuple(layers) if len(layers) > 1 else min(layers)!r})"
+                return f"[p for name, p in self.net.named_parameters() if {test}]"
         return f"[self.net.get_parameter(name) for name in {names!r}]"
 
     def view(self, weight: Weight) -> str | None:

@@ -28,7 +28,9 @@ def trainer_state(
         state[slots_key(name)] = _optimizer_slots(optimizer, parameters, recipes)
     for name, own in kept.items():
         if own.plain is None:
-            state[slots_key(name)] = _moved(own.slots, parameters, recipes)
+            state[slots_key(name)] = _moved(
+                own.slots, parameters, recipes, own.are_weights
+            )
         else:
             state[name] = own.plain
     return state
@@ -58,6 +60,7 @@ def _moved(
     arrays: Mapping[str, Mapping[str, NDArray[Any]]],
     parameters: Parameters,
     recipes: Mapping[str, Any],
+    are_weights: bool = False,
 ) -> dict[str, dict[str, Any]]:
     """Slots by the module's keys, rearranged as the weight script rearranges weights."""
     from tf2torch.templates.weights.transfer import to_tensor
@@ -69,7 +72,9 @@ def _moved(
             if not recipe.names or not set(recipe.names) <= by_variable.keys():
                 continue
             try:
-                moved = recipe.rearranged(by_variable)
+                moved = (recipe.evaluate if are_weights else recipe.rearranged)(
+                    by_variable
+                )
             except ValueError as error:
                 raise Refusal(
                     f"The optimiser's state does not fit {entry.key}. {error}"

@@ -13,8 +13,9 @@ from tf2torch.emit.module import port_table
 from tf2torch.emit.render import render_python
 from tf2torch.modules.members import StoredTensor
 from tf2torch.training.read.steps import Plan
-from tf2torch.training.write.methods import Shared, StepWriter
+from tf2torch.training.write.methods import StepWriter
 from tf2torch.training.write.parameters import Parameters
+from tf2torch.training.write.shared import Shared
 from tf2torch.training.write.state import trainer_state
 
 
@@ -37,8 +38,8 @@ class TrainerPort:
 def port_training(
     plan: Plan, record: Record, stored: Sequence[StoredTensor], state_name: str | None
 ) -> TrainerPort:
-    shared = Shared(Parameters(stored))
-    steps = [StepWriter(step, record, shared) for step in plan.steps]
+    shared = Shared(plan, record, Parameters(stored))
+    steps = [StepWriter(step, shared) for step in plan.steps]
     optimizers = shared.optimizers.values()
     found = (text for each in (*optimizers, *steps) for text in each.differences)
     differences = list(dict.fromkeys([*plan.differences, *found]))
@@ -55,6 +56,7 @@ def port_training(
         definitions=shared.definitions,
         kept=tuple(name for name, own in shared.kept.items() if own.plain is not None),
         setup=[*shared.parameters.setup, *shared.setup],
+        methods=[method for step in steps for method in step.methods],
     )
     saved_at = next(iter(optimizers)).global_step
     start = f", from step {saved_at:,}" * bool(saved_at)

@@ -1,0 +1,178 @@
+"""Each train op becomes a method, and towers become one network."""
+
+import pytest
+import tensorflow as tf
+from harness import tf1, variable
+from resuming import classifier, cross_entropy, minimising, resume
+
+train = tf1.train
+
+
+def adam():
+    return train.AdamOptimizer(0.05, 0.5, epsilon=0.01)
+
+
+class Gan:
+    def __init__(self, with_norms=False):
+        self.z = tf1.placeholder(tf.float32, [None, 2], name="z")
+        self.real = tf1.placeholder(tf.float32, [None, 3], name="real")
+        self.with_norms, self.updates = with_norms, []
+        self.g = [variable("generator/kernel", 2, 3)]
+        self.d = [variable("critic/kernel", 3, 4), variable("critic/head", 4, 1)]
+        self.fake = tf.tanh(self.normalised(self.z @ self.g[0]), name="fake")
+        on_fake, on_real = self.critic(self.fake), self.critic(self.real)
+        softplus = tf.math.softplus
+        self.d_loss = tf.reduce_mean(
+            softplus(on_fake) + softplus(-on_real), name="d_loss"
+        )
+        self.g_loss = tf.reduce_mean(softplus(-on_fake), name="g_loss")
+
+    def normalised(self, x):
+        if not self.with_norms:
+            return x
+        moving = [
+            variable(f"generator/bn/moving_{n}", 3, trainable=False)
+            for n in ("mean", "variance")
+        ]
+        moments = tf.nn.moments(x, [0])
+        self.updates = [
+            v.assign_sub(0.1 * (v - new)) for v, new in zip(moving, moments)
+        ]
+        return tf.nn.batch_normalization(x, *moments, None, None, 0.1)
+
+    def critic(self, x):
+        return tf.tanh(x @ self.d[0]) @ self.d[1]
+
+
+def taking_turns(with_norms=False):
+    gan = Gan(with_norms)
+    d_step = adam().minimize(gan.d_loss, var_list=gan.d)
+    with tf.control_dependencies(gan.updates):
+        g_step = adam().minimize(gan.g_loss, train.get_or_create_global_step(), gan.g)
+    return [gan.d_loss, gan.g_loss], [d_step, g_step]
+
+
+def test_a_gan_has_a_method_for_each_train_op(tmp_path):
+    resumed = resume(
+        lambda: taking_turns(True), tmp_path, outputs=["fake"], verify=True
+    )
+    steps = [
+        (s.method, s.loss, [p.name for p in s.inputs])
+        for s in resumed.conversion.training_steps
+    ]
+    assert steps == [
+        ("step_critic", "d_loss:0", ["z", "real"]),
+        ("step_generator", "g_loss:0", ["z"]),
+    ]
+    assert "trainer" in resumed.conversion.verification.checks
+    assert "statistics_kept" in resumed.source
+    state = resumed.trainer.state_dict()
+    assert state["global_step"] == 8
+    assert [len(state[f"{n}_optimizer_slots"]) for n in ("critic", "generator")] == [
+        2,
+        1,
+    ]
+
+
+def test_one_optimizer_on_two_losses_shares_its_slots(tmp_path):
+    def build():
+        logits, optimizer = classifier(), adam()
+        losses = [cross_entropy(logits), tf.reduce_mean(logits**2, name="small_loss")]
+        return losses, [optimizer.minimize(loss) for loss in losses]
+
+    state = resume(build, tmp_path).trainer.state_dict()
+    assert sum(key.endswith("slots") for key in state) == 1
+    assert state["beta1_power"] == pytest.approx(0.5**17)
+
+
+@pytest.mark.parametrize("gated", ["gradients", "update"])
+def test_a_train_op_that_waits_for_another_runs_it(gated, tmp_path):
+    """As in pix2pix, whose backward pass sees the critic's new weights."""
+
+    def build():
+        gan = Gan()
+        gradients = tf.gradients(gan.g_loss, gan.g) if gated == "update" else []
+        with tf.control_dependencies(gradients):
+            d_step = adam().minimize(gan.d_loss, var_list=gan.d)
+        with tf.control_dependencies([d_step]):
+            gradients = gradients or tf.gradients(gan.g_loss, gan.g)
+            g_step = adam().apply_gradients(zip(gradients, gan.g))
+        return [gan.d_loss, gan.g_loss], [d_step, g_step]
+
+    assert (
+        "self.step_critic(z, real)" in resume(build, tmp_path, outputs=["fake"]).source
+    )
+
+
+@pytest.mark.parametrize("at", ["between", "real"])
+def test_a_loss_that_holds_a_gradient(at, tmp_path):
+    def build():
+        gan = Gan()
+        x = 0.3 * gan.real + 0.7 * gan.fake if at == "between" else gan.real
+        (slope,) = tf.gradients(gan.critic(x), x)
+        loss = gan.d_loss + tf.reduce_mean((tf.norm(slope, axis=1) - 1) ** 2)
+        steps = [
+            adam().minimize(loss, var_list=gan.d),
+            adam().minimize(gan.g_loss, var_list=gan.g),
+        ]
+        return [loss, gan.g_loss], steps
+
+    assert "create_graph=True" in resume(build, tmp_path, outputs=["fake"]).source
+
+
+def test_several_rates_on_one_loss_are_one_step(tmp_path):
+    def build():
+        loss, (first, second, third) = (
+            cross_entropy(classifier()),
+            tf1.trainable_variables(),
+        )
+        gradients = tf.tuple(tf.gradients(loss, [first, second, third]))
+        optimizers = [
+            train.MomentumOptimizer(0.01, 0.9),
+            train.MomentumOptimizer(0.1, 0.9),
+            adam(),
+        ]
+        pairs = zip(gradients, (first, second, third))
+        return loss, tf.group(
+            [o.apply_gradients([pair]) for o, pair in zip(optimizers, pairs)]
+        )
+
+    trainer = resume(build, tmp_path).trainer
+    assert [group["lr"] for group in trainer.optimizer.param_groups] == [0.01, 0.1]
+    assert type(trainer.optimizer2).__name__ == "TensorFlowAdam"
+
+
+def test_train_ops_of_another_network_are_left_out(tmp_path):
+    def build():
+        taking_turns()
+        return minimising(cross_entropy(classifier()))
+
+    conversion = resume(build, tmp_path).conversion
+    assert [step.method for step in conversion.training_steps] == ["step"]
+    assert any("other networks" in note for note in conversion.notes)
+
+
+def towers(whole_batch):
+    x = tf1.placeholder(tf.float32, [None, 4], name="x")
+    label = tf1.placeholder(tf.int32, [None], name="label")
+    weights = [variable("hidden", 4, 5), variable("head", 5, 3)]
+
+    def network(x):
+        return tf.tanh(x @ weights[0]) @ weights[1]
+
+    scores, losses, gradients = [], [], []
+    for index, (own, truth) in enumerate(zip(tf.split(x, 2), tf.split(label, 2))):
+        with tf1.name_scope(f"tower_{index}"):
+            scores.append(network(own))
+            each = tf.nn.sparse_softmax_cross_entropy_with_logits(truth, scores[-1])
+            losses.append(tf.reduce_mean(each))
+            gradients.append(tf.gradients(losses[-1], weights))
+    tf.identity(network(x) if whole_batch else tf.concat(scores, 0), name="logits")
+    means = [tf.reduce_mean(tf.stack(own), 0) for own in zip(*gradients)]
+    return tf.add_n(losses) / 2, adam().apply_gradients(zip(tf.tuple(means), weights))
+
+
+@pytest.mark.parametrize("whole_batch", [True, False])
+def test_towers(whole_batch, tmp_path):
+    conversion = resume(lambda: towers(whole_batch), tmp_path).conversion
+    assert conversion.training_steps[0].loss == "truediv:0"

@@ -1,0 +1,160 @@
+"""What the steps of one Trainer have in common: its attributes, and its file's functions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from tf2torch.contracts.errors import Refusal
+from tf2torch.contracts.record import Port, Record
+from tf2torch.emit.names import global_names
+from tf2torch.emit.printer import literal
+from tf2torch.modules.names import Namespace
+from tf2torch.tfgraph.nodes import Tensor
+from tf2torch.training.read.optimizers import NO_RATE, Optimizer, Rate
+from tf2torch.training.read.steps import Kept, Plan
+from tf2torch.training.write.parameters import Parameters, only_moves
+
+_LOCALS = ("loss", "group", "p", "scheduled_rate")
+
+
+class Shared:
+    def __init__(self, plan: Plan, record: Record, parameters: Parameters) -> None:
+        self.record, self.parameters = record, parameters
+        self.is_several = len(plan.steps) > 1
+        # Keras lists every trainable weight, and passes over those that no loss uses.
+        self.needs_all = any(step.trained for step in plan.steps)
+        self.optimizers: dict[str, Optimizer] = {}  # by attribute
+        self.kept: dict[str, Kept] = {}
+        self.setup: list[str] = []  # of the constructor
+        self.definitions: list[str] = []  # the lines before the class
+        self.arguments: dict[Tensor, str] = {}  # besides the module's
+        self.steps: dict[str, Sequence[Port]] = {}  # each method's required arguments
+        self.fed: set[str] = set()  # the arguments that are Python numbers
+        self._defined: dict[object, str] = {}
+        self._globals = Namespace()
+        for key, number in plan.numbers.items():
+            name = number.name
+            if (
+                name != "global_step"
+                or "self.global_step" in parameters.numbers.values()
+            ):
+                name = parameters.attribute(name)
+                self.setup.append(f"self.{name} = {literal(number.initial)}")
+                self.kept[name] = Kept(plain=number.saved)
+            parameters.numbers[key] = f"self.{name}"
+
+    def is_number(self, port: Port) -> bool:
+        return port.name in self.fed
+
+    def local_names(self) -> Namespace:
+        inputs = (port.name for port in self.record.inputs)
+        return Namespace({*global_names(), *_LOCALS, *inputs, *self.arguments.values()})
+
+    def listed(self, variables: Iterable[str], name: str) -> str:
+        """The attribute that lists the parameters that hold these variables."""
+        keys = []
+        for key in variables:
+            entries = self.parameters.of_variable(key)
+            if (self.needs_all and not entries) or not all(
+                e.trainable for e in entries
+            ):
+                raise Refusal(
+                    f"The optimiser updates {key!r}, which is no trainable parameter of the "
+                    "module. Name the loss that it minimises with --loss, or leave --training out."
+                )
+            keys += [entry.key for entry in entries]
+        if not keys:
+            raise Refusal(
+                "The model has no trainable weight. Convert without --training."
+            )
+        return self.parameters.listed(keys, name)
+
+    def function(self, rate: Rate, name: str) -> str:
+        """The name of a function that the file defines for a setting."""
+        if rate not in self._defined:
+            self._defined[rate] = name = self._globals.claim(name)
+            kinds = {"step": "int", "finite": "bool"}
+            declared = (
+                f"{a.name}: {kinds.get(a.kind, 'float')}" for a in rate.arguments
+            )
+            self._define(f"def {name}({', '.join(declared)}) -> float:", rate.lines)
+        return self._defined[rate]
+
+    def optimizer(self, optimizer: Optimizer, prefix: str) -> tuple[str, list[str]]:
+        """Its attribute, and the lines that make it unless another step has."""
+        for name, made in self.optimizers.items():
+            if made is optimizer or made.slot_nodes & optimizer.slot_nodes:
+                return name, []
+        self._check(optimizer)
+        algorithm, kind = optimizer.algorithm, optimizer.algorithm.kind
+        if body := algorithm.definition:
+            if body not in self._defined:
+                self._defined[body] = self._globals.claim(kind)
+                self._define(f"class {self._defined[body]}(FormulaOptimizer):", body)
+            kind = self._defined[body]
+        rate = (
+            {} if algorithm.rate == NO_RATE else {"lr": algorithm.rate.constant or 0.0}
+        )
+        settings = {
+            **rate,
+            **algorithm.arguments,
+            **dict.fromkeys(algorithm.scheduled, 0.0),
+        }
+        listed = [f"{key}={literal(value)}" for key, value in settings.items()]
+        name = self.parameters.attribute(f"{prefix}optimizer")
+        self.optimizers[name] = optimizer
+        return name, [
+            f"self.{name} = {kind}({', '.join([self._groups(optimizer), *listed])})"
+        ]
+
+    def _define(self, header: str, lines: Iterable[str]) -> None:
+        self.definitions += [header, *(f"    {line}" for line in lines)]
+
+    def _groups(self, optimizer: Optimizer) -> str:
+        held = self.parameters.of_variable
+        groups = [group for group in optimizer.groups if any(map(held, group[0]))]
+        grouped = {key for keys, _ in groups for key in keys}
+        rest = [key for key in optimizer.variables if key not in grouped]
+        if not groups:
+            return self.listed(rest, "trained")
+        groups[:0] = [(rest, {})] * any(map(held, rest))
+        return f"[{', '.join(self._group(*group) for group in groups)}]"
+
+    def _group(self, keys: Iterable[str], settings: Mapping[str, Any]) -> str:
+        is_undecayed = dict(settings) == {"weight_decay": 0}
+        items = [
+            f"'params': {self.listed(keys, 'undecayed' if is_undecayed else 'group')}"
+        ]
+        items += [f"{name!r}: {literal(value)}" for name, value in settings.items()]
+        return f"{{{', '.join(items)}}}"
+
+    def _check(self, optimizer: Optimizer) -> None:
+        """Refuse a parameter that is not what the update takes it for."""
+        variables = set(optimizer.variables)
+        for key in optimizer.variables:
+            entries = self.parameters.of_variable(key)
+            for entry in entries:
+                sources = {s.arguments[0] for s in entry.weight.sources if s.trainable}
+                faults = {
+                    "joins variables that are updated differently": optimizer.slot_nodes
+                    and any(
+                        sources & own and sources - own
+                        for own in _parts(optimizer, variables)
+                    ),
+                    "has a constant folded into it, which the update would also act on": key
+                    in optimizer.needs_values
+                    and not only_moves(entry.weight),
+                    "is not one whole variable, whose norm the update takes": optimizer.needs_whole
+                    and len(entries) + len(sources) > 2,
+                }
+                if fault := next(
+                    (text for text, holds in faults.items() if holds), None
+                ):
+                    raise Refusal(
+                        f"The parameter {entry.key} {fault}. Convert without --training."
+                    )
+
+
+def _parts(optimizer: Optimizer, variables: set[str]) -> list[set[str]]:
+    return [variables, *(set(keys) for keys, _ in optimizer.groups)]
