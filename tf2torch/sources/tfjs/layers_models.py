@@ -1,0 +1,92 @@
+"""A layers model: a Keras config, with weights that go by their names."""
+
+from __future__ import annotations
+
+import json
+import re
+import tempfile
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tf2torch.contracts.errors import Refusal
+from tf2torch.contracts.options import Options
+from tf2torch.sources.keras.files import from_keras_file
+from tf2torch.sources.model import TfModel, WeightFormat
+
+_REBUILT = (
+    "Keras rebuilt the model from its config, and took its weights by their names."
+)
+_KERAS_OF_TFJS = "2.2.4"  # whose layers and defaults tfjs-layers has
+
+
+def from_layers_model(
+    topology: Mapping[str, Any], weights: Mapping[str, Any], options: Options
+) -> TfModel:
+    from tf2torch.templates.weights.tfjs_reading import read_tfjs
+
+    if options.training:
+        raise Refusal(
+            "--training needs the optimiser's state, which a TensorFlow.js model does not keep as Keras does. Leave it out: the module itself trains."
+        )
+    config = dict(topology.get("model_config", topology))
+    version = str(topology.get("keras_version", ""))
+    config["keras_version"] = version if version[:1].isdecimal() else _KERAS_OF_TFJS
+    with tempfile.TemporaryDirectory() as folder:
+        (file := Path(folder, "model.json")).write_text(json.dumps(config))
+        try:
+            model = from_keras_file(file, options)
+        except Refusal as refusal:
+            message = str(refusal).replace(str(file), "The model's config")
+            raise Refusal(message, causes=refusal.causes) from None
+    model.format = "TensorFlow.js layers model"
+    model.notes.append(_REBUILT)
+    own = model.reader_table or {}
+    keys = [key for layer in own.get("layers", ()) for key in layer]
+    shapes = {variable.key: variable.shape for variable in model.variables.values()}
+    table: dict[str, Any] = (
+        _stored_names(keys, shapes, weights) if weights else {k: k for k in keys}
+    )
+    model.weight_format = WeightFormat(read_tfjs, None, table)
+    if weights:
+        model.weights = {
+            key: weights[name] for key, name in table.items() if name in weights
+        }
+        model.weights_path = Path("the shards of model.json")
+    return model
+
+
+def _stored_names(
+    keys: list[str], shapes: Mapping[str, tuple[int, ...]], weights: Mapping[str, Any]
+) -> dict[str, str]:
+    """Each generation of Keras puts other scopes around a layer's name, and numbers them."""
+    by_scope: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for name in weights:
+        *scopes, word = _words(name)
+        for scope in scopes:
+            by_scope[scope, word].append(name)
+            if (stem := re.sub(r"_\d+$", "", scope)) != scope:
+                by_scope[f"{stem}_*", word].append(name)
+    table = {key: key for key in keys if key in weights}
+    taken = set(table)
+    for ending in ("", "_*"):
+        for key in (key for key in keys if key not in table):
+            *scopes, word = _words(key)
+            votes = Counter(
+                name
+                for scope in scopes
+                for name in by_scope[scope + ending, word]
+                if name not in taken
+                and weights[name].shape == shapes.get(key, weights[name].shape)
+            ).most_common(2)
+            if len(votes) == 1 or (votes and votes[0][1] > votes[1][1]):
+                table[key] = votes[0][0]
+                taken.add(table[key])
+    return {key: table.get(key, key) for key in keys}
+
+
+def _words(name: str) -> list[str]:
+    *scopes, word = name.removesuffix(":0").split("/")
+    cell = re.compile(r"(lstm|gru|simple_rnn)_cell(_\d+)?")
+    return [*(s for s in scopes if not cell.fullmatch(s)), re.sub(r"_\d+$", "", word)]

@@ -1,0 +1,1 @@
+"""TensorFlow Lite files, translated op by op into a GraphDef."""

@@ -1,0 +1,89 @@
+"""What a file says of each tensor, checked once so that the ops need not."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+MOST_AXES = 16
+_ROUNDED = ("int8", "uint8", "int16")
+
+
+class Grid(NamedTuple):
+    """An integer `q` of this dtype stands for `(q - zero_point) * scale`."""
+
+    dtype: str
+    scale: float
+    zero_point: int
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        levels = np.iinfo(self.dtype)
+        low, high = levels.min - self.zero_point, levels.max - self.zero_point
+        return low * self.scale, high * self.scale
+
+
+@dataclass(frozen=True, eq=False)
+class LiteTensor:
+    index: int
+    name: str
+    stored_dtype: str
+    shape: tuple[int | None, ...]
+    grid: Grid | None  # None where each channel has its own, too
+    is_scaled: bool
+    is_constant: bool
+    is_state: bool  # which a recurrent op overwrites
+
+    @property
+    def dtype(self) -> str:
+        """What the module holds it in."""
+        is_float = self.is_scaled or self.stored_dtype.endswith("float16")
+        return "float32" if is_float else self.stored_dtype
+
+    @property
+    def size(self) -> int:
+        return math.prod(1 if size is None else size for size in self.shape)
+
+
+def numbers(vector: Any) -> list[int]:
+    """A vector of the schema, which is None where it is empty."""
+    return [] if vector is None else [int(number) for number in vector]
+
+
+def describe_tensor(model: Any, index: int, tensor: Any) -> LiteTensor:
+    from tf2torch.templates.weights.tflite_reading import TFLITE_TYPES
+
+    name = (tensor.name or b"")[:1000].decode(errors="replace")
+    if any(
+        v is not None and len(v) > MOST_AXES
+        for v in (tensor.shape, tensor.shapeSignature)
+    ):
+        raise ValueError(f"tensor {name!r} has over {MOST_AXES} axes")
+    dtype, sizes = TFLITE_TYPES[tensor.type], numbers(tensor.shape)
+    data = model.buffers[tensor.buffer].data if model.buffers else None
+    has_data = data is not None and len(data) > 0 and not tensor.isVariable
+    declared = numbers(tensor.shapeSignature)
+    if has_data or len(declared) != len(sizes):
+        declared = sizes
+    scales = tensor.quantization.scale if tensor.quantization else None
+    is_scaled = scales is not None and bool(scales.any()) and "int" in dtype
+    is_scaled &= dtype in _ROUNDED or has_data
+    grid = None
+    if is_scaled and dtype in _ROUNDED and len(scales) == 1:
+        zero_points = tensor.quantization.zeroPoint
+        grid = Grid(
+            dtype,
+            float(scales[0]),
+            numbers(zero_points[:1] if zero_points is not None else [0])[0],
+        )
+        if not has_data and not (
+            0 < grid.scale < 1e30 and abs(grid.zero_point) < 2**16
+        ):
+            raise ValueError(f"tensor {name!r} has no usable scale and zero point")
+    shape = tuple(None if size < 0 else size for size in declared)
+    return LiteTensor(
+        index, name, dtype, shape, grid, is_scaled, has_data, bool(tensor.isVariable)
+    )
