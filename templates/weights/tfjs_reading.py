@@ -93,8 +93,23 @@ def tfjs_weights(file: Path, manifest: Any) -> dict[str, Any]:
     return weights
 
 
-def read_tfjs(path: str | Path, table: Mapping[str, str]) -> Mapping[str, Any]:
-    """The weights of a model.json or its folder. `table` gives each one's name there."""
+def tfjs_lookup(
+    weights: Mapping[str, Any], table: Mapping[str, Any]
+) -> Mapping[str, Any]:
+    """`table` gives each key's name in the model, or the shape and dtype of its zeros."""
+
+    def read(key: str) -> Any:
+        name = table[key]
+        return weights[name] if isinstance(name, str) else np.zeros(*name)
+
+    known = (
+        k for k, name in table.items() if name in weights or isinstance(name, tuple)
+    )
+    return LazyArrays(known, read)
+
+
+def read_tfjs(path: str | Path, table: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The weights of a model.json or its folder."""
     file, document = tfjs_document(path)
     try:
         weights = tfjs_weights(file, document.get("weightsManifest") or ())
@@ -102,5 +117,4 @@ def read_tfjs(path: str | Path, table: Mapping[str, str]) -> Mapping[str, Any]:
         raise ValueError(
             f"{file} has a damaged list of weights ({error!r:.200})."
         ) from None
-    known = [key for key, name in table.items() if name in weights]
-    return LazyArrays(known, lambda key: weights[table[key]])
+    return tfjs_lookup(weights, table)

@@ -49,6 +49,7 @@ def from_tfjs(file: Path, options: Options) -> TfModel:
             f"{file} is not a whole TensorFlow.js model ({error!r:.200}). Download or copy it again."
         ) from None
     model.path, model.files = file, (file, *shards)
+    model.weights_path = None if model.weights is None else file
     writers = (document.get(key) for key in ("generatedBy", "convertedBy"))
     model.written_by = (
         ", ".join(

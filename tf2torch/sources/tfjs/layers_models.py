@@ -13,6 +13,7 @@ from typing import Any
 from tf2torch.contracts.errors import Refusal
 from tf2torch.contracts.options import Options
 from tf2torch.sources.keras.files import from_keras_file
+from tf2torch.sources.keras.layers import adapted_normalizers, keras_weights
 from tf2torch.sources.model import TfModel, WeightFormat
 
 _REBUILT = (
@@ -24,7 +25,7 @@ _KERAS_OF_TFJS = "2.2.4"  # whose layers and defaults tfjs-layers has
 def from_layers_model(
     topology: Mapping[str, Any], weights: Mapping[str, Any], options: Options
 ) -> TfModel:
-    from tf2torch.templates.weights.tfjs_reading import read_tfjs
+    from tf2torch.templates.weights.tfjs_reading import read_tfjs, tfjs_lookup
 
     if options.training:
         raise Refusal(
@@ -42,23 +43,32 @@ def from_layers_model(
             raise Refusal(message, causes=refusal.causes) from None
     model.format = "TensorFlow.js layers model"
     model.notes.append(_REBUILT)
-    own = model.reader_table or {}
-    keys = [key for layer in own.get("layers", ()) for key in layer]
-    shapes = {variable.key: variable.shape for variable in model.variables.values()}
-    table: dict[str, Any] = (
-        _stored_names(keys, shapes, weights) if weights else {k: k for k in keys}
-    )
+    variables = {
+        w.label: w.variable for w in keras_weights(model.keras_network).values()
+    }
+    shapes = {key: tuple(variable.shape) for key, variable in variables.items()}
+    table: dict[str, Any] = _stored_names(shapes, weights)
+    table |= (model.reader_table or {}).get("zeros", {})
     model.weight_format = WeightFormat(read_tfjs, None, table)
     if weights:
-        model.weights = {
-            key: weights[name] for key, name in table.items() if name in weights
-        }
-        model.weights_path = Path("the shards of model.json")
+        model.weights = tfjs_lookup(weights, table)
+        _load_into_keras(model, variables)
     return model
 
 
+def _load_into_keras(model: TfModel, variables: Mapping[str, Any]) -> None:
+    """Verification runs the Keras model. Weights that do not fit are refused later."""
+    weights = model.weights or {}
+    for key in variables.keys() & weights.keys():
+        if weights[key].shape == tuple(variables[key].shape):
+            variables[key].assign(weights[key])
+    with adapted_normalizers(model.keras_network) as normalizers:
+        for layer in normalizers:
+            layer.finalize_state()
+
+
 def _stored_names(
-    keys: list[str], shapes: Mapping[str, tuple[int, ...]], weights: Mapping[str, Any]
+    shapes: Mapping[str, tuple[int, ...]], weights: Mapping[str, Any]
 ) -> dict[str, str]:
     """Each generation of Keras puts other scopes around a layer's name, and numbers them."""
     by_scope: dict[tuple[str, str], list[str]] = defaultdict(list)
@@ -68,22 +78,21 @@ def _stored_names(
             by_scope[scope, word].append(name)
             if (stem := re.sub(r"_\d+$", "", scope)) != scope:
                 by_scope[f"{stem}_*", word].append(name)
-    table = {key: key for key in keys if key in weights}
+    table = {key: key for key in shapes if key in weights}
     taken = set(table)
     for ending in ("", "_*"):
-        for key in (key for key in keys if key not in table):
+        for key in (key for key in shapes if key not in table):
             *scopes, word = _words(key)
             votes = Counter(
                 name
                 for scope in scopes
                 for name in by_scope[scope + ending, word]
-                if name not in taken
-                and weights[name].shape == shapes.get(key, weights[name].shape)
+                if name not in taken and weights[name].shape == shapes[key]
             ).most_common(2)
             if len(votes) == 1 or (votes and votes[0][1] > votes[1][1]):
                 table[key] = votes[0][0]
                 taken.add(table[key])
-    return {key: table.get(key, key) for key in keys}
+    return {key: table.get(key, key) for key in shapes}
 
 
 def _words(name: str) -> list[str]:
