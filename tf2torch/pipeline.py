@@ -6,11 +6,13 @@ from dataclasses import dataclass
 
 from tf2torch.contracts.options import Options
 from tf2torch.frontend.advice import refusal
+from tf2torch.frontend.argument_order import order_of_call
 from tf2torch.frontend.build import Lifted, choose_subject, lift
 from tf2torch.ir.check import check_graph
 from tf2torch.ir.debug import show_graph
 from tf2torch.ir.op import Order
 from tf2torch.modules.members import entries
+from tf2torch.modules.ports import order_by_use, take_ids_as_integers
 from tf2torch.modules.stages import build_modules
 from tf2torch.modules.steps import Body
 from tf2torch.ops.loops import open_loops
@@ -23,7 +25,7 @@ from tf2torch.passes.weights import fold_constants, keep_state, tie_weights
 from tf2torch.patterns.stages import fold_patterns
 from tf2torch.sources.model import TfModel
 from tf2torch.training.read.initialisers import read_initialisers
-from tf2torch.training.read.plan import plan_training
+from tf2torch.training.read.plan import plan_training, with_calls
 from tf2torch.training.read.steps import Plan
 from tf2torch.training.write.resetting import initialisation
 
@@ -56,6 +58,8 @@ def translate(model: TfModel, options: Options) -> Translation:
 
     modes = fold_patterns(graph, subject.endpoints.has_switch)
     show_graph(graph, "patterns")
+    if options.style == "authored":
+        _take_inputs_as_authored(lifted, options)
     passes = [keep_state, fold_constants]
     if options.for_inference:
         passes = [drop_training, *passes, fold_for_inference]
@@ -71,6 +75,7 @@ def translate(model: TfModel, options: Options) -> Translation:
     check_graph(graph)
 
     body = build_modules(graph, options.flat, options.style)
+    plan = plan and with_calls(plan, body)
     if options.for_inference:
         body.setup = setup_lines(graph)
     else:
@@ -78,3 +83,16 @@ def translate(model: TfModel, options: Options) -> Translation:
         body.initialisation, assumed = initialisation(entries(body), known)
         graph.notes.update(dict.fromkeys(assumed))
     return Translation(lifted, modes, input_orders, output_orders, body, plan)
+
+
+def _take_inputs_as_authored(lifted: Lifted, options: Options) -> None:
+    graph, model = lifted.graph, lifted.subject.model
+    inputs = lifted.subject.endpoints.inputs
+    take_ids_as_integers(graph)
+    if model.format == "SavedModel" and not options.inputs:
+        order = order_of_call(model, [endpoint.tensor for endpoint in inputs])
+        # A dict's keys are sorted, which tells nothing of the author's order.
+        if order == sorted(order) and any("mask" in e.key for e in inputs):
+            order = order_by_use(graph, [endpoint.key for endpoint in inputs])
+        graph.inputs[:] = [graph.inputs[index] for index in order]
+        inputs[:] = [inputs[index] for index in order]

@@ -16,6 +16,7 @@ from tf2torch.ir.op import Order
 from tf2torch.ir.symbols import Dim, Expr, Symbol, substitute
 from tf2torch.modules.author_names import is_stock
 from tf2torch.modules.names import Namespace, snake_case
+from tf2torch.modules.ports import role_names
 from tf2torch.ops.axes import inverse, permuted
 from tf2torch.ops.control import State
 from tf2torch.passes.size_constraints import SizeConstraints
@@ -78,6 +79,8 @@ class Description:
         namespace = Namespace(global_names() | set(() if is_input else _TUPLE_METHODS))
         ports = []
         stems = _stems(endpoints, self.translation.lifted.subject.nodes, fallback)
+        if self.translation.body.is_authored:
+            stems = role_names(stems, values, is_input)
         for endpoint, value, order, stem in zip(endpoints, values, orders, stems):
             shape = self.shape(value)
             ports.append(

@@ -99,6 +99,8 @@ class Candidate:
         for tensor in tensors:
             if tensor.is_floating_point() or tensor.is_complex():
                 noise = torch.empty_like(tensor).normal_(generator=self._generator)
+                if tensor.is_floating_point():  # a whole number may be an id or a size
+                    noise *= tensor != tensor.round()
                 tensor.data = tensor.data * (1 + share * noise)
 
     def _call(

@@ -26,6 +26,7 @@ from tf2torch.verification.process import (
     TensorFlowError,
     reference_process,
 )
+from tf2torch.verification.quantised import compare_in_steps, without_rounding
 from tf2torch.verification.reference import Reference, Weights
 from tf2torch.verification.schedule import Schedule
 from tf2torch.verification.trials import Trials
@@ -111,6 +112,11 @@ class _Case:
         module, source = _with_weights(
             model, self.module_path, script, self.weights, notes
         )
+        if model.plain_graph:
+            model = dataclasses.replace(model, graph=model.plain_graph())
+        rounding = module
+        if model.in_integers:
+            module = without_rounding(module)
         modes, missed = self._modes(notes), {}
         dropping = with_fed_rates(module, script.record)
         try:
@@ -135,6 +141,8 @@ class _Case:
         result = conclude(
             schedule, [*notes, *reference.notes], " and ".join(reference.titles)
         )
+        if model.in_integers and result.status != "differs":
+            result = compare_in_steps(result, model, script, rounding, inputs, process)
         why = missed.get("train mode") or missed.get("gradients")
         if self.train and why and result.status == "verified":
             return dataclasses.replace(result, status="not verified", reason=why)
