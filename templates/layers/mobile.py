@@ -26,6 +26,19 @@ class Quantizer(nn.Module):
         return (x.detach() / self.scale).round() * self.scale + (x - x.detach())
 
 
+class PaddingShortcut(nn.Module):
+    """Fits its input to a block's result: max-pools it, and adds channels of zeros."""
+
+    def __init__(self, in_channels: int, out_channels: int, stride: int = 1) -> None:
+        super().__init__()
+        self.added, self.stride = out_channels - in_channels, stride
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.stride > 1:
+            x = F.max_pool2d(x, self.stride)
+        return F.pad(x, (0, 0, 0, 0, 0, self.added))
+
+
 def max_pool_with_places(x: Tensor, window: tuple[int, int]) -> tuple[Tensor, Tensor]:
     """Each window's maximum, and its place in the window. MediaPipe adds 0.1 to that."""
     x_width = x.shape[-1]

@@ -11,6 +11,8 @@ from tf2torch.ir.graph import Node, Value
 from tf2torch.ir.op import Code, Layer, Op, Order, Placement, Printer, Type
 from tf2torch.ir.symbols import Expr, Setting
 from tf2torch.ops.axes import Elementwise, Spatial, channels_first
+from tf2torch.ops.padding import pad
+from tf2torch.ops.pooling import Pool
 from tf2torch.ops.registry import TfOp, lifts
 from tf2torch.ops.reshaping import with_rank, with_shape
 from tf2torch.ops.slicing import WHOLE, Span, sliced
@@ -48,26 +50,39 @@ def lift_rounding(tf: TfOp) -> Value:
 
 
 @dataclass(frozen=True)
-class PadChannels(Spatial):
-    before: int
-    after: int
+class PaddingShortcut(Spatial):
+    """Max-pools by its stride, and adds channels of zeros."""
+
+    added: int
+    stride: int
 
     def infer(self, node: Node) -> Type:
         (x,) = node.inputs
         batch, channels, sizes = self.split(x)
-        return Type(
-            x.dtype, self.join(batch, channels + self.before + self.after, sizes)
-        )
+        pooled = [size // self.stride for size in sizes]
+        return Type(x.dtype, self.join(batch, channels + self.added, pooled))
 
     def layer(self, node: Node) -> Layer:
-        padding = (0, 0, 0, 0, self.before, self.after)
-        return Layer("nn.ZeroPad3d", "pad", {"padding": padding})
+        arguments = {
+            "in_channels": node.inputs[0].dims[1],
+            "out_channels": node.output.dims[1],
+            "stride": self.stride,
+        }
+        return Layer("PaddingShortcut", "pad", arguments)
 
 
-@lifts("TFLitePadChannels", attrs="before after", limits="Adds channels of zeros.")
+@lifts("TFLitePadChannels", attrs="added", limits="Adds channels of zeros.")
 def lift_pad_channels(tf: TfOp) -> Value:
-    op = PadChannels(True, int(tf.attrs["before"]), int(tf.attrs["after"]))
-    return tf.add(op, with_rank(tf.inputs[0], 4))
+    x, added = with_rank(tf.inputs[0], 4), int(tf.attrs["added"])
+    if not isinstance(x.dims[3], int):
+        return pad(x, [(0, 0)] * 3 + [(0, added)])
+    pool = x.made_by(Pool)
+    if pool and pool.method == "Max" and len({*pool.kernel, *pool.stride}) == 1:
+        (whole,), stride = x.node.inputs, pool.stride[0]
+        tiles = all(size % stride == 0 for size in whole.dims[1:3])
+        if pool.channels_last and (tiles or not pool.same):
+            return tf.add(PaddingShortcut(True, added, stride), whole)
+    return tf.add(PaddingShortcut(True, added, 1), x)
 
 
 @dataclass(frozen=True)

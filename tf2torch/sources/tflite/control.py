@@ -72,7 +72,7 @@ def loop(call: Call) -> Sequence[Operand]:
     ]
     cond, _ = _function(call, test, operands, is_test=True)
     body, _ = _function(call, step, operands, list(lists.values()))
-    results = call.tf.add("While", operands, cond=cond, body=body)
+    results = call.tf.add("While", operands, name="while", cond=cond, body=body)
     return [
         (
             call.tf("TensorListStack", y, -1, element_dtype=call.tensor(slot).dtype)

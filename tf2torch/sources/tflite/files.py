@@ -32,7 +32,7 @@ _INTEGERS = (
     "gradients. Each can be a step or two from the integer kernels' result, and later "
     "layers can widen that. quantize=False stops the rounding, and keeps each grid's range."
 )
-_DETECTIONS = ("boxes", "classes", "scores", "count")
+_DETECTIONS = ("boxes", "classes", "scores", "num_detections")
 # The sizes that a file records for what follows these are only guesses.
 _SIZED_BY_DATA = ("WHERE", "UNIQUE", "RANGE", "NON_MAX_SUPPRESSION", "Flex", "SEGMENT")
 
@@ -177,6 +177,8 @@ def _keyed(
     keyed, taken = {}, set[str]()
     for tensor in tensors:
         name, maker = tensor.name, subgraph.producers.get(tensor)
+        if name.startswith("serving_default_"):  # as the lost signature had it
+            name = name.removeprefix("serving_default_").removesuffix(":0")
         if maker and maker.kind == "TFLite_Detection_PostProcess":
             name = _DETECTIONS[maker.outputs.index(tensor)]
         keyed[unique(keys.get(tensor.index) or name or "tensor", taken)] = tensor

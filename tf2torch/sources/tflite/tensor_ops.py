@@ -148,12 +148,14 @@ def pad(call: Call) -> Operand:
     tf, x, pairs = call.tf, call[0], call.array(1)
     if call.has(2):
         return tf("PadV2", x, call[1], call.scalar(2))
-    widens = pairs is not None and pairs.shape == (4, 2) and not pairs[:3].any()
-    if call.subgraph.shared.is_plain or not (widens and pairs[3].min() >= 0):
+    widens = pairs is not None and pairs.shape == (4, 2) and not pairs.flat[:7].any()
+    user = call.subgraph.sole_user(call.outputs[0])
+    is_shortcut = widens and pairs[3, 1] > 0 and user and user.kind == "ADD"
+    if call.subgraph.shared.is_plain or not is_shortcut:
         return tf("Pad", x, call[1])
-    # As a layer, it can be the shortcut of a residual block.
+    # As one layer, it lets residual blocks that widen share a class with the others.
     node = tf.node(tf.inner("Pad"), "TFLitePadChannels", [x])
-    node.attr["before"].i, node.attr["after"].i = pairs[3].tolist()
+    node.attr["added"].i = int(pairs[3, 1])
     return tf.results(node, [x.dtype])[0]
 
 
