@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable
@@ -48,6 +49,7 @@ class Anatomy:
         self.unweighted = reach.downstream(unstored)
         if self.unweighted >= self.weight_of.keys():
             self.unweighted = set()  # no part can be saved, so the weights are refused
+        self.is_partial = not self.unweighted.isdisjoint(self.weight_of)
         self.beyond = reach.downstream(self.critics) | self.unweighted
         self.layers = [name for name in self.weight_of if name not in self.beyond]
         self._frames = find_frames(self.nodes)
@@ -179,9 +181,20 @@ class Anatomy:
         before = self.reach.upstream(self.critics, lambda node: node.name in layers)
         return [name for name in self.layers if name in before]
 
-    def weights_behind(self, tensor: Tensor) -> frozenset[str]:
-        behind = self.reach.upstream([tensor.node])
-        return frozenset(self.weight_of[n] for n in behind if n in self.weight_of)
+    @functools.cached_property
+    def _bits(self) -> dict[str, int]:
+        return {w: 1 << i for i, w in enumerate(dict.fromkeys(self.weight_of.values()))}
+
+    def bits_of(self, weights: Iterable[str]) -> int:
+        return sum(self._bits.get(weight, 0) for weight in set(weights))
+
+    @functools.cached_property
+    def weights_behind(self) -> dict[str, int]:
+        """For each node, the weights that it is computed from, as a set of bits."""
+        weight_of = self.weight_of
+        return self.reach.behind(
+            lambda node: self.bits_of([weight_of.get(node.name, "")])
+        )
 
 
 def _holds_floats(node: TfNode) -> bool:

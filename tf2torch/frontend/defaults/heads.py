@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -27,7 +28,7 @@ class Head:
     layer: str
     steps: list[TfNode]  # that everything passes through, from the layer to the result
     weight: str  # the last layer's
-    weights: frozenset[str]  # all that it is computed from
+    weights: int  # all that it is computed from, as a set of bits
     sources: frozenset[Tensor]
     is_judged: bool  # by a critic
 
@@ -56,20 +57,29 @@ class Heads:
                 found += self._heads_of(layer)
         heads = [head for found in by_weight.values() for head in found]
         judged = {head.weight for head in heads if head.is_judged}
+        uses = Counter(self.anatomy.weight_of.values())
         wholes = {head.weights for head in heads}
-        groups: dict[tuple[str, frozenset[str]], list[Head]] = {}
+        groups: dict[tuple[str, int], list[Head]] = {}
         for head in heads:
             # Part of a network may be built again, as a decoder is to sample from.
-            is_part = any(head.weights < whole for whole in wholes)
+            is_part = uses[head.weight] > 1 and any(
+                head.weights & whole == head.weights != whole for whole in wholes
+            )
             if head.is_judged or not (head.weight in judged or is_part):
                 groups.setdefault((head.weight, head.weights), []).append(head)
         return list(groups.values())
 
     def trained(self, groups: list[list[Head]]) -> list[list[Head]]:
         """Those that are learnt, unlike a target network or a worker's copy. Or else all."""
-        passed, updated = self.anatomy.trained, self.anatomy.updated
-        learnt = [g for g in groups if g[0].weight in passed or g[0].weight in updated]
-        return [g for g in learnt if g[0].weights & updated] or learnt or groups
+        anatomy = self.anatomy
+        bits = anatomy.bits_of(anatomy.updated)
+        passed = [group for group in groups if group[0].weight in anatomy.trained]
+        return (
+            [group for group in passed if group[0].weights & bits]
+            or [group for group in groups if group[0].weight in anatomy.updated]
+            or passed
+            or groups
+        )
 
     def _heads_of(self, layer: str) -> Iterator[Head]:
         starts = [self.nodes[layer]]
@@ -84,7 +94,7 @@ class Heads:
                     layer,
                     steps,
                     self.anatomy.weight_of[layer],
-                    self.anatomy.weights_behind(Tensor(layer)),
+                    self.anatomy.weights_behind[layer],
                     frozenset(self.reach.sources_of([result.node])),
                     layer in self._judged,
                 )

@@ -25,7 +25,8 @@ class Scoring:
         self.labelled = reach.fed_by(_labels(anatomy, tail))
         starts = {name for name in tail if _LOSS_OPS.search(nodes[name].op)}
         starts |= anatomy.sampled
-        for name in anatomy.on_gradient_path.intersection(tail):
+        scored = anatomy.on_gradient_path | reach.upstream(self.labelled)
+        for name in scored.intersection(tail):
             is_labelled = name in self.labelled
             starts.update([name] if is_labelled else _starts(anatomy, nodes[name]))
         self.certain = self.labelled | reach.downstream(starts - layers)
@@ -57,7 +58,7 @@ def _labels(anatomy: Anatomy, tail: Collection[str]) -> list[Tensor]:
 
 
 def _starts(anatomy: Anatomy, node: TfNode) -> Iterator[str]:
-    """Where a loss begins, if this differentiated node shows that it has."""
+    """Where a loss begins, if this node on the way to one shows that it has."""
     nodes = anatomy.nodes
     if node.op in _TOTALS and _takes_all_axes(anatomy, node):
         yield node.name

@@ -53,7 +53,7 @@ def default_outputs(
     ranked = [Candidate(str(tensor), why, True) for tensor, why in chosen.items()]
     ranked += [Candidate(str(t), why) for t, why in others.items()][:_MOST_OTHERS]
     defaults = Defaults(ranked)
-    if anatomy.unweighted.intersection(anatomy.weight_of):
+    if anatomy.is_partial:
         defaults.notes.append(
             f"Warning: the checkpoint lacks {len(unstored)} of the graph's variables, such "
             f"as {unstored[0]}. The outputs are what the other weights compute."
@@ -79,7 +79,9 @@ class _Choice:
         )
         self.drawn = self.reach.downstream(draws, MEASURES)
         self._awaited = {name for node in self.nodes.values() for name in node.controls}
-        self._after: dict[str, set[str]] = {}
+        self._places: dict[str, list[int]] = {}  # of each node among the loose ends
+        for index, tensor in enumerate(self.ends):
+            self._places.setdefault(tensor.node, []).append(index)
 
     def chosen(self) -> dict[Tensor, str]:
         usual = conventional(self.nodes, self.reach.aside)
@@ -96,7 +98,7 @@ class _Choice:
 
     def others(self) -> dict[Tensor, str]:
         found: dict[Tensor, str] = {}
-        for copies in self.copies:
+        for copies in self.copies[:_MOST_OTHERS]:
             head = min(copies, key=self._cost)
             found[head.result] = self._role(head)
             activated = [i for i, n in enumerate(head.steps) if n.op in _DECISIONS]
@@ -105,8 +107,9 @@ class _Choice:
         named_first = sorted(self.ends, key=lambda tensor: not self._is_named(tensor))
         for tensor in [*self.listed, *named_first[:_MOST_OTHERS]]:
             found.setdefault(tensor, self._reason(tensor))
+        trained = {copies[0].layer for copies in self.copies}
         for copies in self.all_copies:
-            is_trained = copies in self.copies
+            is_trained = copies[0].layer in trained
             why = (
                 "a copy on the same weights" if is_trained else "no optimiser trains it"
             )
@@ -117,7 +120,7 @@ class _Choice:
     def _role(self, head: Head) -> str:
         if head.is_judged:
             return "what the network makes for a critic to judge"
-        if self.anatomy.unweighted.intersection(self.anatomy.weight_of):
+        if self.anatomy.is_partial:
             return "the last result that the checkpoint's weights compute"
         if head.result.node in self.anatomy.on_gradient_path:
             return "what the loss reads"
@@ -176,10 +179,9 @@ class _Choice:
         return is_one_hot or bool(_METRIC_WORD.search(tensor.node))
 
     def _ends_of(self, head: Head) -> list[Tensor]:
-        if head.layer not in self._after:
-            self._after[head.layer] = self.reach.downstream([head.layer], MEASURES)
-        after = self._after[head.layer]
-        return [t for t in self.ends if t.node in after and not self._fault(t)]
+        after = self.reach.downstream([head.layer], MEASURES)
+        places = sorted(i for name in after for i in self._places.get(name, ()))
+        return [self.ends[i] for i in places if not self._fault(self.ends[i])]
 
     def _shows(self, tensor: Tensor, head: Head) -> bool:
         """Whether a loose end after a head's layer can stand for the head."""

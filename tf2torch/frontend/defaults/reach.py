@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 import re
 from collections.abc import Callable, Collection, Iterable
 
@@ -39,6 +41,7 @@ class Reach:
         read = {tensor for node in nodes.values() for tensor in node.inputs}
         fed = {t for t in read if nodes[t.node].op in FEEDERS and t not in modes}
         self.sources = {*fed, *given, *implied}
+        self._sources_in_order = sorted(self.sources)
         self.data = self.fed_by(self.sources, MEASURES)
 
     def downstream(
@@ -73,6 +76,26 @@ class Reach:
                     pending += [t.node for t in node.inputs if t not in self.sources]
         return found
 
+    def behind(self, own: Callable[[TfNode], int]) -> dict[str, int]:
+        """For each node, the union of the sets of bits that it and all before it own."""
+        masks = {node.name: own(node) for node in self.order}
+        is_settled = False
+        while not is_settled:  # a loop's back edges need another round
+            is_settled = True
+            for node in (node for node in self.order if node.op not in FEEDERS):
+                before = mask = masks[node.name]
+                for tensor in node.inputs:
+                    mask |= 0 if tensor in self.sources else masks.get(tensor.node, 0)
+                masks[node.name] = mask
+                is_settled &= mask == before
+        return masks
+
+    @functools.cached_property
+    def _source_masks(self) -> dict[str, int]:
+        bits = {tensor: 1 << i for i, tensor in enumerate(self._sources_in_order)}
+        return self.behind(lambda node: sum(bits.get(t, 0) for t in set(node.inputs)))
+
     def sources_of(self, names: Iterable[str]) -> set[Tensor]:
-        read = (t for name in self.upstream(names) for t in self.nodes[name].inputs)
-        return self.sources.intersection(read)
+        masks = (self._source_masks.get(name, 0) for name in names)
+        digits = reversed(f"{functools.reduce(operator.or_, masks, 0):b}")
+        return {t for t, digit in zip(self._sources_in_order, digits) if digit == "1"}
