@@ -24,6 +24,7 @@ from tf2torch.ops.joining import Concat, Split, Stack
 from tf2torch.ops.linear import Einsum, Linear, MatMul
 from tf2torch.ops.losses import CrossEntropy
 from tf2torch.ops.matrices import Diagonal, EmbedDiagonal, Linalg, SetDiagonal, Triangle
+from tf2torch.ops.mobile import BestDetections, DecodeBoxes, UnpoolToPlaces
 from tf2torch.ops.pooling import MaxPoolWithArgmax
 from tf2torch.ops.reach import reached_in
 from tf2torch.ops.recurrent import Cell, Recurrent
@@ -43,7 +44,7 @@ _ANY_AXIS = (
     *(lists.Unbind, lists.SetItem, lists.Lengthen, lists.Prepend),
     *(lists.GetItem, lists.StackItems),
 )
-_FIRST_AXIS = (Spatial, BatchBlocks, Patches, Cell, CombinedSuppression)
+_FIRST_AXIS = (Spatial, BatchBlocks, Patches, Cell, CombinedSuppression, DecodeBoxes)
 # How many of its first operand's last axes an op works along.
 _LAST_AXES: dict[type[Op], int] = {
     **dict.fromkeys((ArgSort, CrossEntropy, EmbedDiagonal, Multinomial), 1),
@@ -148,6 +149,8 @@ def _leaves_axis(node: Node, x: Value, axis: int) -> bool:
         return all(letters[axis] in op.result for letters in own)
     if isinstance(op, MaxPoolWithArgmax) and op.across_batch:
         return False  # its indices count the samples before
+    if isinstance(op, BestDetections | UnpoolToPlaces):
+        return axis == 0
     if isinstance(op, _FIRST_AXIS):
         return axis == 0 and (is_first or not isinstance(op, Spatial))
     if isinstance(op, Embedding | GatherAt):
