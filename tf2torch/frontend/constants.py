@@ -198,7 +198,7 @@ def fold(
     settled = all(y.made_by(Stored) or y in inputs for y in outputs)
     if settled or len(weights) < len(inputs) or any(y.node.op.random for y in outputs):
         return list(outputs)
-    if any(y.kind != "tensor" for y in outputs):
+    if op_definition(node.op) is None or any(y.kind != "tensor" for y in outputs):
         return list(outputs)
     arrays = [
         x.array for x in inputs if x.array is not None and x.array.size <= MOST_FOLDED

@@ -66,6 +66,10 @@ class TfNode:
     @property
     def name_in_file(self) -> str:
         """Its name before inlining: "function:node" for a node of the library."""
+        if kept := self.private_attr(
+            "_name_in_file"
+        ):  # where a flat graph was written back
+            return str(kept)
         name = self.name if self.proto is None else self.proto.name
         return f"{self.function}:{name}" if self.function else name
 
