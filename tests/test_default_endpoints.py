@@ -223,6 +223,23 @@ def test_a_checkpoint_of_part_of_a_graph_gives_that_part(tmp_path):
     assert any("checkpoint lacks 1 of" in note for note in net.conversion.notes)
 
 
+def test_statistics_that_a_checkpoint_lacks_have_their_initial_values(tmp_path):
+    def build():
+        hidden = fed("x") @ variable("norm/w", 4, 3)
+        mean = tf1.Variable(tf.zeros(3), False, name="norm/mean")
+        variance = tf1.Variable(tf.fill([3], 4.0), False, name="norm/variance")
+        tf.nn.batch_normalization(hidden, mean, variance, None, None, 1e-3, "y")
+
+    with (session := session_of(build)).graph.as_default():
+        path = tf1.train.Saver(tf1.trainable_variables()).save(session, f"{tmp_path}/m")
+    net = convert(path, tmp_path, verify=True)
+    (port,) = net.conversion.outputs
+    assert_close(*net(X), session.run(port.tensor, {"x:0": X}))
+    assert net.conversion.verification.status == "verified"
+    assert any("lacks 2 variables" in note for note in net.conversion.notes)
+    assert tf2torch.verify(path, tmp_path / "net.py").status == "verified"
+
+
 def test_a_generator_that_draws_its_noise_takes_it():
     def build():
         tf.tanh(network("w", 4, 5, 6)(tf.random.normal([3, 4], name="z")))

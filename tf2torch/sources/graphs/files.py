@@ -8,6 +8,7 @@ from typing import Any
 from tf2torch.contracts.errors import Refusal
 from tf2torch.contracts.options import Options
 from tf2torch.sources.graphs.savers import SavedName, node_of
+from tf2torch.sources.graphs.unsaved import initialise_unsaved
 from tf2torch.sources.model import TfModel, WeightFormat
 from tf2torch.sources.variables import describe_variables
 from tf2torch.sources.weights import attach_weights
@@ -20,6 +21,7 @@ def from_graph_def(
     model = new_model(graph, "GraphDef", "", file)
     _attach_checkpoint(model, checkpoint, options)
     model.variables = describe_variables(model)
+    initialise_unsaved(model)
     return model
 
 
@@ -31,6 +33,7 @@ def from_meta_graph(
     )
     _attach_checkpoint(model, checkpoint, options)
     describe_meta_graph(model, meta)
+    initialise_unsaved(model)
     return model
 
 
