@@ -213,7 +213,7 @@ def test_a_keras_model_is_compared_with_both_of_its_traces(tmp_path):
 
 def test_an_output_that_round_off_swamps_is_not_verified_beside_a_sound_one(tmp_path):
     def build():
-        x = dense(rows(300), "w", 8)
+        x = dense(dense(rows(30), "first", 300), "w", 8)
         tf.identity(x, name="sound")
         tf.sin((tf.abs(x) + 1) * 1e8, name="out")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -81,8 +82,12 @@ class Judge:
         want: dict[Key, Observed],
         differentiate: bool = False,
         seen: Observations | None = None,
+        shakes: Sequence[int] = (JITTER_ULPS,) * JITTER_RUNS,
     ) -> Judgement:
-        """`want` is what the reference gave in this trial, and `seen` what the module did."""
+        """`want` is what the reference gave in this trial, and `seen` what the module did.
+
+        On a mismatch the module runs again, moved by each of `shakes` units in the last place.
+        """
         judgement = Judgement([])
         judgement.outputs = {k: v for k, v in want.items() if k.subject == "output"}
         gradients = None
@@ -126,9 +131,9 @@ class Judge:
         _credit_tails(found, got, judgement)
         self._set_aside_random(found, trial, judgement)
         if not all(each.agrees for each in found.values()):
-            jitter = JITTER_ULPS * self.reference.precision.epsilon
-            for _ in range(JITTER_RUNS if jitter else 0):
-                _widen(found, measure, got, run(jitter))
+            epsilon = self.reference.precision.epsilon
+            for ulps in shakes if epsilon else ():
+                _widen(found, measure, got, run(ulps * epsilon))
                 if all(each.agrees for each in found.values()):
                     break
         judgement.comparisons = list(found.values())

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 MOST_INNER_VALUES = 1 << 16
 SCATTER = 2_147_483_647  # a prime, so that thinning favours no row or channel
 FLAT = 1e-3  # values this close together, for their size, count as the same
+MASKED_LOGIT = 900  # authors subtract 1e3, 1e4, 1e9 and the like
 LEAST_CHANCE = 1e-30
 MOST_ITEMS = 1000  # that are paired one by one
 CONSTANT = 1e-5  # round-off moves a value by less than this share
@@ -76,6 +77,20 @@ def distance(
         return None
     wide = np.result_type(want.values, np.float64)
     ours, theirs = got.values[finite].astype(wide), want.values[finite].astype(wide)
+    masked = _masked(theirs)
+    parts = (masked, ~masked) if masked is not None else (...,)
+    return max(_relative(ours[part], theirs[part], least_scale) for part in parts)
+
+
+def _masked(values: NDArray[Any]) -> NDArray[np.bool_] | None:
+    """Logits that a mask has set far below the others, whose errors they would hide."""
+    if values.dtype.kind == "c" or (lowest := values.min(initial=0)) > -MASKED_LOGIT:
+        return None
+    masked: NDArray[np.bool_] = values < 0.9 * lowest
+    return masked if np.abs(values[~masked]).max(initial=0) < -lowest / 100 else None
+
+
+def _relative(ours: NDArray[Any], theirs: NDArray[Any], least_scale: float) -> float:
     with np.errstate(over="ignore"):
         difference = np.abs(ours - theirs).max(initial=0)
         scale = max(np.abs(theirs).max(initial=0), least_scale) or 1.0
@@ -129,6 +144,8 @@ def varies(values: Sequence[Observed], alone: bool = False) -> bool:
     rows: dict[tuple[int, ...], NDArray[Any]] = {}
     for value in values:
         array = np.nan_to_num(value.values * 1.0, posinf=0, neginf=0)
+        if (masked := _masked(array)) is not None:
+            array = np.where(masked, 0, array)
         batch = array if array.ndim > 1 else array[None]
         if batch.size:
             first = rows.setdefault(batch.shape[1:], batch[0])
@@ -145,6 +162,8 @@ def is_informative(observed: Observed) -> bool:
             values.size > 1 and bool((values != values.flat[0]).any())
         )
     values = values[np.isfinite(values)]
+    if (masked := _masked(values)) is not None:
+        values = values[~masked]
     magnitudes = np.abs(values)
     if not magnitudes.any():
         return False

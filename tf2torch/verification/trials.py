@@ -18,6 +18,7 @@ from tf2torch.verification.samples import Sizes, Spread
 
 CALLS_WITH_STATE = 3
 REDRAWS = 2
+TIE_SHAKES = (64,) * 8  # in units in the last place
 STEADYING = 10  # trials that there must be time for, to try other values at one size
 SLOW = 0.01  # of the time limit. After such a run, one telling output is enough.
 SWAMPED = "Some inputs were passed over, as round-off alone changes their outputs."
@@ -135,7 +136,17 @@ class Trials:
             spread, judgement = next(steadier, (spread, judgement))
         if judgement.agrees:
             return judgement
-        return self._redrawn(sizes, spread, trial.training, gradients) or judgement
+        redrawn = self._redrawn(sizes, spread, trial.training, gradients)
+        return (
+            redrawn
+            if redrawn and self._is_near_tie(trial, want, gradients)
+            else judgement
+        )
+
+    def _is_near_tie(self, trial: Trial, want: Values, gradients: bool) -> bool:
+        """A fault that few inputs show stays put under a slight shake. A tie flips."""
+        want = self.reference.confirm(trial, want)
+        return self.judge.judge(trial, want, gradients, shakes=TIE_SHAKES).agrees
 
     def judged(self, trial: Trial, want: Values, gradients: bool = False) -> Judgement:
         start = time.monotonic()
