@@ -273,8 +273,15 @@ def _stateful(write):
     return session
 
 
-def test_an_assignment_in_a_loop_is_kept():
-    session = _stateful(lambda total, y: total.assign_add(tf.sin(y)))
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda total, y: total.assign_add(tf.sin(y)),
+        lambda total, y: tf1.scatter_max(total, [0], y[:1]),
+    ],
+)
+def test_an_assignment_in_a_loop_is_kept(write):
+    session = _stateful(write)
     converted = convert_session(session, outputs=["y"])
     for seed in range(3):
         x = normal(3, seed=seed)
@@ -282,6 +289,11 @@ def test_an_assignment_in_a_loop_is_kept():
 
 
 def test_an_assignment_that_cannot_be_converted_is_refused():
-    session = _stateful(lambda total, y: tf1.scatter_max(total, [0], y[:1]))
-    with pytest.raises(Refusal, match="ResourceScatterMax"):
+    def descend(total, y):
+        return tf.raw_ops.ResourceApplyGradientDescent(
+            var=total.handle, alpha=1.0, delta=y
+        )
+
+    session = _stateful(descend)
+    with pytest.raises(Refusal, match="ResourceApplyGradientDescent"):
         convert_session(session, outputs=["y"])

@@ -33,6 +33,8 @@ def positions(n):
     return [
         tf.unravel_index(first, [2, tf.shape(n)[0] + 1, 3]),
         tf.unravel_index(first[0], [3, 4]),
+        raw.VariableShape(input=variable("v", 2, 3, use_resource=True).handle)
+        + first[0],
         raw.DataFormatVecPermute(x=first),
         raw.DataFormatVecPermute(x=first[:2], src_format="NCWH", dst_format="NHWC"),
         raw.DataFormatDimMap(x=n % 8 - 4),
@@ -125,7 +127,7 @@ test_assorted = each_case(
         ),
         case(
             "UnravelIndex DataFormatVecPermute DataFormatDimMap ConcatOffset UniqueV2 "
-            "UniqueWithCountsV2",
+            "UniqueWithCountsV2 VariableShape",
             *(positions, integers(2, 4, low=0, high=12)),
             traces=False,
         ),

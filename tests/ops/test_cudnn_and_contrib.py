@@ -31,7 +31,7 @@ def run_on_cpu(graph_def, feed, fetches):
 
 
 @pytest.mark.covers("CudnnRNNV3")
-@pytest.mark.parametrize("kind", ["LSTM", "GRU"])
+@pytest.mark.parametrize("kind", ["LSTM", pytest.param("GRU", marks=pytest.mark.slow)])
 def test_keras_weights_for_cudnn_give_what_its_plain_loop_gives(kind):
     module, gates = (lstm, 4) if kind == "LSTM" else (gru, 3)
     shapes = (4, gates * 2), (2, gates * 2), (8,) if kind == "LSTM" else (2, 6)

@@ -42,7 +42,22 @@ def stateless(op, **options):
     return build
 
 
+def from_generator(op, **options):
+    def build(shape):
+        state = tf1.Variable(np.int64([1, 2, 3]), trainable=False, use_resource=True)
+        philox = np.int64(1)
+        return getattr(raw, op)(
+            resource=state.handle, algorithm=philox, shape=shape, **options
+        )
+
+    return build
+
+
 DRAWS = {
+    "StatefulUniform": from_generator("StatefulUniform", dtype=tf.float32),
+    "StatefulStandardNormalV2": from_generator("StatefulStandardNormalV2"),
+    "StatefulTruncatedNormal": from_generator("StatefulTruncatedNormal"),
+    "StatefulUniformInt": from_generator("StatefulUniformInt", minval=-2, maxval=4),
     "RandomGamma": lambda shape: tf.random.gamma(shape, 2.5, seed=1),
     "RandomPoissonV2": lambda shape: tf.random.poisson(
         shape, 3.0, dtype=tf.int32, seed=1

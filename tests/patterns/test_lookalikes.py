@@ -78,6 +78,7 @@ def test_a_slice_of_weights_that_starts_before_them():
     compare(build, normal(2, 3))
 
 
+@pytest.mark.slow
 def test_one_direction_gives_the_next_layer_its_state():
     layers, x = tf_keras.layers, tf_keras.Input((4, 3))
     both = layers.Bidirectional(layers.GRU(2, return_sequences=True, return_state=True))

@@ -29,7 +29,8 @@ def test_every_kind_that_the_source_names_exists():
 
     named = []
     for path in Path(tf2torch.__file__).parent.rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
+        source = path.read_text()
+        for node in ast.walk(ast.parse(source if ".is_a(" in source else "")):
             match node:
                 case ast.Call(ast.Attribute(attr="is_a"), arguments):
                     named += [a.value for a in arguments if isinstance(a, ast.Constant)]

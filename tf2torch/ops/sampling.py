@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -115,6 +115,20 @@ def _draw(tf: TfOp, distribution: str) -> Value:
 @lifts(*_DISTRIBUTIONS, attrs="seed seed2", limits=_STATEFUL)
 def lift_stateful(tf: TfOp) -> Value:
     return _draw(tf, _DISTRIBUTIONS[tf.op])
+
+
+_OF_GENERATOR = {
+    "StatefulUniform": "random_uniform",
+    "StatefulStandardNormalV2": "random_normal",
+    "StatefulTruncatedNormal": "truncated_normal",
+    "StatefulUniformInt": "random_integers",
+}
+
+
+@lifts(*_OF_GENERATOR, limits=_STATEFUL)
+def lift_from_generator(tf: TfOp) -> Value:
+    """The first two operands are a `tf.random.Generator`'s state and algorithm."""
+    return _draw(replace(tf, inputs=tf.inputs[2:]), _OF_GENERATOR[tf.op])
 
 
 @lifts(*_STATELESS_DISTRIBUTIONS, limits=_STATELESS)

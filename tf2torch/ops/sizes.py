@@ -6,7 +6,7 @@ from tf2torch.ops.registry import TfOp, lifts
 from tf2torch.ops.unknown_rank import Measure
 
 
-@lifts("Shape", "ShapeN")
+@lifts("Shape", "ShapeN", "VariableShape")
 def lift_shape(tf: TfOp) -> list[Value]:
     dtype = tf.dtypes[0]
     size = Measure("size", dtype)
