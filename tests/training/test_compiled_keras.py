@@ -198,10 +198,6 @@ def tokens(*shape, seed):
     return np.random.default_rng(seed).integers(0, 20, shape, "int32")
 
 
-def distinct_tokens(*shape, seed):
-    return np.random.default_rng(seed).choice(20, shape, replace=False).astype("int32")
-
-
 @pytest.mark.parametrize("package", [keras, tf_keras])
 @pytest.mark.parametrize("name", ["SGD", "Adam", "RMSprop", "Adagrad"])
 def test_an_embedding(package, name, tmp_path):
@@ -219,11 +215,7 @@ def test_an_embedding(package, name, tmp_path):
     model.compile(
         getattr(package.optimizers, name)(0.05, **options), "mse", run_eagerly=True
     )
-    repeats_differ = package is keras and name != "SGD"
-    resumed = compare(
-        model, tmp_path, source=distinct_tokens if repeats_differ else tokens
-    )
-    assert len(resumed.conversion.differences) == repeats_differ
+    assert not compare(model, tmp_path, source=tokens).conversion.differences
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 import tf_keras
 from resuming import port
-from test_compiled_keras import compare, dense_network
+from test_compiled_keras import compare, dense_network, tokens
 from test_keras_steps import MEMORY, SAVED, cases, compiled, stack
 
 import tf2torch
@@ -168,3 +168,28 @@ def test_mixed_precision_brings_its_loss_scale(package, suffix, tmp_path):
         "LossScaler(32768.0"
         in compare(model, tmp_path, suffix=suffix, rtol=5e-3).source
     )
+
+
+@pytest.mark.parametrize(
+    ("package", "module", "name", "options"),
+    cases(
+        (*NEW, "Adam", {"clipnorm": 0.05, "amsgrad": True}),
+        (*NEW, "Adam", {"global_clipnorm": 0.05}),
+        (*NEW, "Adam", {"clipvalue": 0.01}),
+        (*NEW, "SGD", {"clipnorm": 0.05}),
+        *((*NEW, name, {}) for name in ("Nadam", "Lamb", "Lion", "Muon", "AdamW")),
+        (*TF_KERAS, "Adam", {"clipvalue": 0.01}),
+        (*TF_KERAS, "Adadelta", {"clipnorm": 0.05}),
+        (*LEGACY, "SGD", {"momentum": 0.5, "clipnorm": 0.05}),
+        (*LEGACY, "RMSprop", {"momentum": 0.5}),
+        *((*LEGACY, name, {}) for name in ("Adadelta", "Adamax", "Ftrl", "Nadam")),
+    ),
+)
+def test_an_embedding_with_repeated_tokens(package, module, name, options, tmp_path):
+    layers = package.layers
+    parts = layers.Embedding(20, 2), layers.Flatten(), layers.Dense(3)
+    model = stack(package, *parts, shape=(4,), dtype="int32")
+    compiled(model, getattr(module, name)(0.05, **options))
+    assert not compare(
+        model, tmp_path, suffix=MEMORY, source=tokens
+    ).conversion.differences

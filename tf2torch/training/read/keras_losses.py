@@ -36,8 +36,6 @@ from tf2torch.training.read.lifting import lift_part
 from tf2torch.training.write.loss_code import LossCode, Network
 from tf2torch.training.write.loss_function import loss_lines, simplify_loss
 
-_MEANS = ("auto", "sum_over_batch_size", "mean")
-
 
 @dataclass(frozen=True)
 class _Term:
@@ -68,16 +66,21 @@ def keras_loss_code(model: TfModel, network: Network) -> LossCode:
     unused = {t.loss.output for t in terms if t.loss.logits and t.has_idiom}
     ports = {key: returned[key] for key in compiled.outputs if key not in unused}
     names = {key: network.names.claim(port.name) for key, port in ports.items()}
-    labels, optional = [t.label for t in terms], [t.sample_weight for t in terms]
+    labels = [term.label for term in terms]
     given = {**ports, **{term.key("target"): term.label for term in terms}}
     graph, values = _lift_traced(model, terms, given)
 
-    parts = []
+    parts, optional = [], []
     for term in terms:
-        weight = graph.add(Input(Type("float32", None)))
-        graph.inputs.append(weight)
         losses = (_stock_loss if term.has_idiom else _traced_loss)(model, term, values)
-        losses.hint = "losses"
+        losses.hint, weight = "losses", None
+        # Where the loss takes the whole batch as one sample, there is nothing to weigh.
+        if losses.shape and len(shape := returned[term.loss.output].shape or ()) > 1:
+            weight = graph.add(Input(Type("float32", None)))
+            graph.inputs.append(weight)
+            optional.append(
+                replace(term.sample_weight, shape=list(shape[: losses.rank]))
+            )
         total = _reduced(model, term, losses, weight, values)
         factor = short_float(term.loss.weight)
         parts.append(total if factor == 1 else pointwise("mul", total, factor))
@@ -242,7 +245,7 @@ def _reduced(
     model: TfModel,
     term: _Term,
     losses: Value,
-    weight: Value,
+    weight: Value | None,
     values: Mapping[str, Value],
 ) -> Value:
     """The loss of one output, from that of each sample."""
@@ -275,13 +278,13 @@ def _reduced(
         return reduce(kind, x, range(x.rank))
 
     def counted(function: str = weigh) -> Value:
-        x = graph.add(Weighted(function), losses, weight)
+        x = graph.add(Weighted(function), losses, weight) if weight else losses
         return pointwise("mul", x, mask) if mask else x
 
-    if reduction == "mean_with_sample_weight":
+    if reduction == "mean_with_sample_weight" and weight:
         count = total("sum", counted("weight_of_each"))
         return pointwise("div_no_nan", total("sum", counted()), count)
-    if reduction not in _MEANS:
+    if reduction == "sum":
         return total("sum", counted())
     # From 2.3 to 2.9, the masked positions still counted in the mean.
     if not mask or (2, 3) <= version < (2, 10):

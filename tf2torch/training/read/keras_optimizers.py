@@ -7,13 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from tf2torch.frontend.lifter import Subject
 from tf2torch.ir.dtypes import short_float
 from tf2torch.sources.keras.compiled import KerasOptimizer, SavedOptimizer, unported
 from tf2torch.sources.keras.optimizer import muon_uses_adam, named_by
 from tf2torch.sources.keras.tracing import from_concrete_function, plain_message
 from tf2torch.sources.model import TfModel
 from tf2torch.training.read.keras_algorithms import ALGORITHMS, Settings
-from tf2torch.training.read.keras_updates import Decay
+from tf2torch.training.read.keras_embeddings import sparse_gradients
+from tf2torch.training.read.keras_updates import Decay, KerasStep
 from tf2torch.training.read.optimizers import Algorithm, Clip, Optimizer, Rate
 from tf2torch.training.read.schedules import traced_rate
 
@@ -75,8 +77,9 @@ _SETTINGS = frozenset(
 )
 
 
-def keras_optimizer(model: TfModel) -> tuple[Optimizer, list[Decay]]:
-    """The optimiser, and the weight decay that its class does not do."""
+def keras_optimizer(subject: Subject) -> tuple[Optimizer, KerasStep]:
+    """The optimiser, and what Keras does around its class's update."""
+    model = subject.model
     assert model.compiled is not None
     source, saved = model.compiled.optimizer, model.keras_optimizer
     name = _stock_name(source)
@@ -92,14 +95,20 @@ def keras_optimizer(model: TfModel) -> tuple[Optimizer, list[Decay]]:
         algorithm = replace(algorithm, arguments=arguments)
     groups = [(_adam_in_muon(model), {"use_adam": True})] if name == "muon" else []
     slots = _slots(model, algorithm)
-    doubts = [
-        *_unrecorded(model, settings),
-        *_check_sparse(model, settings, bool(clips)),
-    ]
-    return (
-        Optimizer(algorithm, clips, trained, slots, step, made, doubts, groups),
-        decays,
+    sparse = sparse_gradients(subject, settings, bool(clips))
+    optimizer = Optimizer(
+        algorithm,
+        clips,
+        trained,
+        slots,
+        step,
+        made,
+        differences=[*_unrecorded(model, settings), *sparse.differences],
+        groups=groups,
+        lookups=sparse.tables,
+        lazy=sparse.tables * sparse.is_lazy,
     )
+    return optimizer, KerasStep(model, decays, sparse.statements)
 
 
 def _stock_name(source: KerasOptimizer) -> str:
@@ -232,30 +241,15 @@ def _unrecorded(model: TfModel, settings: Settings) -> list[str]:
         and settings.get("weight_decay"),
         f"The file has only the optimiser's name, {source.spec.name!r}, so a rate that was "
         "set after `compile` is not in it.": not (source.spec.settings or has_rate),
+        "Under `fit`, this Nadam shrinks the product of its momenta once for each weight, "
+        "and Trainer once for each step. After ten steps both are near 0.": (
+            source.spec.name == "Nadam"
+            and settings.is_new
+            and model.keras_version < (3,)
+            and settings.steps < 10
+        ),
         "The file does not hold the step count, so the rate's decay starts again.": (
             settings.get("decay") and saved and saved.slots and not saved.iterations
         ),
     }
     return [text for text, holds in doubts.items() if holds]
-
-
-def _check_sparse(model: TfModel, settings: Settings, clips: bool) -> list[str]:
-    """An embedding's gradient is a list of rows, which Keras does not always treat as dense."""
-    source, name = settings.optimizer, settings.optimizer.spec.plain_name
-    tables = (v for v in model.variables.values() if v.label.endswith("/embeddings"))
-    if source.generation == "standalone" or not any(v.trainable for v in tables):
-        return []
-    if clips:
-        raise unported("clipping of an embedding's sparse gradient")
-    is_lazy = name in ("adadelta", "adamax", "ftrl", "adamw", "sgdw") or settings.get(
-        "momentum"
-    )
-    if source.generation == "legacy" and is_lazy:
-        raise unported(
-            f"{name} on an embedding, where it moves only the rows of each batch"
-        )
-    difference = (
-        "Where a batch repeats a token, the optimiser squares the sum of its gradients, as "
-        "Keras 2 does. Keras 3 on TensorFlow sums their squares."
-    )
-    return [difference] * (model.keras_version >= (3,) and name != "sgd")

@@ -8,11 +8,12 @@ from functools import partial
 from tf2torch.contracts.errors import Refusal
 from tf2torch.contracts.options import Options
 from tf2torch.frontend.build import choose_subject
+from tf2torch.frontend.lifter import Subject
 from tf2torch.sources.keras.compiled import unported
 from tf2torch.sources.model import TfModel
+from tf2torch.tfgraph.walks import original
 from tf2torch.training.read.keras_losses import keras_loss_code
 from tf2torch.training.read.keras_optimizers import keras_optimizer
-from tf2torch.training.read.keras_updates import KerasStep
 from tf2torch.training.read.steps import Plan, TrainStep
 
 
@@ -22,18 +23,43 @@ def keras_plan(model: TfModel, options: Options) -> Plan:
         raise Refusal(
             "--loss names a tensor, and a Keras model has its compiled loss. Leave it out."
         )
+    if options.outputs:
+        outputs = dict.fromkeys([*options.outputs, *model.compiled.outputs])
+        options = replace(options, outputs=tuple(outputs))
+    subject = choose_subject(model, options)
     try:
-        optimizer, decays = keras_optimizer(model)
+        optimizer, wrap = keras_optimizer(subject)
     except (TypeError, ValueError, LookupError) as error:
         raise unported(
             f"settings that Keras' own classes do not have ({error})"
         ) from None
-    if options.outputs:
-        outputs = dict.fromkeys([*options.outputs, *model.compiled.outputs])
-        options = replace(options, outputs=tuple(outputs))
-    step = TrainStep(
-        loss=partial(keras_loss_code, model),
-        optimizers=[optimizer],
-        wrap=KerasStep(model, decays),
+    loss = partial(keras_loss_code, model)
+    return Plan(
+        subject,
+        [
+            TrainStep(
+                loss=loss,
+                optimizers=[optimizer],
+                wrap=wrap,
+                fills=_has_branches(subject),
+            )
+        ],
     )
-    return Plan(choose_subject(model, options), [step])
+
+
+def _has_branches(subject: Subject) -> bool:
+    """TensorFlow gives a zero gradient to the weights of a branch that is not taken."""
+    variables = subject.model.variables
+    return any(
+        guard
+        and any(
+            (
+                held := variables.get(
+                    original(subject.nodes, t, ("ReadVariableOp",)).node
+                )
+            )
+            and held.trainable
+            for t in subject.nodes[name].inputs
+        )
+        for name, guard in subject.conds.guards.items()
+    )

@@ -30,7 +30,11 @@ def _indented(lines: Sequence[str]) -> list[str]:
 class KerasStep:
     """In Keras' order: unscale, accumulate, clip, decay, update, average and constrain."""
 
-    def __init__(self, model: TfModel, decays: Sequence[Decay]) -> None:
+    def __init__(
+        self, model: TfModel, decays: Sequence[Decay], stepping: Sequence[str]
+    ) -> None:
+        """`stepping` takes the place of the plain call of the optimiser, if given."""
+        self.stepping = stepping
         assert model.compiled is not None
         self.model, self.decays, self.optimizer = (
             model,
@@ -46,7 +50,7 @@ class KerasStep:
         check_layouts(self.model, parameters)
         *rate, step = update.apply
         decays = [self._decay(decay, parameters) for decay in self.decays]
-        lines = [*update.clipping, *rate, *decays, step]
+        lines = [*update.clipping, *rate, *decays, *(self.stepping or [step])]
         update = self._averaged(
             self._accumulated(replace(update, clipping=[], apply=lines))
         )
@@ -123,7 +127,10 @@ class KerasStep:
 
     def _kept(self, slot: str, by_node: Mapping[str, Any]) -> Kept:
         variables = self.model.variables
-        return Kept({slot: {variables[n].key: array for n, array in by_node.items()}})
+        return Kept(
+            {slot: {variables[n].key: array for n, array in by_node.items()}},
+            are_weights=slot == "average",
+        )
 
 
 def _with(update: Update, attribute: str, made: str, kept: Kept) -> Update:
