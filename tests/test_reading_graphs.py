@@ -190,11 +190,17 @@ def test_arithmetic_on_a_size_wraps(hashed):
 @pytest.mark.parametrize("package", [keras, tf_keras])
 def test_train_mode_survives_a_cut(package, tmp_path):
     layers = package.layers
-    stack = [layers.Dense(6), layers.Dropout(0.1), layers.Dense(5), layers.Dropout(0.2)]
+    stack = [layers.Dense(6), layers.BatchNormalization(), layers.Dropout(0.1)]
+    stack += [layers.Dense(5), layers.Dropout(0.2)]
     stack += [layers.BatchNormalization(), layers.Dense(3), layers.Dropout(0.3)]
     model = package.Sequential([package.Input((4,)), *stack])
     found = tf2torch.inspect(model).layers
     dense = [layer.tensor for layer in found if layer.kind.endswith("Linear")]
-    net = convert(model, inputs=[dense[1]], outputs=[dense[2]], verify=True)
-    assert rates(net) == [0.2] and len(net.layers(nn.BatchNorm1d)) == 1
-    assert net.conversion.verification.status == "verified"
+    for outputs, kept in (([dense[2]], [0.2]), ([], [0.2, 0.3])):
+        net = convert(model, inputs=[dense[1]], outputs=outputs, verify=True)
+        assert rates(net) == kept and len(net.conversion.inputs) == 1
+        assert "train" in net.conversion.verification.checks
+        (norm,) = net.layers(nn.BatchNorm1d)
+        net.model.train()
+        net(normal(4, 5))
+        assert norm.running_mean.any() and norm.momentum == pytest.approx(0.01)

@@ -21,7 +21,7 @@ from tf2torch.tfgraph.conds import Conds
 from tf2torch.tfgraph.nodes import Nodes, Tensor, TfShape
 from tf2torch.tfgraph.traits import ASSIGNMENTS, FEEDERS, MERGES
 from tf2torch.tfgraph.twins import training_twins
-from tf2torch.tfgraph.walks import behind_calls, bypass_calls, needed_nodes
+from tf2torch.tfgraph.walks import behind_calls, bypass_calls, needed_nodes, original
 
 
 @dataclass(frozen=True)
@@ -145,6 +145,9 @@ def _join_training_trace(chosen: Endpoints, nodes: Nodes, signature: Signature) 
         return
     chosen.training_outputs = [twins[tensor] for tensor in outputs]
     chosen.training_inputs = {twins[t]: t for t in inputs if twins[t] != t}
+    if chosen.training_inputs:
+        # The trace's own results wait for every update, those before the cut too.
+        chosen.training_outputs = [original(nodes, t) for t in chosen.training_outputs]
 
 
 def _choose_modes(
