@@ -11,14 +11,13 @@ from tf2torch.ops.registry import registry
 from tf2torch.reporting.op_table import op_table
 from tf2torch.tfgraph.nodes import op_definition
 
-# Of tf.contrib and TensorFlow Addons, which today's TensorFlow does not define.
-CONTRIB = [
-    "Addons>GatherTree",
-    "Addons>ImageProjectiveTransformV2",
-    "Addons>Resampler",
+# Of tf.contrib, Addons and TensorFlow Lite, which today's TensorFlow does not define.
+FOREIGN = [
     "GatherTree",
     "ImageProjectiveTransform",
     "Resampler",
+    "MaxPoolingWithArgmax2D",
+    "MaxUnpooling2D",
 ]
 TESTS = Path(__file__).parents[1]
 
@@ -36,7 +35,10 @@ def test_the_page_of_ops_is_current():
 
 
 def test_every_registered_op_is_one_of_tensorflow():
-    assert [op for op in sorted(registry()) if op_definition(op) is None] == CONTRIB
+    unknown = {op for op in registry() if op_definition(op) is None}
+    assert {op for op in unknown if not op.startswith(("Addons>", "TFLite"))} == set(
+        FOREIGN
+    )
 
 
 @pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.does)

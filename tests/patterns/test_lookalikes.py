@@ -90,3 +90,16 @@ def test_one_direction_gives_the_next_layer_its_state():
         False,
     ]
     assert_close(converted(normal(2, 4, 3))[0], model(normal(2, 4, 3)))
+
+
+def test_a_norm_of_two_inputs_keeps_its_released_keys():
+    inputs, norm = [
+        tf_keras.Input((2, 2, 3)) for _ in "ab"
+    ], tf_keras.layers.BatchNormalization()
+    converted = convert(tf_keras.Model(inputs, list(map(norm, inputs))))
+    assert list(converted.model.state_dict()) == [
+        "gamma",
+        "beta",
+        "moving_mean",
+        "moving_variance",
+    ]

@@ -32,9 +32,9 @@ class _FoundNorm:
     updates: Sequence[Average]
 
 
-def fold_batch_norms(graph: Graph) -> None:
+def fold_batch_norms(graph: Graph, any_sizes: bool) -> None:
     averages: dict[Value, list[Average]] = defaultdict(list)
-    for average in moving_averages(graph):
+    for average in moving_averages(graph, any_sizes):
         for statistic in average.statistics:
             averages[statistic].append(average)
     norms = [node for node in graph.nodes() if isinstance(node.op, Normalize)]

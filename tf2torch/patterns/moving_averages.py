@@ -45,19 +45,26 @@ def plain(value: Value, training: bool) -> Value:
     return value
 
 
-def moving_averages(graph: Graph) -> list[Average]:
+def moving_averages(graph: Graph, any_sizes: bool) -> list[Average]:
+    """With `any_sizes`, also those of a layer that runs on inputs of unrelated sizes."""
     stores = {
         node: node.op.variable for node in graph.roots if isinstance(node.op, Store)
     }
     updates = {variable: node.inputs[0] for node, variable in stores.items()}
-    found = (_average(node, variable, updates) for node, variable in stores.items())
+    found = (
+        _average(node, variable, updates, any_sizes)
+        for node, variable in stores.items()
+    )
     return [average for average in found if average]
 
 
 def _average(
-    node: Node, variable: Weight, updates: Mapping[Weight, Value]
+    node: Node, variable: Weight, updates: Mapping[Weight, Value], any_sizes: bool
 ) -> Average | None:
     trials = [_Trial(probe, variable, updates) for probe in probes()]
+    if any_sizes and len(trials[0].new) > 1:
+        # At equal sizes, all the calls have one Bessel correction.
+        trials = [_Trial(Probe(n, size=64 + 31 * n), variable, updates) for n in (0, 1)]
     first = trials[0]
     if not all(trial.is_average() for trial in trials):
         return None

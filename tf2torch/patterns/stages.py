@@ -21,16 +21,17 @@ from tf2torch.patterns.quotients import keep_quotients_exact
 from tf2torch.patterns.repeats import share_repeats
 
 
-def fold_patterns(graph: Graph, has_switch: bool) -> str:
+def fold_patterns(graph: Graph, has_switch: bool, new_keys: bool = False) -> str:
     """Fold the graph, and say which modes the file holds: both, training or inference.
 
-    `has_switch` is whether the file can choose between training and inference.
+    `has_switch` is whether the file can choose between training and inference. `new_keys`
+    allows the folds that would change the state_dict keys of a released conversion.
     """
     apply_rules(graph, canonical.RULES)
     drop_settled_selects(graph)
     apply_rules(graph, convolutions.RULES)
     always_drops = fold_dropout(graph, has_switch)
-    _fold_norms(graph)
+    _fold_norms(graph, new_keys)
     apply_rules(graph, activations.RULES)
     apply_rules(graph, [*canonical.RULES, *bias.RULES, *dense.RULES])
     apply_rules(graph, attention.RULES)
@@ -48,13 +49,13 @@ def fold_patterns(graph: Graph, has_switch: bool) -> str:
     return _settle_modes(graph, has_switch, always_drops)
 
 
-def _fold_norms(graph: Graph) -> None:
+def _fold_norms(graph: Graph, new_keys: bool) -> None:
     apply_rules(graph, moments.RULES)
     apply_rules(graph, [normalize.scale_and_offset])
     apply_rules(graph, [normalize.centre_and_scale, normalize.later_affine])
     apply_rules(graph, [*sample_norms.UNWRAPPING_RULES, normalize.later_affine])
     apply_rules(graph, sample_norms.RULES)
-    batch_norm.fold_batch_norms(graph)
+    batch_norm.fold_batch_norms(graph, any_sizes=new_keys)
 
 
 def _settle_modes(graph: Graph, has_switch: bool, always_drops: bool) -> str:
