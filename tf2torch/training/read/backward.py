@@ -168,19 +168,38 @@ class Backward:
         self, seed: str, trained: set[str], gradients: Mapping[str, Collection[Tensor]]
     ) -> Tensor | None:
         """The tensor from which the seed would reach just the nodes that it does reach."""
-        receivers = self._receivers(seed, gradients)
-        if not receivers or trained.isdisjoint(receivers):
+        copies = self._copies(trained)
+        receivers = Counter(
+            copies.get(n, n) for n in self._receivers(seed, gradients).elements()
+        )
+        if trained.isdisjoint(receivers):
             return None
-        named = set(map(self.mirrored, self.passes[seed].nodes))
+        mirrored = filter(None, map(self.mirrored, self.passes[seed].nodes))
+        named = {copies.get(name, name) for name in mirrored}
         reach: dict[str, Counter[str] | None] = {}
         for node in forward_order(self.nodes):
-            if self.position[node.name] < self.position[seed]:
-                is_end = node.name in named or node.name in gradients
-                reach[node.name] = _reach(node, is_end, trained, receivers, reach)
+            is_end = node.name in named or node.name in gradients
+            reach[node.name] = _reach(node, is_end, trained, receivers, reach)
         alike = [n for n, own in reach.items() if own and set(own) == set(receivers)]
         exact = [name for name in alike if reach[name] == receivers] or alike
         exact.sort(key=self.position.__getitem__)
+        exact = [n for n in exact if self.position[n] < self.position[seed]] or exact[
+            :1
+        ]
         return Tensor(self._best_named(exact)) if exact else None
+
+    def _copies(self, trained: set[str]) -> dict[str, str]:
+        """A graph that imported itself numbers its copies, but not inside gradients' names."""
+        copies: dict[str, str] = {}
+        for name in sorted(
+            trained.difference(self.scopes), key=self.position.__getitem__
+        ):
+            stem = name
+            while found := re.fullmatch(r"(.+)_\d+", stem):
+                source = self.nodes.get(stem := found[1])
+                if source and stem not in trained and source.op == self.nodes[name].op:
+                    copies.setdefault(stem, name)
+        return copies
 
     def _best_named(self, names: list[str]) -> str:
         """These differ only by terms that nothing trains. The first has none."""

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from tf2torch.contracts.options import Options
 from tf2torch.frontend.build import choose_subject
+from tf2torch.frontend.defaults.loose_ends import is_flow
 from tf2torch.frontend.endpoints import Endpoint, Endpoints, choose_endpoints
 from tf2torch.frontend.lifter import Subject
 from tf2torch.tfgraph.frames import find_frames
-from tf2torch.tfgraph.nodes import Nodes, Tensor, TfNode
+from tf2torch.tfgraph.nodes import Nodes, Tensor, TfNode, output_dtypes
 from tf2torch.tfgraph.traits import (
-    ENTERS,
-    EXITS,
     FEEDERS,
     MEASURES,
     VARIABLES,
@@ -22,7 +22,7 @@ from tf2torch.tfgraph.traits import (
     writes_variable,
 )
 from tf2torch.tfgraph.walks import forward_order, needed_nodes, original
-from tf2torch.training.read.backward import Backward, Term
+from tf2torch.training.read.backward import Backward, Term, spread
 from tf2torch.training.read.slopes import Slope, slopes_in
 from tf2torch.training.read.train_ops import variables_read
 
@@ -192,17 +192,13 @@ class _Cutter:
         found = []
         for node in (self.nodes[n] for n in needed if n in traits.labelled):
             weights = [t.node for t in node.inputs if t.node in traits.weights]
-            is_lookup = "Gather" in node.op and not self.is_several
-            if (
-                weights
-                and is_product(node)
-                and not (is_lookup and traits.depth[node.name])
-            ):
+            if weights and is_product(node):
                 is_shared = not in_module.isdisjoint(
                     variables_read(self.nodes, weights)
                 )
-                if is_shared or self.is_several or traits.depth[node.name]:
-                    found.append(node.name)
+                # A CRF looks its transitions up in a loop, and is no layer.
+                is_cell = node.name in traits.frames and "Gather" not in node.op
+                found += [node.name] * (is_shared or is_cell or self.is_several)
         return found
 
 
@@ -215,32 +211,30 @@ class _Traits:
             subject.conds.guards,
             whole.cut,
         )
-        inputs = {endpoint.tensor for endpoint in whole.inputs}
-        self.labelled: set[str] = set()
+        nodes, self.frames = self.nodes.values(), find_frames(self.nodes)
+        readers: dict[str, list[str]] = defaultdict(list)
+        for node in nodes:
+            for tensor in set(node.inputs) - self.cut:
+                readers[tensor.node].append(node.name)
+
+        def after(tensors: set[Tensor]) -> set[str]:
+            takers = (node.name for node in nodes if tensors.intersection(node.inputs))
+            return spread(takers, readers.__getitem__)
+
+        def rearranging(name: str) -> list[str]:
+            others = (other for other in readers[name] if other not in data)
+            return [other for other in others if self.nodes[other].op not in _TOTALS]
+
+        self.labelled, data = after(labels), after({e.tensor for e in whole.inputs})
+        # Those that depend on variables alone.
+        self.weights = spread((n.name for n in nodes if n.op in VARIABLES), rearranging)
+        weighted = {user for name in self.weights for user in readers[name]} & data
         # On a layer or on chance, so not to be computed twice.
-        self.learned: set[str] = set()
-        self.layers: set[str] = set()
-        self.weights: set[str] = set()  # on variables alone
-        self.depth: dict[str, int] = {}  # of loops
-        data: set[str] = set()
-        for node in forward_order(self.nodes):
-            name, read = node.name, set(node.inputs)
-            sources = {tensor.node for tensor in read - self.cut}
-            depth = max((self.depth.get(source, 0) for source in sources), default=0)
-            self.depth[name] = depth + (node.op in ENTERS) - (node.op in EXITS)
-            if read & labels or sources & self.labelled:
-                self.labelled.add(name)
-            if read & inputs or sources & data:
-                data.add(name)
-            elif node.op in VARIABLES or (
-                sources & self.weights and node.op not in _TOTALS
-            ):
-                self.weights.add(name)
-            weighted = name in data and bool(sources & self.weights)
-            if weighted or sources & self.learned or is_random(node.op):
-                self.learned.add(name)
-                if weighted or _LAYER_OPS.search(node.op):
-                    self.layers.add(name)
+        drawn = (node.name for node in nodes if is_random(node.op))
+        self.learned = spread([*weighted, *drawn], readers.__getitem__)
+        self.layers = weighted | {
+            n for n in self.learned if _LAYER_OPS.search(self.nodes[n].op)
+        }
 
     def frontier(
         self, ends: Sequence[Tensor], in_module: set[str], returned: set[Tensor]
@@ -263,11 +257,12 @@ class _Traits:
 
     def _is_the_modules(self, node: TfNode, in_module: set[str]) -> bool:
         name = node.name
-        is_inner = self.depth[name] or self.guards[name]
+        is_inner = name in self.frames or self.guards[name]
         if name not in self.learned or name in self.labelled or is_inner:
             return False
         is_measure = node.op in MEASURES and not node.op.endswith("Like")
-        if is_measure or node.op.startswith("Identity"):
+        is_list = is_flow(self.nodes, node) or "variant" in (output_dtypes(node) or ())
+        if is_measure or is_list or node.op.startswith("Identity"):
             return False
         is_size = node.attrs.get("T") in ("int32", "int64")
         return name in self.layers or (name in in_module and not is_size)

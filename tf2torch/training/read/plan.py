@@ -152,10 +152,9 @@ def _topics(subject: Subject, ops: Sequence[TrainOp]) -> list[str]:
         return shared[0] if shared else ""
 
     def loss(op: TrainOp) -> str:
-        name = snake_case(op.terms[0].tensor.node)
-        return (
-            re.sub("_?(loss|cost)_?", "", name) if re.search("loss|cost", name) else ""
-        )
+        words = snake_case(op.terms[0].tensor.node.rpartition("/")[2]).split("_")
+        kept = [word for word in words if word not in ("loss", "cost")]
+        return "_".join(kept) if kept != words else ""
 
     def optimizer(op: TrainOp) -> str:
         return re.split("/update_|/(?=[^/]*$)", op.updates[0])[0]
