@@ -13,9 +13,14 @@ from tf2torch.emit.function import Context, printed_lines
 from tf2torch.emit.hints import argument_names, standing_names, value_hints
 from tf2torch.emit.names import global_names
 from tf2torch.emit.parameters import Constructor, Parameter, setting_type
-from tf2torch.emit.printer import MARK, Part, Printed, print_steps
+from tf2torch.emit.printer import MARK, Part, Printed
 from tf2torch.emit.trees import parse
-from tf2torch.emit.variants import own_attribute, split_variants, with_margins
+from tf2torch.emit.variants import (
+    class_steps,
+    own_attribute,
+    split_variants,
+    varying_margins,
+)
 from tf2torch.ir.graph import Value
 from tf2torch.modules.blocks import families_in
 from tf2torch.modules.members import entries, walk
@@ -87,7 +92,10 @@ class _Writer:
         constructor = Constructor(
             attributes, count, [member.name for member in model.members]
         )
-        steps, kept = _with_kept_paddings(family, constructor)
+        kept = _kept_paddings(family)
+        constructor.parameters += kept.values()
+        pads = {place: f"self.{parameter.origin}" for place, parameter in kept.items()}
+        steps = class_steps(model, pads, self.hints)
         has_skip = None
         if family.skip_is_optional:
             skips = [
@@ -104,7 +112,7 @@ class _Writer:
             "super().__init__()",
             *([f"self.residual = {has_skip()}"] if has_skip else []),
         ]
-        lines += [f"self.{parameter.name} = {parameter.name}" for parameter in kept]
+        lines += [f"self.{p.origin} = {p.name}" for p in kept.values()]
         for member, choice in zip(model.members, constructor.choices):
             constructs = [
                 constructor.resolved(construct) for construct, _ in choice.variants
@@ -131,13 +139,11 @@ class _Writer:
         settings = [f"{s.name}: {setting_type(s)} = {s.default}" for s in body.settings]
         methods = [Method("__init__", settings, "None", lines)]
         forward = replace(context, result_class=interface.result_class)
-        methods.append(
-            _method("forward", print_steps(body.steps, own_attribute), forward)
-        )
+        methods.append(_method("forward", class_steps(body, {}, self.hints), forward))
         for name, positions in body.partial_forwards.items():
             part = partial_body(body, positions)
             arguments = {value: interface.arguments[value] for value in part.arguments}
-            steps = print_steps(part.steps, own_attribute)
+            steps = class_steps(part, {}, self.hints)
             methods.append(_method(name, steps, replace(context, arguments=arguments)))
         if body.initialisation:
             methods.append(Method("reset_parameters", [], "None", body.initialisation))
@@ -177,19 +183,16 @@ def _some_weight(family: Family) -> str | None:
     return None
 
 
-def _with_kept_paddings(
-    family: Family, constructor: Constructor
-) -> tuple[list[Printed], list[Parameter]]:
-    """The printed steps, with each padding that varies read from an attribute."""
-    steps, kept = print_steps(family.bodies[0].steps, own_attribute), list[Parameter]()
+def _kept_paddings(family: Family) -> dict[int, Parameter]:
+    """A constructor argument for each step whose padding varies, by its position."""
     namespace = Namespace(member.name for member in family.bodies[0].members)
-    for step, *column in zip(steps, *(body.steps for body in family.bodies)):
-        if len({each.margins for each in column}) > 1:
-            amounts = dict(enumerate(each.margins for each in column))
-            kept.append(Parameter(namespace.claim("pads"), amounts))
-            step.parts = [with_margins(step, f"self.{kept[-1].origin}")]
-    constructor.parameters += kept
-    return steps, kept
+    return {
+        place: Parameter(
+            namespace.claim("pads"),
+            dict(enumerate(b.steps[place].margins for b in family.bodies)),
+        )
+        for place in varying_margins(family)
+    }
 
 
 def _make_skip_optional(join: Printed, main: Value) -> None:

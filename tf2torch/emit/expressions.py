@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from tf2torch.emit.printer import FLOAT, Part, Printed
 from tf2torch.emit.structure import Block, Structure
-from tf2torch.emit.trees import INDENT, parse, rewritten, text_of, variable
+from tf2torch.emit.trees import INDENT, parse, substituted, text_of, variable
 from tf2torch.ir.graph import Return, Value
 from tf2torch.ir.op import Type
 from tf2torch.modules.blocks import is_activation
@@ -116,8 +116,8 @@ class Expressions:
         # An activation stays with its layer: on the same line, or alone on the next.
         if (
             is_activation(step)
-            and step.operands[0] not in self.inlined
-            and self._is_layer(step.operands[0])
+            and (source := step.parts[0].reads[0]) not in self.inlined
+            and self._is_layer(source)
         ):
             return False
         return self.structure.statements[step].block is block
@@ -139,14 +139,15 @@ class Expressions:
                 yield value
 
     def tree(self, part: Part, names: Mapping[Value, str]) -> ast.expr:
-        def operand(node: ast.AST) -> ast.AST:
-            if not (isinstance(node, ast.Name) and (value := part.values.get(node.id))):
-                return node
+        def operand(value: Value) -> ast.expr:
             if value in self.inlined:
                 return self.tree(self.structure.producers[value].parts[0], names)
             return variable(names[value])
 
-        return rewritten(part.tree, operand)
+        read = (name for name in part.names if name in part.values)
+        return substituted(
+            part.tree, {name: operand(part.values[name]) for name in read}
+        )
 
 
 def _stays_whole(step: Printed, part: Part) -> bool:

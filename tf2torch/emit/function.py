@@ -10,10 +10,12 @@ from dataclasses import dataclass, field
 
 from tf2torch.emit.branches import WIDEST_LINE, write_branch
 from tf2torch.emit.expressions import Expressions
+from tf2torch.emit.idioms import simplified
 from tf2torch.emit.liveness import Liveness
 from tf2torch.emit.loops import LoopWriter
 from tf2torch.emit.precision import NARROWED
 from tf2torch.emit.printer import ANY_FLOAT, DEVICE, FLOAT, Part, Printed, print_steps
+from tf2torch.emit.rolling import rolled
 from tf2torch.emit.structure import Block, Structure
 from tf2torch.emit.trees import (
     assign,
@@ -48,7 +50,12 @@ class Context:
 
 
 def function_lines(steps: list[Step], context: Context) -> list[str]:
-    return printed_lines(print_steps(steps, context.member), context)
+    return printed_lines(polished(print_steps(steps, context.member), {}), context)
+
+
+def polished(steps: list[Printed], hints: Mapping[Value, str]) -> list[Printed]:
+    """The same computation with idioms, loops for its repeats, and named sizes."""
+    return rolled(simplified(steps), hints)
 
 
 def printed_lines(steps: list[Printed], context: Context) -> list[str]:
@@ -160,12 +167,14 @@ class Writer:
         )
         floats = [names[v] for v in lasting if v.dtype == "float32"]
         floats += filter(None, [self.context.some_weight])
-        anywhere = [*floats, *map(names.get, tensors)]
+        anywhere = [*floats, *(names[value] for value in tensors)]
         at_hand = f"{floats[0]}.dtype" if floats else "torch.float32"
+        if ANY_FLOAT in part.names:
+            anywhere = floats[:1] or anywhere  # which gives `x.new_zeros`
         return {
             ANY_FLOAT: at_hand,
             FLOAT: "dtype" if self.names_dtype else self.dtype or at_hand,
-            DEVICE: f"{anywhere[0]}.device" if anywhere else "None",
+            DEVICE: f"{min(anywhere, key=len)}.device" if anywhere else "None",
         }
 
     def name(self, step: Printed, value: Value, line: int) -> str:
@@ -221,7 +230,7 @@ class Writer:
             )
             targets.append(item or "_")
             if item:
-                kept = self.variables.choose(items, line - 1, [], f"{item}s")
+                kept = self.variables.choose(items, line - 1, [], f"all_{item}")
                 starts.append(assign(kept, parse("[]")))
                 appends.append(ast.Expr(call(f"{kept}.append", variable(item))))
         body = [

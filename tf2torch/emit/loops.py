@@ -36,13 +36,14 @@ class LoopWriter:
         lines = [self._annotated(line) for line in lines]
         counter = None
         if self.step in self.last_use or end.results[0] in self.last_use:
-            counter = self._keep(self.step, "step", "i", "j")
+            counter = self._keep(self.step, self.step.hint or "step", "i", "j")
 
-        header = self._for_header(counter) if end.op.counted else None
-        with writer.sometimes(), writer.repeating():
-            test = writer.block(self.statement.inner[0])
-            condition = parse("True") if header else self._tree(end.parts[1])
-            body = self._body(names, lists)
+        with writer.sometimes():
+            header = self._for_header(counter) if end.op.counted else None
+            with writer.repeating():
+                test = writer.block(self.statement.inner[0])
+                condition = parse("True") if header else self._tree(end.parts[1])
+                body = self._body(names, lists)
         writer.reserved = reserved
         for result, name in zip(end.results, [counter, *names, *lists]):
             if name:

@@ -5,19 +5,19 @@ from __future__ import annotations
 import ast
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tf2torch.emit.precision import is_counted, products_of_counts
-from tf2torch.emit.trees import parse
+from tf2torch.emit.trees import names_in, parse, substituted, variable
 from tf2torch.ir.graph import Return, Value
 from tf2torch.ir.op import Code
 from tf2torch.ir.symbols import FUNCTIONS, Dim, Expr, Setting
 from tf2torch.modules.blocks import is_pointwise, is_sum
 from tf2torch.modules.sizes import Formula, formula
 from tf2torch.modules.steps import Repeat, Step
-from tf2torch.ops.control import LoopEnd, LoopStart, Select, Store
+from tf2torch.ops.control import Element, LoopEnd, LoopStart, Select, Store
 from tf2torch.ops.creation import Fill
 from tf2torch.ops.values import scalar_in
 
@@ -35,10 +35,32 @@ class Part:
     def __init__(self, tree: ast.expr, operands: Sequence[Value]) -> None:
         self.tree, self.operands = tree, operands
         self.values = {f"{MARK}{i}": value for i, value in enumerate(operands)}
-        names = [node for node in ast.walk(tree) if isinstance(node, ast.Name)]
-        names.sort(key=lambda name: getattr(name, "col_offset", 0))
-        self.names = [name.id for name in names]
+        self.names = names_in(tree)
         self.reads = [self.values[name] for name in self.names if name in self.values]
+
+
+class Parts:
+    """Makes parts out of pieces of others, by giving every value one variable."""
+
+    def __init__(self) -> None:
+        self._names: dict[Value, str] = {}
+        self._values: dict[str, Value] = {}
+
+    def read(self, value: Value) -> ast.expr:
+        name = self._names.setdefault(value, f"{MARK}value{len(self._names)}")
+        self._values[name] = value
+        return variable(name)
+
+    def tree(self, part: Part, instead: Mapping[Value, ast.expr]) -> ast.expr:
+        trees = {
+            name: instead.get(v) or self.read(v) for name, v in part.values.items()
+        }
+        return substituted(part.tree, trees)
+
+    def part(self, tree: ast.expr) -> Part:
+        names = dict.fromkeys(name for name in names_in(tree) if name in self._values)
+        trees = {name: variable(f"{MARK}{i}") for i, name in enumerate(names)}
+        return Part(substituted(tree, trees), [self._values[name] for name in names])
 
 
 @dataclass(eq=False)
@@ -47,6 +69,14 @@ class Printed(Step):
     parts: list[Part] = field(default_factory=list)
     attribute: str = ""  # its member, as source
     is_exact: bool = False  # whether autocast must leave it alone
+
+    @property
+    def needs(self) -> list[Value]:
+        """What it reads, and for a loop's element the start of that loop."""
+        start = (
+            self.node.inputs[1:] if self.node and isinstance(self.op, Element) else []
+        )
+        return [*(value for part in self.parts for value in part.reads), *start]
 
 
 def print_steps(steps: Sequence[Step], member: Callable[[Step], str]) -> list[Printed]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tf2torch.emit.printer import Part, Printed
 from tf2torch.emit.trees import parse
@@ -45,7 +45,11 @@ class Statement:
 
 class Structure:
     def __init__(self, steps: list[Printed]) -> None:
-        self.steps = steps = _needed(steps)
+        # Selects are copied, since they may lose their conditions below.
+        steps = [
+            replace(s) if isinstance(s.op, Select) else s for s in needed_steps(steps)
+        ]
+        self.steps = steps
         self.producers = {value: step for step in steps for value in step.results}
         is_ordered = any(map(self._build, _SHARINGS))
         assert is_ordered, "the statements need one another"
@@ -133,7 +137,7 @@ class Structure:
         return True
 
 
-def _needed(steps: list[Printed]) -> list[Printed]:
+def needed_steps(steps: list[Printed]) -> list[Printed]:
     """Without the steps whose results no printed expression reads."""
     needed: set[Value] = set()
     kept = []

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
 from tf2torch.emit.definitions import free_names
@@ -25,6 +25,20 @@ def rewritten(tree: Tree, rule: Rule) -> Tree:
         return tree
     fields = {name: rewritten(item, rule) for name, item in ast.iter_fields(tree)}
     return cast(Tree, rule(type(tree)(**fields)))
+
+
+def substituted(tree: ast.expr, trees: Mapping[str, ast.expr]) -> ast.expr:
+    """A copy with these trees in place of the variables that they are listed under."""
+    return rewritten(
+        tree, lambda n: trees.get(n.id, n) if isinstance(n, ast.Name) else n
+    )
+
+
+def names_in(tree: ast.AST) -> list[str]:
+    """Each use of a variable, from left to right."""
+    if isinstance(tree, ast.Name):
+        return [tree.id]
+    return [name for child in ast.iter_child_nodes(tree) for name in names_in(child)]
 
 
 def variable(name: str) -> ast.Name:

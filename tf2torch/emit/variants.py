@@ -7,12 +7,14 @@ from __future__ import annotations
 
 import ast
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 
 from tf2torch.emit.freezing import reach
-from tf2torch.emit.printer import Part, Printed, print_step
+from tf2torch.emit.function import polished
+from tf2torch.emit.printer import Part, Printed, print_steps
 from tf2torch.emit.trees import parse, rewritten
+from tf2torch.ir.graph import Value
 from tf2torch.modules.blocks import families_in
 from tf2torch.modules.steps import Body, Family, Step
 
@@ -37,15 +39,35 @@ def with_margins(step: Printed, source: str) -> Part:
     return Part(rewritten(part.tree, placed), part.operands)
 
 
+def class_steps(
+    body: Body, pads: Mapping[int, str], hints: Mapping[Value, str]
+) -> list[Printed]:
+    """`pads` has the source of the amounts for some of the steps, by their positions."""
+    steps = print_steps(body.steps, own_attribute)
+    for position, source in pads.items():
+        steps[position].parts = [with_margins(steps[position], source)]
+    return steps if body.family.skip_is_optional else polished(steps, hints)
+
+
+def varying_margins(family: Family) -> list[int]:
+    """The positions of the steps whose amounts of padding differ between instances."""
+    columns = enumerate(zip(*(body.steps for body in family.bodies)))
+    return [place for place, column in columns if len({s.margins for s in column}) > 1]
+
+
 def split_variants(root: Family) -> None:
     for family in families_in(root):
-        if not family.is_class:
+        if not family.is_class or not family.bodies[1:]:
             continue
         # Instances with no skip end sooner.
         length = min(len(body.steps) for body in family.bodies) - 1
+        pads = dict.fromkeys(varying_margins(family), "pads")
         variants: dict[Hashable, list[Body]] = defaultdict(list)
         for body in family.bodies:
-            variants[tuple(map(_look, body.steps[:length]))].append(body)
+            steps = class_steps(body, pads, {})
+            variants[
+                _look(body, steps[:length] if family.skip_is_optional else steps)
+            ].append(body)
         for bodies in variants.values():
             is_optional = len({len(body.steps) for body in bodies}) > 1
             variant = replace(family, bodies=bodies, skip_is_optional=is_optional)
@@ -53,7 +75,10 @@ def split_variants(root: Family) -> None:
                 body.family = variant
 
 
-def _look(step: Step) -> Hashable:
-    printed = print_step(step, "member")
-    parts = [with_margins(printed, "pads")] if step.margins else printed.parts
-    return tuple(ast.dump(part.tree) for part in parts)
+def _look(body: Body, steps: list[Printed]) -> Hashable:
+    values = [*body.arguments, *(value for step in steps for value in step.results)]
+    places = {value: place for place, value in enumerate(values)}
+    parts = ((step, part) for step in steps for part in step.parts)
+    return tuple(
+        (ast.dump(p.tree), s.is_exact, *map(places.get, p.reads)) for s, p in parts
+    )

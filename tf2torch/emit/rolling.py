@@ -1,0 +1,219 @@
+"""Write repeated steps as one loop."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import islice
+
+from tf2torch.emit.lanes import NUMBER, Column, Finder, Lanes
+from tf2torch.emit.printer import Part, Parts, Printed
+from tf2torch.emit.trees import parse, rewritten, substituted
+from tf2torch.ir.graph import Node, Value
+from tf2torch.ir.op import Type
+from tf2torch.ops.control import Element, LoopEnd, LoopStart
+
+MOST_ATTEMPTS = 12  # loops in one function, each of which costs a pass over its steps
+
+
+def rolled(steps: list[Printed], hints: Mapping[Value, str]) -> list[Printed]:
+    for _ in range(MOST_ATTEMPTS):
+        finder = Finder(steps)
+        found = islice(finder.candidates(), MOST_ATTEMPTS)
+        loops = (_Loop(lanes, finder, hints).among(steps) for lanes in found)
+        if not (shorter := next(filter(None, loops), None)):
+            break
+        steps = shorter
+    return steps
+
+
+class _Loop:
+    def __init__(
+        self, lanes: Lanes, finder: Finder, hints: Mapping[Value, str]
+    ) -> None:
+        self.lanes, self.finder, self.hints = lanes, finder, hints
+        self.inside = {step for column in lanes.steps for step in column}
+        self.outer = frozenset[Node]().union(*(step.loops for step in self.inside))
+        self.parts = Parts()
+        self.graph = lanes.steps[0][0].results[0].node.graph
+        self.start = Node(self.graph, LoopStart(()), [])
+        self.counter = self._value(Type("int32", (), "number"), "i", self.start, 0)
+        self.elements: list[Printed] = []
+        self.whole: dict[Printed, Printed] = {}  # splits whose pieces the loop indexes
+        self.variables: dict[Column, ast.expr] = {}
+
+    def among(self, steps: list[Printed]) -> list[Printed] | None:
+        """The steps with the loop in place of the lanes. None if it would need itself."""
+        lanes, read = self.lanes, self.parts.read
+        carried = [
+            self._value(column[1].type, column[1].hint or "state", self.start, index)
+            for index, column in enumerate(lanes.carried, 1)
+        ]
+        self.variables = {c: read(value) for c, value in zip(lanes.carried, carried)}
+        self.variables |= {column: self._given(column) for column in lanes.given}
+        body = [self._body_step(column) for column in lanes.steps]
+        initial = [read(column[0]) for column in lanes.carried]
+        start = self._step(self.start, initial, [self.counter, *carried], self.outer)
+        end, outside = self._end()
+        loop = [start, *self.elements, *body, end]
+
+        behind = {value for step in self.inside for value in step.results}
+        before, after = list[Printed](), list[Printed]()
+        for step in (step for step in steps if step not in self.inside):
+            is_after = not step.results or not behind.isdisjoint(step.needs)
+            behind.update(step.results if is_after else ())
+            (after if is_after else before).append(self.whole.get(step, step))
+        own = {value for step in body for value in step.results}
+        if any(v in behind - own for step in loop for v in step.needs):
+            return None
+        # Steps that need not wait for the loop keep their places around it.
+        last = max(map(self.finder.position.__getitem__, self.inside))
+        late = [s for s in before if self.finder.position.get(s, 0) > last]
+        following = sorted([*late, *after], key=self.finder.position.__getitem__)
+        rest = [self._reading(step, outside) for step in following]
+        return [*before[: len(before) - len(late)], *loop, *rest]
+
+    def _value(self, type: Type, hint: str, node: Node, index: int) -> Value:
+        value = Value(node, index, type)
+        value.hint = hint
+        return value
+
+    def _step(
+        self,
+        node: Node,
+        trees: Sequence[ast.expr],
+        results: list[Value],
+        loops: frozenset[Node],
+    ) -> Printed:
+        parts = [self.parts.part(tree) for tree in trees]
+        return Printed(node.op, (), [], results, None, node, loops, True, parts=parts)
+
+    def _element(self, items: Sequence[ast.expr], type: Type, hint: str) -> ast.expr:
+        node = Node(self.graph, Element(0), [self.counter, self.counter])
+        value = self._value(type, hint, node, 0)
+        listed = ast.List(list(items), ast.Load())
+        self.elements.append(
+            self._step(node, [listed], [value], self.outer | {self.start})
+        )
+        return self.parts.read(value)
+
+    def _given(self, column: Column) -> ast.expr:
+        """Each lane's own value from outside."""
+        source, read = self.finder.producers.get(column[0]), self.parts.read
+        users = {user for value in column for user in self.finder.users[value]}
+        is_split = source and len(source.parts) == 1 and tuple(source.results) == column
+        if source and is_split and users <= self.inside:
+            pieces = self._value(
+                replace(column[0].type, kind="list"), "pieces", column[0].node, 0
+            )
+            self.whole[source] = replace(source, results=[pieces])
+            return ast.Subscript(read(pieces), read(self.counter), ast.Load())
+        stems = {self.hints.get(v, "item").rstrip("_0123456789") for v in column}
+        hint = stems.pop() if len(stems) == 1 else "item"
+        return self._element(list(map(read, column)), column[0].type, f"{hint}_i")
+
+    def _number(self, numbers: Sequence[float]) -> ast.expr:
+        first, stride = numbers[0], numbers[1] - numbers[0]
+        if len(set(map(repr, numbers))) == 1:
+            return ast.Constant(first)
+        is_whole = all(isinstance(number, int) for number in numbers)
+        if not is_whole or any(n != first + stride * i for i, n in enumerate(numbers)):
+            type = Type("int32" if is_whole else "float32", (), "number")
+            return self._element([ast.Constant(n) for n in numbers], type, "number")
+        term = self.parts.read(self.counter)
+        if abs(stride) != 1:
+            term = ast.BinOp(ast.Constant(abs(stride)), ast.Mult(), term)
+        if stride < 0:
+            return ast.BinOp(ast.Constant(first), ast.Sub(), term)
+        return ast.BinOp(term, ast.Add(), ast.Constant(first)) if first else term
+
+    def _body_step(self, column: Sequence[Printed]) -> Printed:
+        forms = [self.finder.form(step) for step in column]
+        numbers = zip(*(form.numbers for form in forms))
+        trees = {f"{NUMBER}{i}": self._number(each) for i, each in enumerate(numbers)}
+        for name in set(column[0].parts[0].names) & column[0].parts[0].values.keys():
+            values = tuple(step.parts[0].values[name] for step in column)
+            trees[name] = self.variables.get(values) or self.parts.read(values[0])
+        tree = substituted(forms[0].tree, trees)
+        loops = self.outer | {self.start}
+        return replace(column[0], parts=[self.parts.part(tree)], loops=loops)
+
+    def _end(self) -> tuple[Printed, dict[Value, ast.expr]]:
+        """The loop's last step, and how later steps read each lane's values."""
+        lanes, read = self.lanes, self.parts.read
+        node = Node(self.graph, LoopEnd(True, ()), [self.counter])
+        results = [self._value(self.counter.type, "", node, 0)]
+        trees = [read(self.counter), parse(str(lanes.count))]
+        outside: dict[Value, ast.expr] = {}
+        for column in lanes.carried.values():
+            results.append(self._value(column[0].type, "", node, len(results)))
+            trees.append(read(column[0]))
+            outside[column[-1]] = read(results[-1])
+        for steps in lanes.steps:
+            for column in zip(*(step.results for step in steps)):
+                unread = (v for v in column if v not in outside)
+                if all(self.inside.issuperset(self.finder.users[v]) for v in unread):
+                    continue
+                hint = f"all_{self.hints.get(column[0], 'values')}"
+                kind = replace(column[0].type, kind="list")
+                results.append(self._value(kind, hint, node, len(results)))
+                trees.append(read(column[0]))
+                for index, value in enumerate(column):
+                    outside[value] = ast.Subscript(
+                        read(results[-1]), ast.Constant(index), ast.Load()
+                    )
+        return self._step(node, trees, results, self.outer), outside
+
+    def _reading(self, step: Printed, outside: Mapping[Value, ast.expr]) -> Printed:
+        if outside.keys().isdisjoint(step.needs):
+            return step
+        parts: list[Part] = []
+        for part in step.parts:
+            tree = self.parts.tree(part, outside)
+            parts.append(self.parts.part(rewritten(tree, self._as_whole_list)))
+        return replace(step, parts=parts)
+
+    def _as_whole_list(self, node: ast.AST) -> ast.AST:
+        """`items` for `[items[0], items[1], ...]`, and likewise for a sum of their sizes."""
+        count = self.lanes.count
+        if isinstance(node, ast.List):
+            for start in range(len(node.elts) - count + 1):
+                if items := _all_of(node.elts[start : start + count]):
+                    head, tail = node.elts[:start], node.elts[start + count :]
+                    items = (
+                        ast.BinOp(ast.List(head), ast.Add(), items) if head else items
+                    )
+                    return (
+                        ast.BinOp(items, ast.Add(), ast.List(tail)) if tail else items
+                    )
+        terms, rest = [], node
+        while isinstance(rest, ast.BinOp) and isinstance(rest.op, ast.Add):
+            terms, rest = [rest.right, *terms], rest.left
+        if len(terms) == count - 1 and (
+            items := _all_of(list(map(_measured, [rest, *terms])))
+        ):
+            total = parse("sum([item.shape[0] for item in items])")
+            return substituted(total, {"items": items})
+        return node
+
+
+def _measured(term: ast.AST) -> ast.AST | None:
+    match term:
+        case ast.Subscript(ast.Attribute(tensor, "shape"), ast.Constant(0)):
+            return tensor
+    return None
+
+
+def _all_of(items: Sequence[ast.AST | None]) -> ast.expr | None:
+    """The list, where these are its items from the first on."""
+    names = set()
+    for position, item in enumerate(items):
+        match item:
+            case ast.Subscript(ast.Name(name), ast.Constant(index)) if (
+                index == position
+            ):
+                names.add(name)
+            case _:
+                return None
+    return parse(names.pop()) if len(names) == 1 else None
