@@ -22,6 +22,7 @@ FAR_BELOW = -1e9  # a score so low that its softmax is exactly 0
 # What a mask holds on and below its diagonal, and what above it.
 Halves = tuple[Any, Any]
 _ARITHMETIC = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}
+_ARITHMETIC |= {"and": operator.and_, "or": operator.or_}
 # With the row on the left: whether the test holds on and below the diagonal only.
 _TESTS = {
     "greater_equal": (True, -2),
@@ -63,14 +64,16 @@ def _halves(value: Value) -> Halves | None:
         fits = None not in axes and axes == [(left, axes[0][1]), (-3 - left, axes[0][1])]  # type: ignore[index]
         return (holds, not holds) if fits else None
     given = [_halves(x) for x in inputs]
+    for x, halves in zip(inputs, given):
+        if halves and halves[0] != halves[1] and x.dims[-2:] != value.dims[-2:]:
+            return None
     known = [halves for halves in given if halves]
     return _combined(value, known) if len(known) == len(given) else None
 
 
 def _combined(value: Value, known: list[Halves]) -> Halves | None:
     op, (below, above) = value.node.op, known[0]
-    keeps_matrix = (value.node.inputs[0].shape or ())[-2:] == value.dims[-2:]
-    if isinstance(op, Reshape | Expand | Tile) and (keeps_matrix or below == above):
+    if isinstance(op, Reshape | Expand | Tile):
         return below, above
     if isinstance(op, Cast) and {below, above} <= {0, 1}:
         return below, above

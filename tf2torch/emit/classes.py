@@ -23,7 +23,7 @@ from tf2torch.emit.variants import (
 )
 from tf2torch.ir.graph import Value
 from tf2torch.modules.blocks import families_in
-from tf2torch.modules.members import entries, walk
+from tf2torch.modules.members import entries, is_literal, walk
 from tf2torch.modules.names import Namespace
 from tf2torch.modules.partial import partial_body
 from tf2torch.modules.steps import Body, Family, Member
@@ -130,16 +130,20 @@ class _Writer:
         read = {s for step in body.steps for s in step.settings}
         lines = ["super().__init__()"]
         lines += [f"self.{s.name} = {s.name}" for s in body.settings if s in read]
-        lines += [
-            line for m in body.members for line in _chosen(m, [self._construct(m)], [])
-        ]
+        steps = class_steps(body, {}, self.hints)
+        used = {
+            step.member for step in (body.steps if body.partial_forwards else steps)
+        }
+        for member in body.members:
+            if member in used or not is_literal(member):
+                lines += _chosen(member, [self._construct(member)], [])
         lines += tying_lines(body) + self.freezing.get(body.family, [])
         lines += ["self.reset_parameters()"] * bool(body.initialisation)
         lines += body.setup
         settings = [f"{s.name}: {setting_type(s)} = {s.default}" for s in body.settings]
         methods = [Method("__init__", settings, "None", lines)]
         forward = replace(context, result_class=interface.result_class)
-        methods.append(_method("forward", class_steps(body, {}, self.hints), forward))
+        methods.append(_method("forward", steps, forward))
         for name, positions in body.partial_forwards.items():
             part = partial_body(body, positions)
             arguments = {value: interface.arguments[value] for value in part.arguments}

@@ -13,6 +13,7 @@ from tf2torch.emit.expressions import Expressions
 from tf2torch.emit.idioms import simplified
 from tf2torch.emit.liveness import Liveness
 from tf2torch.emit.loops import LoopWriter
+from tf2torch.emit.named_sizes import with_named_sizes
 from tf2torch.emit.precision import NARROWED
 from tf2torch.emit.printer import ANY_FLOAT, DEVICE, FLOAT, Part, Printed, print_steps
 from tf2torch.emit.rolling import rolled
@@ -55,7 +56,7 @@ def function_lines(steps: list[Step], context: Context) -> list[str]:
 
 def polished(steps: list[Printed], hints: Mapping[Value, str]) -> list[Printed]:
     """The same computation with idioms, loops for its repeats, and named sizes."""
-    return rolled(simplified(steps), hints)
+    return with_named_sizes(rolled(simplified(steps), hints))
 
 
 def printed_lines(steps: list[Printed], context: Context) -> list[str]:
@@ -183,7 +184,7 @@ class Writer:
             name = self.variables.names[carried]
             return self.variables.bind(value, name, self.reserved[name])
         parts = map(self.expressions.leaves, step.parts)
-        hint = self.context.hint(step, value)
+        hint = value.hint or self.context.hint(step, value)
         alone = len(step.results) == 1 or (
             isinstance(step.op, Recurrent) and not value.index
         )

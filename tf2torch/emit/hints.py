@@ -113,8 +113,8 @@ def _from_product(softmax: Step, producers: Mapping[Value, Step]) -> list[Step]:
     for path in paths:
         for step in filter(None, map(producers.get, path[-1].operands)):
             if isinstance(step.op, MatMul | Einsum) and len(step.operands) == 2:
-                return [] if any(v.weight for v in step.operands) else [*path[1:], step]
-            is_plain = is_pointwise(step.op, "add", "sub", "mul", "div", "where")
+                is_batched = all(len(v.shape or ()) > 2 for v in step.operands)
+                return [*path[1:], step] if is_batched else []is_plain = is_pointwise(step.op, "add", "sub", "mul", "div", "where")
             if (is_plain or isinstance(step.op, _REARRANGING)) and len(
                 path
             ) <= FARTHEST_SOFTMAX:
@@ -141,11 +141,10 @@ def _hint(step: Step, value: Value, known: Hints, uses: Counter[Value]) -> str:
         return sources[0]
     if sources and all("mask" in source for source in sources):
         return "mask"
-    return (
-        "indices"
-        if "int" in value.dtype
-        else "features" if len(value.shape or ()) > 1 else "values"
-    )
+    rank = len(value.shape or ())
+    if "int" in value.dtype:
+        return "indices" if rank else "count"
+    return "features" if rank > 1 else "values"
 
 
 def _short(member: Member) -> str:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from tf2torch.emit.causal import is_causal
 from tf2torch.emit.printer import MARK, Part, Parts, Printed, literal
 from tf2torch.emit.structure import Structure, needed_steps
-from tf2torch.emit.trees import parse
+from tf2torch.emit.trees import call, parse
 from tf2torch.ir.dtypes import INTEGERS
 from tf2torch.ir.graph import Node, Value
 from tf2torch.ir.symbols import Number
@@ -18,9 +18,10 @@ from tf2torch.ops.attention import Attention
 from tf2torch.ops.control import Element, LoopStart, Scalar
 from tf2torch.ops.creation import Expand, OneHot, Tile
 from tf2torch.ops.elementwise import Cast
+from tf2torch.ops.joining import Stack
 from tf2torch.ops.reductions import Reduce
 from tf2torch.ops.reshaping import Reshape, Transpose
-from tf2torch.ops.values import scalar_in
+from tf2torch.ops.values import Item, scalar_in
 from tf2torch.passes.in_place import InPlace
 
 # An expression in `{}`, and the value that stands there.
@@ -43,6 +44,10 @@ def simplified(steps: list[Printed]) -> list[Printed]:
     same: dict[Value, ast.expr] = {}
     originals: dict[Value, Value] = {}
     result = []
+
+    def read(value: Value) -> ast.expr:
+        return parts.read(originals.get(value, value))
+
     for step in steps:
         if step.node and step.results and step.results[0] in plain and _is_pure(step):
             key = step.op, *(originals.get(x, x) for x in step.node.inputs)
@@ -60,7 +65,9 @@ def simplified(steps: list[Printed]) -> list[Printed]:
                 )
             for y in set(step.results) & originals.keys():
                 originals[y] = originals.get(originals[y], originals[y])
-                same[y] = parts.read(originals[y])
+                same[y] = read(y)
+        if step.node and isinstance(step.op, Item) and step.results[0] in plain:
+            same |= _stacked_numbers(step.node, plain, read)
         if isinstance(step.op, Attention) and step.node and is_causal(step.node, plain):
             step = _without_mask(step)
         if not same.keys().isdisjoint(step.needs):
@@ -234,10 +241,30 @@ def _filled(node: Node, source: Source) -> Idiom:
     return None
 
 
+def _stacked_numbers(
+    item: Node, plain: set[Value], read: Callable[[Value], ast.expr]
+) -> dict[Value, ast.expr]:
+    """Each number as it is, where scalars are stacked only to be read out again."""
+    x = item.inputs[0]
+    while x in plain and isinstance(x.node.op, Reshape):
+        x = x.node.inputs[0]
+    scalars = x.node.inputs if x in plain and isinstance(x.node.op, Stack) else []
+    if "int" not in x.dtype or not all(
+        v.shape == () and (v in plain or v.weight) for v in scalars
+    ):
+        return {}
+    numbers = [n if isinstance(n := scalar_in(v), int) else None for v in scalars]
+    return {
+        y: call("int", read(v)) if number is None else parse(str(number))
+        for y, v, number in zip(item.outputs, scalars, numbers)
+    }
+
+
 def _without_mask(step: Printed) -> Printed:
     (part,) = step.parts
     match part.tree:
-        case ast.Call(ast.Attribute(ast.Name("F")) as function, [*inputs, _], options):
+        case ast.Call(_, [*inputs, _], options) if len(inputs) == 3:
+            function = parse("F.scaled_dot_product_attention")
             flag = ast.keyword("is_causal", ast.Constant(True))
             return replace(
                 step,

@@ -103,6 +103,16 @@ def _as_people_write(node: ast.AST) -> ast.AST:
             1:
         ]:
             node.value = variable(", ".join(map(ast.unparse, items)))
+        case ast.Compare(
+            ast.BinOp(
+                ast.Subscript(ast.Attribute(_, "shape")) as size,
+                ast.Sub(),
+                ast.Constant(int()) as bound,
+            ),
+            [test],
+            [ast.Constant(0)],
+        ):
+            return ast.Compare(size, [test], [bound])
         case ast.For(body=[]) | ast.While(body=[]):
             node.body = [ast.Pass()]
         case ast.Call(

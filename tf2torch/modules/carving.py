@@ -210,7 +210,8 @@ class Carver:
         sources = [step for step in sources if not isinstance(step.op, Stored)]
         if any(v.kind != "tensor" for v in (*inputs, *results)) or not results:
             return False
-        if len(sources) > MOST_PORTS:
+        is_fed = any(value.weight is None for value in inputs)
+        if len(sources) > MOST_PORTS or not is_fed:
             return False
         if not any(
             s.conditional or s.loops or isinstance(s.op, LoopStart) for s in sources

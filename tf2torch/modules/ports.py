@@ -48,16 +48,22 @@ def take_ids_as_integers(graph: Graph) -> None:
             for u in value.users
             if isinstance(u.op, Cast) and value in u.inputs
         ]
-        readers = {user for x in casts for user in x.users if x in user.inputs}
         others = (
             u for u in value.users if value in u.inputs and not isinstance(u.op, Cast)
         )
-        are_ids = readers and all(isinstance(user.op, Embedding) for user in readers)
+        are_ids = casts and all("int" in x.dtype and _is_looked_up(x) for x in casts)
         if value.dtype == "float32" and are_ids and all(map(_tests_for_zero, others)):
             value.dtype = "int64"
             value.node.op = Input(value.type)
             for x in casts:
-                graph.replace(x, value)
+                if all(isinstance(user.op, Embedding) for user in x.users):
+                    graph.replace(x, value)
+
+
+def _is_looked_up(ids: Value) -> bool:
+    """Keras 3 first wraps negative ids around."""
+    wrapped = (user.output for user in ids.users if is_pointwise(user.op, "where"))
+    return any(isinstance(u.op, Embedding) for x in (ids, *wrapped) for u in x.users)
 
 
 def _tests_for_zero(node: Node) -> bool:
@@ -114,7 +120,7 @@ def _input_role(value: Value) -> str:
     user, read = _first_user(value)
     if user and isinstance(user.op, Cell | Recurrent) and read in user.op.states(user):
         return user.op.form.state_names[user.op.states(user).index(read)]
-    if any(isinstance(u.op, Embedding) for x in (value, read) for u in x.users):
+    if _is_looked_up(value) or _is_looked_up(read):
         return "token_ids"
     if value.dtype == "bool":
         return "mask"
