@@ -88,7 +88,7 @@ def attend(x, lower, upper):
 @pytest.mark.parametrize(
     ("build", "idiom", "is_used"),
     [
-        (lambda x: tf.repeat(x, 3, axis=2), "repeat_interleave(3, dim=2)", True),
+        (lambda x: tf.repeat(x, 3, axis=1), "repeat_interleave(3, dim=1)", True),
         (lambda x: tf.one_hot(tf.argmax(x, -1), 3), "F.one_hot", True),
         (lambda x: tf.one_hot(tf.argmax(x, -1), 2), "F.one_hot", False),
         (lambda x: tf.clip_by_value(x * 0.2 + 0.5, 0.0, 1.0), "F.hardsigmoid", True),

@@ -1,7 +1,5 @@
 """Moves between space and the channels or the batch, in TensorFlow's order."""
 
-from collections.abc import Sequence
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -19,7 +17,7 @@ def space_to_depth(x: Tensor, block: int) -> Tensor:
     return torch.unflatten(x, 1, (-1, block * block)).transpose(1, 2).flatten(1, 2)
 
 
-def space_to_batch(x: Tensor, block: Sequence[int]) -> Tensor:
+def space_to_batch(x: Tensor, block: list[int]) -> Tensor:
     for dim in range(len(block), 0, -1):
         x = (
             torch.unflatten(x, dim, (-1, block[dim - 1]))
@@ -29,14 +27,14 @@ def space_to_batch(x: Tensor, block: Sequence[int]) -> Tensor:
     return x
 
 
-def batch_to_space(x: Tensor, block: Sequence[int]) -> Tensor:
+def batch_to_space(x: Tensor, block: list[int]) -> Tensor:
     for dim, step in enumerate(block, 1):
         x = torch.unflatten(x, 0, (step, -1)).movedim(0, dim + 1).flatten(dim, dim + 1)
     return x
 
 
 def extract_patches(
-    x: Tensor, window: Sequence[int], stride: Sequence[int], dilation: Sequence[int]
+    x: Tensor, window: list[int], stride: list[int], dilation: list[int]
 ) -> Tensor:
     """The patches of channels-last images, each flattened by row, column and channel."""
     x = x.unfold(1, window[0], stride[0]).unfold(2, window[1], stride[1])

@@ -1,7 +1,5 @@
 """Convolutions with TensorFlow's padding."""
 
-from collections.abc import Sequence
-
 import torch
 import torch.nn.functional as F
 from tf2torch.templates.layers.padding import pad_same
@@ -11,45 +9,60 @@ from torch import Tensor, nn
 class Conv1dSame(nn.Conv1d):
     def forward(self, x: Tensor) -> Tensor:
         window = [(k - 1) * d + 1 for k, d in zip(self.kernel_size, self.dilation)]
-        return super().forward(pad_same(x, window, self.stride))
+        x = pad_same(x, window, list(self.stride))
+        return F.conv1d(
+            x, self.weight, self.bias, self.stride, 0, self.dilation, self.groups
+        )
 
 
 class Conv2dSame(nn.Conv2d):
     def forward(self, x: Tensor) -> Tensor:
         window = [(k - 1) * d + 1 for k, d in zip(self.kernel_size, self.dilation)]
-        return super().forward(pad_same(x, window, self.stride))
+        x = pad_same(x, window, list(self.stride))
+        return F.conv2d(
+            x, self.weight, self.bias, self.stride, 0, self.dilation, self.groups
+        )
 
 
 class Conv3dSame(nn.Conv3d):
     def forward(self, x: Tensor) -> Tensor:
         window = [(k - 1) * d + 1 for k, d in zip(self.kernel_size, self.dilation)]
-        return super().forward(pad_same(x, window, self.stride))
+        x = pad_same(x, window, list(self.stride))
+        return F.conv3d(
+            x, self.weight, self.bias, self.stride, 0, self.dilation, self.groups
+        )
 
 
 class ConvTranspose1dSame(nn.ConvTranspose1d):
     """Crops the output to `stride` times the input, as TensorFlow does."""
 
     def forward(self, x: Tensor) -> Tensor:  # type: ignore[override]
-        return super().forward(x)[..., : x.shape[2] * self.stride[0]]
+        options = self.stride, self.padding, self.output_padding, self.groups
+        y = F.conv_transpose1d(x, self.weight, self.bias, *options, self.dilation)  # type: ignore[arg-type]
+        return y[..., : x.shape[2] * self.stride[0]]
 
 
 class ConvTranspose2dSame(nn.ConvTranspose2d):
     """Crops the output to `stride` times the input, as TensorFlow does."""
 
     def forward(self, x: Tensor) -> Tensor:  # type: ignore[override]
-        height, width = (size * step for size, step in zip(x.shape[2:], self.stride))
-        return super().forward(x)[..., :height, :width]
+        options = self.stride, self.padding, self.output_padding, self.groups
+        y = F.conv_transpose2d(x, self.weight, self.bias, *options, self.dilation)  # type: ignore[arg-type]
+        return y[..., : x.shape[2] * self.stride[0], : x.shape[3] * self.stride[1]]
 
 
 class ConvTranspose3dSame(nn.ConvTranspose3d):
     """Crops the output to `stride` times the input, as TensorFlow does."""
 
     def forward(self, x: Tensor) -> Tensor:  # type: ignore[override]
-        depth, height, width = (n * step for n, step in zip(x.shape[2:], self.stride))
-        return super().forward(x)[..., :depth, :height, :width]
+        options = self.stride, self.padding, self.output_padding, self.groups
+        y = F.conv_transpose3d(x, self.weight, self.bias, *options, self.dilation)  # type: ignore[arg-type]
+        depth, height = x.shape[2] * self.stride[0], x.shape[3] * self.stride[1]
+        width = x.shape[4] * self.stride[2]
+        return y[..., :depth, :height, :width]
 
 
-def crop_center(x: Tensor, sizes: Sequence[int]) -> Tensor:
+def crop_center(x: Tensor, sizes: list[int]) -> Tensor:
     """Undo TensorFlow's SAME padding, which puts an odd row or column last."""
     for dim, size in enumerate(sizes, 2):
         x = x.narrow(dim, (x.shape[dim] - size) // 2, size)
@@ -59,7 +72,7 @@ def crop_center(x: Tensor, sizes: Sequence[int]) -> Tensor:
 class ConcatConv2d(nn.Conv2d):
     """A 1x1 convolution of several tensors' channels, summed without joining them."""
 
-    def forward(self, parts: Sequence[Tensor]) -> Tensor:  # type: ignore[override]
+    def forward(self, parts: list[Tensor]) -> Tensor:  # type: ignore[override]
         weights = torch.split(
             self.weight.flatten(1), [part.shape[1] for part in parts], 1
         )

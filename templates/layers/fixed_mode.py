@@ -12,54 +12,63 @@ def with_moving_statistics(
     return F.batch_norm(x, mean, variance, bn.weight, bn.bias, eps=bn.eps)
 
 
-def with_batch_statistics(
-    bn: nn.BatchNorm1d | nn.BatchNorm2d | nn.BatchNorm3d, x: Tensor
+def normalize_batch(
+    x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float
 ) -> Tensor:
     # Unlike F.batch_norm, this takes one value per channel, as TensorFlow does.
     cudnn = torch.backends.cudnn.enabled
-    return torch.batch_norm(x, bn.weight, bn.bias, None, None, True, 0, bn.eps, cudnn)
+    return torch.batch_norm(x, weight, bias, None, None, True, 0.0, eps, cudnn)
+
+
+def with_batch_statistics(
+    bn: nn.BatchNorm1d | nn.BatchNorm2d | nn.BatchNorm3d, x: Tensor
+) -> Tensor:
+    return normalize_batch(x, bn.weight, bn.bias, bn.eps)
 
 
 class AlwaysBatchNorm1d(nn.BatchNorm1d):
     """Uses the batch's statistics in eval mode too."""
 
     def forward(self, x: Tensor) -> Tensor:
-        return with_batch_statistics(self, x)
+        return normalize_batch(x, self.weight, self.bias, self.eps)
 
 
 class AlwaysBatchNorm2d(nn.BatchNorm2d):
     """Uses the batch's statistics in eval mode too."""
 
     def forward(self, x: Tensor) -> Tensor:
-        return with_batch_statistics(self, x)
+        return normalize_batch(x, self.weight, self.bias, self.eps)
 
 
 class AlwaysBatchNorm3d(nn.BatchNorm3d):
     """Uses the batch's statistics in eval mode too."""
 
     def forward(self, x: Tensor) -> Tensor:
-        return with_batch_statistics(self, x)
+        return normalize_batch(x, self.weight, self.bias, self.eps)
 
 
 class FrozenBatchNorm1d(nn.BatchNorm1d):
     """Uses its moving statistics in training too."""
 
     def forward(self, x: Tensor) -> Tensor:
-        return with_moving_statistics(self, x)
+        mean, variance = self.running_mean, self.running_var
+        return F.batch_norm(x, mean, variance, self.weight, self.bias, eps=self.eps)
 
 
 class FrozenBatchNorm2d(nn.BatchNorm2d):
     """Uses its moving statistics in training too."""
 
     def forward(self, x: Tensor) -> Tensor:
-        return with_moving_statistics(self, x)
+        mean, variance = self.running_mean, self.running_var
+        return F.batch_norm(x, mean, variance, self.weight, self.bias, eps=self.eps)
 
 
 class FrozenBatchNorm3d(nn.BatchNorm3d):
     """Uses its moving statistics in training too."""
 
     def forward(self, x: Tensor) -> Tensor:
-        return with_moving_statistics(self, x)
+        mean, variance = self.running_mean, self.running_var
+        return F.batch_norm(x, mean, variance, self.weight, self.bias, eps=self.eps)
 
 
 class AlwaysDropout(nn.Dropout):

@@ -1,8 +1,6 @@
 """Pools with TensorFlow's padding, regions and indices."""
 
 import math
-from collections.abc import Sequence
-from itertools import pairwise
 
 import torch
 import torch.nn.functional as F
@@ -15,7 +13,7 @@ class MaxPool1dSame(nn.MaxPool1d):
     stride: tuple[int]
 
     def forward(self, x: Tensor) -> Tensor:
-        x = pad_same(x, self.kernel_size, self.stride, -math.inf)
+        x = pad_same(x, list(self.kernel_size), list(self.stride), -math.inf)
         return F.max_pool1d(x, self.kernel_size, self.stride)
 
 
@@ -24,7 +22,7 @@ class MaxPool2dSame(nn.MaxPool2d):
     stride: tuple[int, int]
 
     def forward(self, x: Tensor) -> Tensor:
-        x = pad_same(x, self.kernel_size, self.stride, -math.inf)
+        x = pad_same(x, list(self.kernel_size), list(self.stride), -math.inf)
         return F.max_pool2d(x, self.kernel_size, self.stride)
 
 
@@ -33,7 +31,7 @@ class MaxPool3dSame(nn.MaxPool3d):
     stride: tuple[int, int, int]
 
     def forward(self, x: Tensor) -> Tensor:
-        x = pad_same(x, self.kernel_size, self.stride, -math.inf)
+        x = pad_same(x, list(self.kernel_size), list(self.stride), -math.inf)
         return F.max_pool3d(x, self.kernel_size, self.stride)
 
 
@@ -44,9 +42,10 @@ class AvgPool1dSame(nn.AvgPool1d):
     stride: tuple[int]
 
     def forward(self, x: Tensor) -> Tensor:
-        real = pad_same(x.new_ones(1, 1, *x.shape[2:]), self.kernel_size, self.stride)
-        x = pad_same(x, self.kernel_size, self.stride)
-        return super().forward(x) / super().forward(real)
+        window, stride = list(self.kernel_size), list(self.stride)
+        real = pad_same(torch.ones_like(x[:1, :1]), window, stride)
+        sums = F.avg_pool1d(pad_same(x, window, stride), window, stride)
+        return sums / F.avg_pool1d(real, window, stride)
 
 
 class AvgPool2dSame(nn.AvgPool2d):
@@ -56,9 +55,10 @@ class AvgPool2dSame(nn.AvgPool2d):
     stride: tuple[int, int]
 
     def forward(self, x: Tensor) -> Tensor:
-        real = pad_same(x.new_ones(1, 1, *x.shape[2:]), self.kernel_size, self.stride)
-        x = pad_same(x, self.kernel_size, self.stride)
-        return super().forward(x) / super().forward(real)
+        window, stride = list(self.kernel_size), list(self.stride)
+        real = pad_same(torch.ones_like(x[:1, :1]), window, stride)
+        sums = F.avg_pool2d(pad_same(x, window, stride), window, stride)
+        return sums / F.avg_pool2d(real, window, stride)
 
 
 class AvgPool3dSame(nn.AvgPool3d):
@@ -68,15 +68,16 @@ class AvgPool3dSame(nn.AvgPool3d):
     stride: tuple[int, int, int]
 
     def forward(self, x: Tensor) -> Tensor:
-        real = pad_same(x.new_ones(1, 1, *x.shape[2:]), self.kernel_size, self.stride)
-        x = pad_same(x, self.kernel_size, self.stride)
-        return super().forward(x) / super().forward(real)
+        window, stride = list(self.kernel_size), list(self.stride)
+        real = pad_same(torch.ones_like(x[:1, :1]), window, stride)
+        sums = F.avg_pool3d(pad_same(x, window, stride), window, stride)
+        return sums / F.avg_pool3d(real, window, stride)
 
 
 def max_pool_with_argmax(
     x: Tensor,
-    window: tuple[int, int],
-    stride: tuple[int, int],
+    window: list[int],
+    stride: list[int],
     same: bool,
     across_batch: bool,
 ) -> tuple[Tensor, Tensor]:
@@ -97,8 +98,8 @@ def max_pool_with_argmax(
 def max_unpool(
     x: Tensor,
     values: Tensor,
-    window: tuple[int, int],
-    stride: tuple[int, int],
+    window: list[int],
+    stride: list[int],
     same: bool = False,
 ) -> Tensor:
     """Zeros like `x`, with each of `values` added at the maximum of its window of `x`."""
@@ -109,12 +110,20 @@ def max_unpool(
 
 
 def fractional_max_pool(
-    x: Tensor, rows: Sequence[int], columns: Sequence[int], overlap: int
+    x: Tensor, rows: list[int], columns: list[int], overlap: int
 ) -> Tensor:
     """The maximum of each cell of an uneven grid."""
     x = torch.stack(
-        [x[..., a : b + overlap].max(3)[0] for a, b in pairwise(columns)], 3
+        [
+            x[..., columns[i] : columns[i + 1] + overlap].max(3)[0]
+            for i in range(len(columns) - 1)
+        ],
+        3,
     )
     return torch.stack(
-        [x[:, :, a : b + overlap].max(2)[0] for a, b in pairwise(rows)], 2
+        [
+            x[:, :, rows[i] : rows[i + 1] + overlap].max(2)[0]
+            for i in range(len(rows) - 1)
+        ],
+        2,
     )

@@ -1,6 +1,6 @@
 """The resizes that F.interpolate has no mode for."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import torch
 from tf2torch.templates.layers.arithmetic import at_least_float32
@@ -14,27 +14,27 @@ def resize_step(length: int, new_length: int, align_corners: bool) -> float:
     return length / new_length
 
 
-def resize_bilinear_legacy(x: Tensor, size: Sequence[int]) -> Tensor:
+def resize_bilinear_legacy(x: Tensor, size: list[int]) -> Tensor:
     """TensorFlow 1's default, which lines up only the top left pixels."""
     for dim, length in enumerate(size, 2):
         source = torch.arange(length, device=x.device) * (x.shape[dim] / length)
         low = source.long()
         high = (low + 1).clamp(max=x.shape[dim] - 1)
-        share = (source - low).to(x.dtype).view(-1, *[1] * (3 - dim))
+        share = (source - low).to(x.dtype).view([-1] + [1] * (3 - dim))
         x = x.index_select(dim, low).lerp(x.index_select(dim, high), share)
     return x
 
 
 def resize_nearest(
     x: Tensor,
-    size: Sequence[int],
+    size: list[int],
     align_corners: bool = False,
     half_pixel: bool = False,
 ) -> Tensor:
     for dim, length in enumerate(size, 2):
-        source = torch.arange(length, device=x.device) + 0.5 * half_pixel
+        source = torch.arange(length, device=x.device) + 0.5 * int(half_pixel)
         source = source * resize_step(x.shape[dim], length, align_corners)
-        index = (source + 0.5 * align_corners).long().clamp(max=x.shape[dim] - 1)
+        index = (source + 0.5 * int(align_corners)).long().clamp(max=x.shape[dim] - 1)
         x = x.index_select(dim, index)
     return x
 
@@ -47,15 +47,15 @@ def cubic_kernel(distance: Tensor, a: float = -0.5) -> Tensor:
 
 def resize_bicubic(
     x: Tensor,
-    size: Sequence[int],
+    size: list[int],
     align_corners: bool = False,
     half_pixel: bool = False,
 ) -> Tensor:
     """TensorFlow's bicubic resize, which rounds positions to 1/1024 of a pixel."""
     for dim, length in enumerate(size, 2):
-        source = torch.arange(length, device=x.device)[:, None] + 0.5 * half_pixel
+        source = torch.arange(length, device=x.device)[:, None] + 0.5 * int(half_pixel)
         source = source * resize_step(x.shape[dim], length, align_corners)
-        source = source - 0.5 * half_pixel
+        source = source - 0.5 * int(half_pixel)
         taps = source.floor().long() + torch.arange(-1, 3, device=x.device)
         distance = (taps - (source * 1024).round() / 1024).abs().to(x.dtype)
         weights = cubic_kernel(distance, -0.5 if half_pixel else -0.75)
@@ -64,11 +64,11 @@ def resize_bicubic(
             weights = weights * (taps == inside)
             weights = weights / weights.sum(1, keepdim=True)
         x = torch.unflatten(x.index_select(dim, inside.flatten()), dim, (length, 4))
-        x = (x * weights.view(length, 4, *[1] * (3 - dim))).sum(dim + 1)
+        x = (x * weights.view([length, 4] + [1] * (3 - dim))).sum(dim + 1)
     return x
 
 
-def resize_area(x: Tensor, size: Sequence[int], align_corners: bool = False) -> Tensor:
+def resize_area(x: Tensor, size: list[int], align_corners: bool = False) -> Tensor:
     """Average the input pixels by how much of each an output pixel covers."""
     for dim, length in enumerate(size, 2):
         step = resize_step(x.shape[dim], length, align_corners)
@@ -105,7 +105,7 @@ def mitchell_kernel(distance: Tensor) -> Tensor:
 
 def scale_and_translate(
     x: Tensor,
-    size: Sequence[int],
+    size: list[int],
     scale: Tensor,
     shift: Tensor,
     kernel: Callable[[Tensor], Tensor],

@@ -32,6 +32,7 @@ class Definition:
     text: str
     uses: tuple[str, ...]
     imports: frozenset[Import]
+    tree: ast.stmt
 
 
 @functools.cache
@@ -75,7 +76,7 @@ def _definitions_in(module: str, source: str) -> dict[str, Definition]:
                 uses = free_names(statement)
                 needed = frozenset(imports[use] for use in uses if use in imports)
                 found[name] = Definition(
-                    module, re.sub(r" +# noqa.*", "", text), uses, needed
+                    module, re.sub(r" +# noqa.*", "", text), uses, needed, statement
                 )
     return found
 

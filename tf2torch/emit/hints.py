@@ -114,7 +114,8 @@ def _from_product(softmax: Step, producers: Mapping[Value, Step]) -> list[Step]:
         for step in filter(None, map(producers.get, path[-1].operands)):
             if isinstance(step.op, MatMul | Einsum) and len(step.operands) == 2:
                 is_batched = all(len(v.shape or ()) > 2 for v in step.operands)
-                return [*path[1:], step] if is_batched else []is_plain = is_pointwise(step.op, "add", "sub", "mul", "div", "where")
+                return [*path[1:], step] if is_batched else []
+            is_plain = is_pointwise(step.op, "add", "sub", "mul", "div", "where")
             if (is_plain or isinstance(step.op, _REARRANGING)) and len(
                 path
             ) <= FARTHEST_SOFTMAX:

@@ -17,7 +17,7 @@ from tf2torch.modules.blocks import is_pointwise
 from tf2torch.ops.attention import Attention
 from tf2torch.ops.control import Element, LoopStart, Scalar
 from tf2torch.ops.creation import Expand, OneHot, Tile
-from tf2torch.ops.elementwise import Cast
+from tf2torch.ops.elementwise import Cast, Pointwise
 from tf2torch.ops.joining import Stack
 from tf2torch.ops.reductions import Reduce
 from tf2torch.ops.reshaping import Reshape, Transpose
@@ -204,23 +204,24 @@ def _clamp(node: Node, source: Source) -> Idiom:
     """Both bounds in one call. Keras' hard sigmoid is PyTorch's, of 1.2 times x."""
     low = _with_number(node, "maximum")
     high = low and _with_number(source(low[0]), "minimum")
-    if not (
+    if (
         low
         and high
         and isinstance(low[1], int | float)
         and isinstance(high[1], int | float)
     ):
+        x, bounds = high[0], (low[1], high[1])
+    elif isinstance(node.op, Pointwise) and is_pointwise(node.op, "clamp"):
+        x, bounds = node.inputs[0], node.op.parameters
+    else:
         return None
-    shifted = _with_number(source(high[0]), "add")
+    shifted = _with_number(source(x), "add")
     scaled = shifted and _with_number(source(shifted[0]), "mul")
-    if (
-        shifted
-        and scaled
-        and (scaled[1], shifted[1], low[1], high[1]) == (0.2, 0.5, 0, 1)
-    ):
+    if shifted and scaled and (scaled[1], shifted[1], *bounds) == (0.2, 0.5, 0, 1):
         return "F.hardsigmoid(1.2 * {})", scaled[0]
-    bounds = ", ".join(map(literal, (low[1], high[1])))
-    return (f"{{}}.clamp({bounds})", high[0]) if low[1] < high[1] else None
+    return (
+        (f"{{}}.clamp{literal(bounds)}", x) if high and bounds[0] < bounds[1] else None
+    )
 
 
 def _filled(node: Node, source: Source) -> Idiom:

@@ -101,9 +101,9 @@ class Finder:
                 seed[:-1],
             ):  # the first or last may be special
                 if len(steps) >= FEWEST_LANES and (lanes := self._grown(steps)):
-                    saved = (len(lanes.steps) - 3 * len(lanes.given)) * (
-                        lanes.count - 1
-                    )
+                    # Values that come one by one must be listed, which takes lines too.
+                    listed = sum(len({v.node for v in c}) > 1 for c in lanes.given)
+                    saved = (len(lanes.steps) - 3 * listed) * (lanes.count - 1)
                     if saved >= FEWEST_SAVED:
                         yield lanes
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from tf2torch.contracts.record import Port, Record
 from tf2torch.emit.classes import Interface, write_classes
 from tf2torch.emit.render import render_python
-from tf2torch.modules.steps import Body
+from tf2torch.modules.steps import Body, flat_steps
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,7 @@ def module_source(body: Body, record: Record, provenance: Provenance) -> str:
     return render_python(
         "net.py.jinja",
         extras=["tune"] * bool(body.setup),
+        is_traced=not any(s.op and s.op.data_dependent for s in flat_steps(body)),
         source=provenance.source,
         written_by=provenance.written_by,
         loading=record.weights and f'{loader}("{record.weights}")',

@@ -17,6 +17,7 @@ from tf2torch.emit.definitions import (
     import_lines,
     needed_definitions,
 )
+from tf2torch.emit.tracing import for_tracing
 
 _LATE_MARK = "# MORE DEFINITIONS"
 
@@ -46,10 +47,13 @@ def _environment() -> jinja2.Environment:
     return environment
 
 
-def render_python(template: str, extras: Sequence[str] = (), **context: Any) -> str:
+def render_python(
+    template: str, extras: Sequence[str] = (), is_traced: bool = False, **context: Any
+) -> str:
     """The template marks, each by a comment, where imports and copied definitions go.
 
-    `extras` are definitions to copy though no code names them.
+    `extras` are definitions to copy though no code names them. `is_traced` adds what
+    torch.fx needs.
     """
     import black
 
@@ -65,15 +69,22 @@ def render_python(template: str, extras: Sequence[str] = (), **context: Any) -> 
     }
     imports.update(*(definition.imports for definition in (*early, *late)))
 
+    texts = [definition.text for definition in early]
+    if is_traced and texts != (texts := for_tracing(ast.parse(head), early)):
+        imports.add(STOCK_IMPORTS["torch"])
+
     # The copied definitions are formatted already, and are most of a small file.
     text = black.format_str(
         source.replace("\n# IMPORTS\n", f"\n{import_lines(imports)}\n", 1),
         mode=black.Mode(),
     )
-    for mark, copied in (("# DEFINITIONS", early), (_LATE_MARK, late)):
+    for mark, copied in (
+        ("# DEFINITIONS", texts),
+        (_LATE_MARK, [d.text for d in late]),
+    ):
         before, *after = re.split(rf"\n+{mark}\n+", text, maxsplit=1)
         if after:
-            parts = [before, *(definition.text for definition in copied), *after]
+            parts = [before, *copied, *after]
             text = _joined(list(filter(None, parts))).rstrip() + "\n"
     return text
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
 from tf2torch.emit.definitions import free_names
+from tf2torch.emit.tracing import with_exact_types
 
 INDENT = "    "
 Tree = TypeVar("Tree")
@@ -113,6 +114,8 @@ def _as_people_write(node: ast.AST) -> ast.AST:
             [ast.Constant(0)],
         ):
             return ast.Compare(size, [test], [bound])
+        case ast.Call(ast.Name() | ast.Attribute(ast.Name("F"), "interpolate")):
+            return with_exact_types(node)
         case ast.For(body=[]) | ast.While(body=[]):
             node.body = [ast.Pass()]
         case ast.Call(

@@ -14,7 +14,7 @@ from tf2torch.ir.weights import Weight
 from tf2torch.modules.outlines import Margins
 
 _MINOR_ROLES = {"bn", "norm", "lrn", "dropout", "act", "prelu", "shortcut"}
-_MINOR_ROLES |= {"pool", "pad", "flatten", "upsample"}
+_MINOR_ROLES |= {"pool", "pad", "flatten", "upsample", "quantizer"}
 
 
 @dataclass(eq=False)
