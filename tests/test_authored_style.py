@@ -3,6 +3,7 @@
 import inspect
 
 import numpy as np
+import pytest
 import tensorflow as tf
 import tf_keras
 import torch
@@ -146,3 +147,53 @@ def test_a_saved_models_arguments_come_in_the_authors_order(tmp_path):
         assert (
             net(*(np.full((1, 2), values[n], "f") for n in names.split()))[0][0, 0] == 4
         )
+
+
+def test_stacked_recurrent_layers_are_one_layer():
+    layers, x = tf_keras.layers, tf_keras.Input((None, 3))
+    y, h, _ = layers.LSTM(4, return_sequences=True, return_state=True)(x)
+    y = layers.LSTM(4)(layers.LSTM(4, return_sequences=True)(y))
+    model, sequences = tf_keras.Model(x, [y, h]), normal(2, 5, 3)
+    net = convert(model, style="authored")
+    assert [layer.num_layers for layer in net.layers(nn.LSTM)] == [3]
+    for got, want in zip(net(sequences), model(sequences), strict=True):
+        assert_close(got, want.numpy())
+
+
+def narrowed(x):
+    return tf.cast(x, tf.float16)
+
+
+def rounded(x):
+    return tf.quantization.fake_quant_with_min_max_args(x, -1, 1, num_bits=4)
+
+
+@pytest.mark.parametrize("adapt", [narrowed, rounded])
+def test_narrowed_and_rounded_weights_stay_in_stock_layers(adapt):
+    other = adapt if adapt is narrowed else tf.identity
+
+    def build(x):
+        x = tf.nn.conv2d(other(x), adapt(weight("conv/kernel", 3, 3, 2, 4)), 2, "SAME")
+        x = tf.reduce_max(tf.nn.bias_add(x, other(weight("conv/bias", 4))), [1, 2])
+        x = x @ adapt(weight("fc/kernel", 4, 3)) + other(weight("fc/bias", 3))
+        return tf.cast(x, tf.float32)
+
+    # float16 has three digits.
+    options = {"tolerance": 3e-3 if adapt is narrowed else 1e-5, "gradients": False}
+    net = compare(build, normal(2, 6, 6, 2), style="authored", **options)
+    assert [type(layer).__base__ for layer in net.model.children()] == [
+        nn.Conv2d,
+        nn.Linear,
+    ]
+    assert [p.dtype for p in net.model.parameters()] == [torch.float32] * 4
+
+
+def test_rotary_frequencies_are_a_buffer():
+    def build(x):
+        positions = tf.cast(tf.range(tf.shape(x)[1]), tf.float32)[:, None]
+        return x * tf.cos(
+            positions @ tf.constant(0.7 ** np.arange(20)[None], tf.float32)
+        )
+
+    net = compare(build, normal(2, 5, 20), shapes=[(None, None, 20)], style="authored")
+    assert (net.layers(nn.Linear), net.trainable) == ([], 0)

@@ -32,18 +32,22 @@ def signature(kind: str) -> dict[str, Any]:
     """The parameters of a layer's class, each with its default or REQUIRED."""
     from torch import nn
 
-    if kind.startswith("nn."):
-        layer = nn.RNNBase if kind in _RECURRENT else getattr(nn, kind[3:])
-    else:
-        layer = getattr(importlib.import_module(definitions()[kind].module), kind)
-    defaults = {
-        name: p.default for name, p in inspect.signature(layer).parameters.items()
-    }
     if kind in _RECURRENT:
-        return {k: v for k, v in defaults.items() if k != "mode"} | {
-            "nonlinearity": "tanh"
-        }
-    return defaults
+        defaults = _defaults(nn.RNNBase) | {"nonlinearity": "tanh"}
+        return {name: value for name, value in defaults.items() if name != "mode"}
+    if kind.startswith("nn."):
+        return _defaults(getattr(nn, kind[3:]))
+    layer = getattr(importlib.import_module(definitions()[kind].module), kind)
+    if "options" not in (own := _defaults(layer)):
+        return own
+    # It passes the rest on to its base class, and takes its own by keyword.
+    return _defaults(layer.__base__) | {
+        k: None if v is REQUIRED else v for k, v in own.items()
+    }
+
+
+def _defaults(layer: type) -> dict[str, Any]:
+    return {name: p.default for name, p in inspect.signature(layer).parameters.items()}
 
 
 def layer_arguments(layer: Layer) -> dict[str, Any]:

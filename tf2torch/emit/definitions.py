@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from importlib.resources import files
 
-_FOLDERS = ("layers", "training", "weights")
+_FOLDERS = ("features", "layers", "training", "weights")
 Import = tuple[str, str]  # the module of a `from` import or "", and what is imported
 # What printed code may use without a definition.
 STOCK_IMPORTS: dict[str, Import] = {

@@ -187,7 +187,7 @@ class _Loop:
                     return (
                         ast.BinOp(items, ast.Add(), ast.List(tail)) if tail else items
                     )
-        terms, rest = [], node
+        terms, rest = list[ast.expr](), node
         while isinstance(rest, ast.BinOp) and isinstance(rest.op, ast.Add):
             terms, rest = [rest.right, *terms], rest.left
         if len(terms) == count - 1 and (

@@ -68,11 +68,20 @@ def weight_script(
     layers: Sequence[LayerEntry],
 ) -> str:
     reader, writer = model.reader, model.writer or "None"
-    if model.reader_table is not None:
-        reader = f"partial({reader}, table=KERAS_WEIGHTS)"
-        writer = f"partial({writer}, table=KERAS_WEIGHTS)" if model.writer else writer
-    steps = {source.step for entry in stored for source in entry.weight.sources}
-    if steps == {"constant"}:
+    table, table_name = model.reader_table, (
+        "KERAS_WEIGHTS" if reader == "read_keras" else "PLACES"
+    )
+    sources = [source for entry in stored for source in entry.weight.sources]
+    steps = {source.step for source in sources}
+    if table is not None:
+        reader = f"partial({reader}, table={table_name})"
+        writer = f"partial({writer}, table={table_name})" if model.writer else writer
+    if model.weight_format.has_constants:
+        names = {source.arguments[0] for source in sources}
+        table = table and {
+            name: place for name, place in table.items() if name in names
+        }
+    elif steps == {"constant"}:
         reader, writer = "read_constants", "None"
     elif "constant" in steps:
         reader = f"lambda path: ChainMap({reader}(path), read_constants(path))"
@@ -84,7 +93,8 @@ def weight_script(
         format_version=FORMAT_VERSION,
         conversion=_plain(record),
         layers=[(layer.name, layer.tensor, layer.permutation) for layer in layers],
-        table=model.reader_table,
+        table=table,
+        table_name=table_name,
         reader=reader,
         writer=writer,
     )

@@ -23,6 +23,7 @@ from tf2torch.ops.reach import unconditional
 from tf2torch.ops.reshaping import Reshape
 from tf2torch.ops.slicing import Slice
 from tf2torch.ops.values import Input, Stored, uniform_value
+from tf2torch.passes.stock_layers import AdaptedConv, AdaptedLinear
 
 # In a variable's name, such as W_conv1, what is not part of its layer's.
 _WEIGHT_WORD = re.compile(
@@ -112,7 +113,8 @@ class _Lowering:
             for w in layer.parameters.values()
             if w.sources and w.trainable is not False
         ]
-        if self.is_authored and type(op).code is not Op.code:
+        is_stock = not isinstance(op, AdaptedConv | AdaptedLinear)
+        if self.is_authored and is_stock and type(op).code is not Op.code:
             is_tied = any(self.owners.get(w, member) is not member for w in weights)
             if is_tied or _holds_frequencies(node):
                 return None  # it is printed as a function of stored tensors

@@ -47,6 +47,7 @@ from tf2torch.ops.transposed_convolution import ConvTranspose
 from tf2torch.ops.unknown_rank import ReshapeTo, measured_by
 from tf2torch.ops.values import Item, Stored, scalar_in
 from tf2torch.passes.in_place import InPlace
+from tf2torch.passes.stock_layers import AdaptedConv
 
 Outline = tuple[Any, ...]
 
@@ -65,6 +66,8 @@ def layer_outline(node: Node) -> Outline:
     match op:
         case Conv(padding=tuple(pads)) if op._stock_padding(node) is None:
             return x, _margins(pads)
+        case AdaptedConv(padding="same") if op._stock_padding(node) is None:
+            return x, op.extent(node), op.stride
         case ConvTranspose():
             form = op._form(node)
             if form.takes_size:

@@ -14,9 +14,12 @@ from tf2torch.modules.member_names import name_members
 from tf2torch.modules.members import entries
 from tf2torch.modules.merging import Merger
 from tf2torch.modules.steps import Body
+from tf2torch.passes.stock_layers import make_stock_layers
 
 
 def build_modules(graph: Graph, flat: bool, style: str) -> Body:
+    if style == "authored":
+        make_stock_layers(graph)
     body = lower(graph, is_authored=style == "authored")
     if style == "compact" and not flat and (modules := authors_modules(body)):
         such = " and ".join(modules[:2])
