@@ -77,6 +77,45 @@ def arithmetic(low, x):
     ]
 
 
+def speech_and_colour(low, x):
+    logits, lengths = low[0], [4, 3, 4, 2]
+    labels = tf.sparse.from_dense([[1, 2], [2, 0], [1, 0], [1, 0]])
+    power = raw.AudioSpectrogram(
+        input=tf.reshape(low, [-1, 1]), window_size=32, stride=16
+    )
+    shift = tf.constant([[1.0, 0, 0.5, 0, 1, 0.25, 0, 0]]) + low[0, 0, 0, 0] * 0.001
+    return [
+        tf.compat.v1.nn.ctc_loss(labels, logits, lengths),
+        tf.nn.ctc_greedy_decoder(logits, lengths)[1],
+        tf.nn.ctc_beam_search_decoder(logits, lengths, 8)[1],
+        raw.Mfcc(spectrogram=power + 1, sample_rate=8000),
+        image.adjust_hue(low[..., :3], 0.1),
+        raw.ImageProjectiveTransformV2(
+            images=low, transforms=shift, output_shape=[3, 3], interpolation="BILINEAR"
+        ),
+    ]
+
+
+def sparse_and_factors(low, x):
+    square, values = low + 8 * tf.eye(4), low[0, 0, 0]
+    entries = tf.SparseTensor([[0, 0], [0, 2], [2, 1], [3, 3]], values, [4, 4])
+    return [
+        tf.sparse.sparse_dense_matmul(entries, x[0, 0]),
+        tf.sparse.add(entries, x[0, 0]),
+        tf.sparse.fill_empty_rows(entries, x[0, 0, 0, 0])[0].values,
+        tf.tensor_scatter_nd_max(x, [[1]], low[:1]),
+        tf.linalg.set_diag(x, low[..., :2, :], k=(0, 1)),
+        tf.linalg.svd(square)[0],
+        tf.linalg.qr(square)[1],
+        tf.linalg.eigvalsh(square),
+        tf.linalg.triangular_solve(square, x),
+        tf.linalg.lstsq(square, x),
+        tf.math.ndtri(tf.sigmoid(low) * 0.5 + 0.25),
+        tf.math.zeta(x * x + 2, low * low + 2),
+        tf.math.special.bessel_i1e(low),
+    ]
+
+
 def assert_runs_under_autocast(build, **options):
     def with_layer(x):
         return build(tf.nn.conv2d(x, variable("w", 1, 1, 4, 4), 1, "SAME"), x)
@@ -93,7 +132,9 @@ def assert_runs_under_autocast(build, **options):
 
 
 @pytest.mark.parametrize(
-    "build", [detections, resizes, pools, scatters, algebra, arithmetic]
+    "build",
+    [detections, resizes, pools, scatters, algebra, arithmetic]
+    + [speech_and_colour, sparse_and_factors],
 )
 def test_under_autocast(build):
     assert_runs_under_autocast(build)

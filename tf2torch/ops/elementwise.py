@@ -68,8 +68,11 @@ def _clamp(node: Node, p: Printer) -> str:
     return f"{wide_enough(node.inputs[0], p, low, high)}.clamp({p(low)}, {p(high)})"
 
 
-def _complex(node: Node, p: Printer) -> str:
-    return f"torch.complex({', '.join(widened(x, p) for x in node.inputs)})"
+def _in_float32(function: str) -> Callable[[Node, Printer], str]:
+    """For a function that has no kernel for 16 bits."""
+    return (
+        lambda node, p: f"{function}({', '.join(widened(x, p) for x in node.inputs)})"
+    )
 
 
 # TensorFlow ops that are the tensor method of the same name in lower case.
@@ -121,15 +124,15 @@ ROWS: dict[str, Row] = {
     "xlogy": Row("torch.xlogy({0}, {1})", "Xlogy"),
     "xlog1py": Row("torch.special.xlog1py({0}, {1})", "Xlog1py"),
     "xdivy": Row("{0} / torch.where({0} == 0, math.inf, {1})", "Xdivy"),
-    "ndtri": Row("torch.special.ndtri({0})", "Ndtri"),
+    "ndtri": Row(_in_float32("torch.special.ndtri"), "Ndtri"),
     "i0": _method("i0", "BesselI0"),
     **{
         n: Row(f"torch.special.{n}({{0}})", f"BesselI{n[1:]}")
         for n in ("i1", "i0e", "i1e")
     },
-    "zeta": Row("torch.special.zeta({0}, {1})", "Zeta"),
-    "igamma": Row("torch.igamma({0}, {1})", "Igamma"),
-    "igammac": Row("torch.igammac({0}, {1})", "Igammac"),
+    "zeta": Row(_in_float32("torch.special.zeta"), "Zeta"),
+    "igamma": Row(_in_float32("torch.igamma"), "Igamma"),
+    "igammac": Row(_in_float32("torch.igammac"), "Igammac"),
     "xor": Row("{0} ^ {1}", "BitwiseXor", commutative=True, scalars=(1,)),
     "left_shift": Row("{0} << {1}", "LeftShift", scalars=(1,)),
     "right_shift": Row("{0} >> {1}", "RightShift", scalars=(1,)),
@@ -138,7 +141,7 @@ ROWS: dict[str, Row] = {
     "angle": _method("angle", "Angle", "real"),
     "magnitude": _method("abs", "ComplexAbs", "real"),
     "conj": _method("conj_physical", "Conj"),
-    "complex": Row(_complex, "Complex", "complex"),
+    "complex": Row(_in_float32("torch.complex"), "Complex", "complex"),
     "straight_through": Row("straight_through({0}, {1})"),
     "where_leading": Row(
         "torch.where({0}[(..., *[None] * ({1}.dim() - {0}.dim()))], {1}, {2})"
