@@ -111,31 +111,3 @@ class WeightAverages(torch.optim.Optimizer):
     def copy_to_model(self) -> None:
         for p, state in self.state.items():
             p.detach().copy_(state["average"])
-
-
-def square_each_lookup(
-    lookups: Any, optimizer: torch.optim.Optimizer, slot: str, share: float
-) -> None:
-    """Keras 3 squares each lookup's gradient, where the optimiser will square their sum.
-
-    This adds the difference to the slot, at the share that it has after the slot's decay.
-    """
-    for p, rows in lookups.rows.items():
-        state = optimizer.state[p]
-        if not state and isinstance(optimizer, torch.optim.Adam | torch.optim.NAdam):
-            # These make all their state at once, and only if they find none.
-            state.update(step=torch.zeros(()), exp_avg=torch.zeros_like(p))
-            if isinstance(optimizer, torch.optim.NAdam):
-                state["mu_product"] = torch.ones(())
-            elif optimizer.defaults["amsgrad"]:
-                state["max_exp_avg_sq"] = torch.zeros_like(p)
-        excess = lookups.summed(p, rows * rows) - lookups.summed(p, rows).square()
-        optimizer_slot(state, slot, p.detach()).add_(excess, alpha=share)
-
-
-def step_used_rows(lookups: Any, optimizer: torch.optim.Optimizer) -> None:
-    """The legacy Nadam decays the slots of every row, and moves only the rows in use."""
-    before = {p: p.detach().clone() for p in lookups.tables}
-    optimizer.step()
-    for p, old in before.items():
-        p.detach().copy_(p.detach().where(lookups.used(p), old))

@@ -190,7 +190,8 @@ def test_several_outputs_with_loss_weights(package, tmp_path):
     heads = [package.layers.Dense(2, name=name)(x) for name in ("size", "angle")]
     model = package.Model(x, heads)
     model.compile("sgd", ["mse", "mae"], loss_weights=[0.3, 2.0], run_eagerly=True)
-    ports = compare(model, tmp_path).conversion.training_inputs
+    suffix = "memory" if package is keras else ".h5"
+    ports = compare(model, tmp_path, suffix=suffix).conversion.training_inputs
     assert [each.name for each in ports] == ["x", "size_target", "angle_target"]
 
 

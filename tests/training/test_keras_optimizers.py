@@ -177,7 +177,10 @@ def test_mixed_precision_brings_its_loss_scale(package, suffix, tmp_path):
         (*NEW, "Adam", {"global_clipnorm": 0.05}),
         (*NEW, "Adam", {"clipvalue": 0.01}),
         (*NEW, "SGD", {"clipnorm": 0.05}),
-        *((*NEW, name, {}) for name in ("Nadam", "Lamb", "Lion", "Muon", "AdamW")),
+        *(
+            (*NEW, name, {})
+            for name in ("Nadam", "Lamb", "Lion", "Muon", "AdamW", "Adamax", "Adadelta")
+        ),
         (*TF_KERAS, "Adam", {"clipvalue": 0.01}),
         (*TF_KERAS, "Adadelta", {"clipnorm": 0.05}),
         (*LEGACY, "SGD", {"momentum": 0.5, "clipnorm": 0.05}),

@@ -174,6 +174,16 @@ def test_a_custom_loss_is_traced_or_asked_for_whatever_its_name(package, tmp_pat
 
 
 @slow
+def test_a_custom_class_under_a_stock_name_in_an_hdf5_file(tmp_path):
+    class Huber(tf_keras.losses.Loss):
+        call = staticmethod(huber_loss)
+
+    compiled(dense_network(tf_keras), loss=Huber()).save(tmp_path / "m.h5")
+    with pytest.raises(tf2torch.Refusal, match="custom loss 'Huber'"):
+        port(tmp_path / "m.h5", tmp_path)
+
+
+@slow
 def test_a_model_whose_only_loss_is_its_own(tmp_path):
     x = tf_keras.Input((5,))
     y = tf_keras.layers.Dense(5)(x)

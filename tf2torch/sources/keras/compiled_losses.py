@@ -141,8 +141,8 @@ def _loss_object(model: TfModel, spec: Spec) -> Any:
     if spec.live is not None:
         return spec.live
     package = keras_package(model)
-    if own := registered(package, spec):
-        return built(own, spec)
+    if given := registered(package, spec):
+        return built(given, spec)
     try:
         stock = package.losses.get(_RENAMED.get(spec.name, spec.name))
     except (ValueError, TypeError):
@@ -154,6 +154,10 @@ def _loss_object(model: TfModel, spec: Spec) -> Any:
         raise needs_code("loss", spec)
     if not isinstance(stock, package.losses.Loss):
         return stock
+    # A class of the user's, under a stock name, has none of the stock class's own settings.
+    own = stock.get_config().keys() - {"name", "reduction", "fn", "dtype"}
+    if own and spec.settings and own.isdisjoint(spec.settings):
+        raise needs_code("loss", spec)
     settings = {k: v for k, v in spec.settings.items() if k not in ("fn", "dtype")}
     return type(stock)(**settings)
 

@@ -89,6 +89,9 @@ def read_built_training(
     inner = getattr(optimizer, "inner_optimizer", optimizer)
     rate = getattr(inner, "_hyper", {}).get("learning_rate")  # of a legacy optimiser
     rate = getattr(inner, "_learning_rate", None) if rate is None else rate
+    losses = (
+        network._compile_loss if model.keras_version >= (3,) else network.compiled_loss
+    )
     schedule = rate if callable(rate) else None
     with contextlib.ExitStack() as stack:
         if schedule:  # which need not have a config
@@ -96,7 +99,7 @@ def read_built_training(
                 mock.patch.object(schedule, "get_config", dict, create=True)
             )
         model.keras_training_config = {
-            **network.get_compile_config(),
+            "loss_weights": getattr(losses, "_user_loss_weights", None),
             "optimizer": package.saving.serialize_keras_object(optimizer),
         }
     state = (

@@ -66,11 +66,7 @@ def sparse_gradients(subject: Subject, settings: Settings, clips: bool) -> Spars
     )
     if (source.scaling or settings.get("loss_scale_factor")) and (clips or squares):
         return Sparse(tables * is_lazy, is_lazy, [], [_REPEATS.format("the update")])
-    statements = (
-        [_square_each(settings), "self.optimizer.step()"]
-        if squares and name in _SQUARES
-        else []
-    )
+    statements = _by_lookup(settings) if squares else []
     doubts = [_REPEATS.format(source.spec.name)] * (squares and not statements)
     return Sparse(
         tables * bool(clips or is_lazy or statements), is_lazy, statements, doubts
@@ -93,10 +89,20 @@ def _tables(subject: Subject) -> list[str]:
     return [k for k in tables.values() if not (k in origins and origins[k].regularizer)]
 
 
-def _square_each(settings: Settings) -> str:
-    name = settings.optimizer.spec.plain_name
+def _by_lookup(settings: Settings) -> list[str]:
+    """The update of Keras 3, where the Trainer has a way to repeat it."""
+    name, step = settings.optimizer.spec.plain_name, "self.optimizer.step()"
+    if name == "adadelta":
+        return ["adadelta_by_lookup(self.lookups, self.optimizer)"]
+    if name == "adamax":
+        return ["measure_each_lookup(self.lookups, self.optimizer)", step]
+    if name not in _SQUARES:
+        return []
     slot, setting = _SQUARES[name]
     betas = settings.betas(prefix="adam_" * (name == "muon"))
     decay = {"beta_2": betas[1], "rho": settings.get("rho", 0.9)}.get(setting)
     share = f"(1 - {float(decay)!r}) / {float(decay)!r}" if decay else "1"
-    return f"square_each_lookup(self.lookups, self.optimizer, {slot!r}, {share})"
+    return [
+        f"square_each_lookup(self.lookups, self.optimizer, {slot!r}, {share})",
+        step,
+    ]

@@ -18,7 +18,8 @@ from tf2torch.training.read.steps import Plan, TrainStep
 
 
 def keras_plan(model: TfModel, options: Options) -> Plan:
-    assert model.compiled is not None
+    if model.compiled is None:
+        raise unported(f"settings that a {model.format} does not hold in full")
     if options.loss:
         raise Refusal(
             "--loss names a tensor, and a Keras model has its compiled loss. Leave it out."
