@@ -241,6 +241,7 @@ def _watch_variance(path: str, layer: Any, seen: Observations) -> Any:
         if layer.running_var is not None and layer.momentum is not None and arguments:
             x = arguments[0].detach()
             variance = x.transpose(0, 1).flatten(1).var(dim=1, correction=0)
+            seen.repeats[path] += layer.momentum * (key in seen.starts)
             start = seen.starts.setdefault(key, _observed(layer.running_var)).values
             so_far = seen.alternatives[key].values if key in seen.alternatives else 0
             step = _observed(variance).values - start - so_far

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -52,6 +53,8 @@ class Observations:
     # Second readings that are right too, by a known difference between the libraries.
     alternatives: dict[Key, Observed] = field(default_factory=dict)
     starts: dict[Key, Observed] = field(default_factory=dict)  # of those statistics
+    # By batch norm: its momentum, once for each call after the first.
+    repeats: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
     frozen: set[str] = field(default_factory=set)  # parameters that take no gradient
     drawn: list[Drawn] = field(default_factory=list)  # in the first call
     unshared: bool = False  # whether it drew numbers that TensorFlow was not given

@@ -252,9 +252,11 @@ def made_up_weights(model: TfModel) -> dict[str, NDArray[Any]]:
                 rng.standard_normal(shape, np.float32)
                 / max(math.prod(shape[:-1]), 1) ** 0.5
             )
+            if len(shape) > 2:  # a ReLU halves the variance
+                values *= math.sqrt(2)
         elif OFFSET.search(variable.label):
             values = rng.uniform(0.01, 0.1, shape)
         else:
-            values = rng.uniform(0.5, 1, shape)
+            values = rng.uniform(0.8, 1.2, shape)
         weights[variable.key] = np.asarray(values, variable.dtype)
     return weights

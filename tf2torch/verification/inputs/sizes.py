@@ -91,7 +91,8 @@ def further_sizes(record: Record, nodes: Nodes, base: Sizes) -> Iterator[Sizes]:
     batches = {port.shape[0] for port in record.inputs if port.shape}
     names = [name for name in base if name not in batches]
     has_loop = any(node.op == "LoopCond" for node in nodes.values())
-    if not names and has_loop and record.freed_batch is None:
+    is_flat = all(len(p.shape or ()) <= 2 and p.limit is None for p in record.inputs)
+    if not names and has_loop and is_flat and record.freed_batch is None:
         names = list(base)  # the loop may run over the first axis
     if not names:
         return
