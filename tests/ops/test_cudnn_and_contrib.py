@@ -108,6 +108,23 @@ def test_stacked_and_bidirectional_networks():
         assert_close(reference, want.detach())
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("op", ["CudnnRNN", "CudnnRNNV3"])
+def test_the_stand_in_has_the_gradient_of_the_module(op):
+    lengths = {"sequence_lengths": [3, 1, 2, 3, 2]} if op.endswith("V3") else {}
+    with tf.Graph().as_default() as graph:
+        x, h = tf1.placeholder("float32", X.shape, "x"), normal(1, 5, 2)
+        y = getattr(raw, op)(
+            input=x, input_h=h, input_c=-h, params=normal(64), **lengths
+        )[0]
+        (gradient,) = tf.gradients(tf.sin(y), x)
+    data = torch.tensor(X, requires_grad=True)
+    convert(graph.as_graph_def(), outputs=[y.name]).model(data).sin().sum().backward()
+    assert_close(
+        data.grad.numpy(), run_on_cpu(graph.as_graph_def(), {"x:0": X}, gradient.name)
+    )
+
+
 def opaque(size, **attrs):
     def build():
         x = tf1.placeholder("float32", [None, None, 4], "x")

@@ -11,8 +11,9 @@ from tf2torch.ops.registry import registry
 _INTRODUCTION = """\
 # Supported ops
 
-tf2torch converts {count} TensorFlow ops. A test compares each with TensorFlow. This page
-is generated from the registry by `python -m tf2torch.reporting.op_table > docs/ops.md`.
+tf2torch converts {count} TensorFlow ops. A test compares each with TensorFlow or,
+where today's TensorFlow cannot run the op on a CPU, with other code that does its work.
+This page is generated from the registry by `python -m tf2torch.reporting.op_table > docs/ops.md`.
 
 These limits hold for every op:
 
