@@ -103,6 +103,26 @@ def test_custom_constraints_and_a_recurrent_layers(tmp_path):
     )
 
 
+@slow
+def test_weights_in_a_branch_that_is_not_taken_keep_moving(tmp_path):
+    class Sometimes(tf_keras.layers.Layer):
+        def build(self, shape):
+            self.shift = self.add_weight("shift", (5,))
+
+        def call(self, x):
+            return tf.cond(x[0, 0] > 0, lambda: x + self.shift, lambda: x)
+
+    def alternating(*shape, seed):
+        return np.abs(normal(*shape, seed=seed)) * (-1) ** seed
+
+    model = stack(tf_keras, Sometimes(), tf_keras.layers.Dense(3))
+    model.compile(tf_keras.optimizers.legacy.Adam(0.1), "mse")
+    assert (
+        "fill_gradients"
+        in compare(model, tmp_path, suffix=MEMORY, source=alternating).source
+    )
+
+
 def padded(*shape, seed):
     return tokens(*shape, seed=seed) * (
         np.arange(shape[1]) <= np.arange(6)[:, None] % 3

@@ -21,6 +21,7 @@ from tf2torch.ops.elementwise import cast, pointwise
 from tf2torch.ops.reductions import reduce
 from tf2torch.ops.reshaping import reshape
 from tf2torch.ops.values import Input, constant
+from tf2torch.passes.layout import lay_out
 from tf2torch.sources.keras.compiled import Compiled, OutputLoss, unported
 from tf2torch.sources.keras.tracing import from_traces, plain_message
 from tf2torch.sources.model import TfModel
@@ -33,8 +34,11 @@ from tf2torch.training.read.keras_loss_ops import (
     stock_form,
 )
 from tf2torch.training.read.lifting import lift_part
+from tf2torch.training.write.functions import graph_lines
 from tf2torch.training.write.loss_code import LossCode, Network
-from tf2torch.training.write.loss_function import loss_lines, simplify_loss
+from tf2torch.training.write.loss_function import simplify_loss
+
+_LOCALS = ("labels", "smoothed", "losses", "counts", "penalty")
 
 
 @dataclass(frozen=True)
@@ -93,13 +97,18 @@ def keras_loss_code(model: TfModel, network: Network) -> LossCode:
         graph.result, [functools.reduce(add, (cast(x, dtype) for x in parts))]
     )
     graph.sweep()
+    if "/penalty" in values:
+        values["/penalty"].hint = "penalty"
     simplify_loss(graph, network.parameters)
 
     arguments = [*given.values(), *optional]
     orders = [tuple(p.permutation) if p.permutation else None for p in arguments]
     inputs = [*names.values(), *(port.name for port in (*labels, *optional))]
     lines = [network.call([names.get(port.tensor) for port in network.outputs])]
-    lines += loss_lines(graph, orders, inputs, network.parameters)
+    lay_out(graph, orders, [None])
+    values_made = (value for node in graph.nodes() for value in node.outputs)
+    named = {value: value.hint for value in values_made if value.hint in _LOCALS}
+    lines += graph_lines(graph, inputs, named, network.parameters)
     return LossCode(
         "the compiled loss", labels, lines, list(compiled.differences), optional
     )

@@ -108,7 +108,7 @@ def keras_optimizer(subject: Subject) -> tuple[Optimizer, KerasStep]:
         lookups=sparse.tables,
         lazy=sparse.tables * sparse.is_lazy,
     )
-    return optimizer, KerasStep(model, decays, sparse.statements)
+    return optimizer, KerasStep(subject, decays, sparse.statements)
 
 
 def _stock_name(source: KerasOptimizer) -> str:

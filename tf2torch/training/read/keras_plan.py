@@ -8,10 +8,8 @@ from functools import partial
 from tf2torch.contracts.errors import Refusal
 from tf2torch.contracts.options import Options
 from tf2torch.frontend.build import choose_subject
-from tf2torch.frontend.lifter import Subject
 from tf2torch.sources.keras.compiled import unported
 from tf2torch.sources.model import TfModel
-from tf2torch.tfgraph.walks import original
 from tf2torch.training.read.keras_losses import keras_loss_code
 from tf2torch.training.read.keras_optimizers import keras_optimizer
 from tf2torch.training.read.steps import Plan, TrainStep
@@ -42,25 +40,6 @@ def keras_plan(model: TfModel, options: Options) -> Plan:
                 loss=loss,
                 optimizers=[optimizer],
                 wrap=wrap,
-                fills=_has_branches(subject),
             )
         ],
-    )
-
-
-def _has_branches(subject: Subject) -> bool:
-    """TensorFlow gives a zero gradient to the weights of a branch that is not taken."""
-    variables = subject.model.variables
-    return any(
-        guard
-        and any(
-            (
-                held := variables.get(
-                    original(subject.nodes, t, ("ReadVariableOp",)).node
-                )
-            )
-            and held.trainable
-            for t in subject.nodes[name].inputs
-        )
-        for name, guard in subject.conds.guards.items()
     )

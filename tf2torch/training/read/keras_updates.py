@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from tf2torch.frontend.lifter import Subject
 from tf2torch.ir.dtypes import short_float
 from tf2torch.sources.keras.compiled import SavedOptimizer
-from tf2torch.sources.model import TfModel
+from tf2torch.tfgraph.walks import original
 from tf2torch.training.read.keras_constraints import check_layouts, constraint_lines
 from tf2torch.training.read.steps import Kept, Update
 from tf2torch.training.write.parameters import Parameters
@@ -31,10 +32,10 @@ class KerasStep:
     """In Keras' order: unscale, accumulate, clip, decay, update, average and constrain."""
 
     def __init__(
-        self, model: TfModel, decays: Sequence[Decay], stepping: Sequence[str]
+        self, subject: Subject, decays: Sequence[Decay], stepping: Sequence[str]
     ) -> None:
         """`stepping` takes the place of the plain call of the optimiser, if given."""
-        self.stepping = stepping
+        self.subject, self.stepping, model = subject, stepping, subject.model
         assert model.compiled is not None
         self.model, self.decays, self.optimizer = (
             model,
@@ -56,7 +57,9 @@ class KerasStep:
         )
         functions, constraints = constraint_lines(self.model, parameters)
         setup, apply = [*update.setup, *functions], [*update.apply, *constraints]
-        return self._scaled(replace(update, setup=setup, apply=apply))
+        update = self._scaled(replace(update, setup=setup, apply=apply))
+        filling = [f"fill_gradients({update.listed})"] * _has_branches(self.subject)
+        return replace(update, backward=[*update.backward, *filling])
 
     def _decay(self, decay: Decay, parameters: Parameters) -> str:
         keys = [
@@ -137,3 +140,13 @@ def _with(update: Update, attribute: str, made: str, kept: Kept) -> Update:
     """The update, with one more attribute of the Trainer."""
     setup = [*update.setup, f"self.{attribute} = {made}"]
     return replace(update, setup=setup, kept={**update.kept, attribute: kept})
+
+
+def _has_branches(subject: Subject) -> bool:
+    """TensorFlow gives a zero gradient to the weights of a branch that is not taken."""
+    nodes, variables = subject.nodes, subject.model.variables
+    guarded = (nodes[name] for name, guard in subject.conds.guards.items() if guard)
+    read = (
+        original(nodes, t, ("ReadVariableOp",)) for node in guarded for t in node.inputs
+    )
+    return any(t.node in variables and variables[t.node].trainable for t in read)

@@ -81,7 +81,8 @@ def _copy_of(source: Any) -> Any:
 def compile_as_saved(compiled: Any, model: TfModel, options: Options) -> None:
     """Metrics are left out: they train nothing, and often need code that no file holds."""
     package = package_of(compiled)
-    config = copy.deepcopy(model.keras_training_config or {}) | dict.fromkeys(METRICS)
+    config: dict[str, Any] = copy.deepcopy(model.keras_training_config or {})
+    config |= dict.fromkeys(METRICS)
     for entry in entries(config):
         # Keras takes what the user has registered by its name, and imports nothing.
         name = str(entry.get("registered_name"))
@@ -198,7 +199,7 @@ def mend_nadam(optimizer: Any) -> None:
     steps = tf.range(1.0, min(float(optimizer.iterations), 200) + 1)
     momenta = optimizer.beta_1 * (1 - 0.5 * 0.96**steps)
     optimizer._u_product.assign(tf.reduce_prod(momenta))
-    update_step, first = optimizer.update_step, {}
+    update_step, first = optimizer.update_step, dict[Any, Any]()
 
     def once(gradient: Any, variable: Any) -> Any:
         is_first = (
