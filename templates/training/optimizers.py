@@ -117,9 +117,11 @@ class FormulaOptimizer(torch.optim.Optimizer):
     initial_slots: ClassVar[Mapping[str, float | None]] = {}
     updated: Callable[..., Any]
 
-    def __init__(self, params: Iterable[Any], **settings: float) -> None:
+    def __init__(
+        self, params: Iterable[Any], lookups: Any = None, **settings: float
+    ) -> None:
         super().__init__(params, settings)
-        self.settings = list(settings)
+        self.settings, self.lookups = list(settings), lookups
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:
@@ -133,7 +135,8 @@ class FormulaOptimizer(torch.optim.Optimizer):
                             p.clone() if fill is None else torch.full_like(p, fill)
                         )
                 slots = [state[name] for name in self.initial_slots]
-                new = self.updated(p, p.grad, *slots, **settings)
+                used = {"used": self.lookups.used(p)} if self.lookups else {}
+                new = self.updated(p, p.grad, *slots, **settings, **used)
                 # A result may be one of the old tensors, which is about to change.
                 news = [each.clone() for each in new] if slots else [new]
                 for old, each in zip([p, *slots], news):

@@ -1,6 +1,6 @@
 """What a Trainer's steps use besides their optimisers."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -24,6 +24,19 @@ def backward_into(parameters: Iterable[Tensor], loss: Tensor, model: nn.Module) 
         for grad in (p.grad for p in trained if p.grad is not None):
             torch.distributed.all_reduce(grad, group=model.process_group)
             grad /= model.process_group.size()
+
+
+def towers_per_process(towers: int, model: nn.Module) -> int:
+    is_wrapped = isinstance(model, nn.parallel.DistributedDataParallel)
+    return (
+        max(1, towers // torch.distributed.get_world_size()) if is_wrapped else towers
+    )
+
+
+def mean_over_shares(loss: Callable[..., Tensor], count: int, *batch: Tensor) -> Tensor:
+    """Share out a batch as TensorFlow did among its towers. Each gets every scalar."""
+    shares = zip(*(x.chunk(count) if x.ndim else [x] * count for x in batch))
+    return torch.stack([loss(*share) for share in shares]).mean()
 
 
 @contextmanager

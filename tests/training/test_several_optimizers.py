@@ -3,7 +3,7 @@
 import pytest
 import tensorflow as tf
 from harness import tf1, variable
-from resuming import classifier, cross_entropy, minimising, resume
+from resuming import classifier, cross_entropy, minimising, port, resume, saved_run
 
 train = tf1.train
 
@@ -18,7 +18,10 @@ class Gan:
         self.real = tf1.placeholder(tf.float32, [None, 3], name="real")
         self.with_norms, self.updates = with_norms, []
         self.g = [variable("generator/kernel", 2, 3)]
-        self.d = [variable("critic/kernel", 3, 4), variable("critic/head", 4, 1)]
+        self.d = [
+            variable("critic/kernel", 3, 4, use_resource=False),
+            variable("critic/head", 4, 1, use_resource=False),
+        ]
         self.fake = tf.tanh(self.normalised(self.z @ self.g[0]), name="fake")
         on_fake, on_real = self.critic(self.fake), self.critic(self.real)
         softplus = tf.math.softplus
@@ -99,9 +102,9 @@ def test_a_train_op_that_waits_for_another_runs_it(gated, tmp_path):
             g_step = adam().apply_gradients(zip(gradients, gan.g))
         return [gan.d_loss, gan.g_loss], [d_step, g_step]
 
-    assert (
-        "self.step_critic(z, real)" in resume(build, tmp_path, outputs=["fake"]).source
-    )
+    resumed = resume(build, tmp_path, outputs=["fake"], verify=True)
+    assert "trainer" in resumed.conversion.verification.checks
+    assert "self.step_critic(z, real)" in resumed.source
 
 
 @pytest.mark.parametrize("at", ["between", "real"])
@@ -152,27 +155,47 @@ def test_train_ops_of_another_network_are_left_out(tmp_path):
     assert any("other networks" in note for note in conversion.notes)
 
 
-def towers(whole_batch):
-    x = tf1.placeholder(tf.float32, [None, 4], name="x")
-    label = tf1.placeholder(tf.int32, [None], name="label")
-    weights = [variable("hidden", 4, 5), variable("head", 5, 3)]
+def towers(kind):
+    """Two towers on the halves of a batch, or on batches of their own."""
+
+    def batch():
+        x = tf1.placeholder(tf.float32, [None, 4], name="x")
+        return x, tf1.placeholder(tf.int32, [None], name="label")
 
     def network(x):
         return tf.tanh(x @ weights[0]) @ weights[1]
 
+    weights, whole = [variable("hidden", 4, 5), variable("head", 5, 3)], batch()
+    shares = (
+        [whole, batch()] if kind == "fed" else zip(*(tf.split(x, 2) for x in whole))
+    )
     scores, losses, gradients = [], [], []
-    for index, (own, truth) in enumerate(zip(tf.split(x, 2), tf.split(label, 2))):
+    for index, (x, label) in enumerate(shares):
         with tf1.name_scope(f"tower_{index}"):
-            scores.append(network(own))
-            each = tf.nn.sparse_softmax_cross_entropy_with_logits(truth, scores[-1])
-            losses.append(tf.reduce_mean(each))
+            scores.append(network(x))
+            each = tf.nn.sparse_softmax_cross_entropy_with_logits(label, scores[-1])
+            losses.append(tf.reduce_mean(each) ** 2)  # which no one pass would equal
             gradients.append(tf.gradients(losses[-1], weights))
-    tf.identity(network(x) if whole_batch else tf.concat(scores, 0), name="logits")
-    means = [tf.reduce_mean(tf.stack(own), 0) for own in zip(*gradients)]
-    return tf.add_n(losses) / 2, adam().apply_gradients(zip(tf.tuple(means), weights))
+    logits = {
+        "split": network(whole[0]),
+        "joined": tf.concat(scores, 0),
+        "fed": scores[0],
+    }
+    tf.identity(logits[kind], name="logits")
+    means = tf.tuple([tf.reduce_mean(tf.stack(own), 0) for own in zip(*gradients)])
+    return tf.add_n(losses) / 2, adam().apply_gradients(zip(means, weights))
 
 
-@pytest.mark.parametrize("whole_batch", [True, False])
-def test_towers(whole_batch, tmp_path):
-    conversion = resume(lambda: towers(whole_batch), tmp_path).conversion
+@pytest.mark.parametrize(("kind", "outputs"), [("split", 1), ("joined", 3)])
+def test_towers_that_share_out_a_batch(kind, outputs, tmp_path):
+    conversion = resume(lambda: towers(kind), tmp_path).conversion
     assert conversion.training_steps[0].loss == "truediv:0"
+    assert len(conversion.outputs) == outputs
+
+
+def test_towers_with_batches_of_their_own_take_one_batch(tmp_path):
+    *_, checkpoint = saved_run(lambda: towers("fed"), tmp_path, 2)
+    conversion = port(checkpoint, tmp_path, outputs=["logits"], verify=True).conversion
+    assert [each.name for each in conversion.training_inputs] == ["x", "label"]
+    assert "trainer" in conversion.verification.checks
+    assert "DistributedDataParallel on 2 processes" in conversion.differences[0]

@@ -194,7 +194,7 @@ def wide_embedding():
     """Most rows are never looked up after the first steps."""
     tokens = tf1.placeholder(tf.int32, [None, 2], name="tokens")
     offset = tf.cast(tf1.placeholder(tf.float32, [], name="offset") * 100, tf.int32)
-    x = tf.gather(variable("table", 9, 5), tokens + offset)
+    x = tf.gather(variable("table", 9, 5, use_resource=False), tokens + offset)
     return tf.matmul(tf.reduce_mean(x, 1), variable("kernel", 5, 3), name="logits")
 
 
@@ -231,6 +231,33 @@ def test_a_sparse_gradient_is_clipped_before_repeats_are_summed(
     assert (
         "with self.lookups"
         in resume(applying(transform, make, embedding_classifier), tmp_path).source
+    )
+
+
+def test_an_update_that_decays_only_the_rows_that_are_used(tmp_path):
+    """As tf.contrib's AdamW does, before Adam moves every row."""
+
+    class DecayingAdam(train.AdamOptimizer):
+        def _apply_sparse(self, gradient, table):
+            rows = tf.gather(table, gradient.indices)
+            with tf.control_dependencies(
+                [tf1.scatter_add(table, gradient.indices, -0.1 * rows)]
+            ):
+                return super()._apply_sparse(gradient, table)
+
+    build = applying(list, lambda: DecayingAdam(0.05, epsilon=0.01), wide_embedding)
+    assert "torch.where(used" in resume(build, tmp_path, 1).source
+
+
+def test_a_limit_that_follows_the_gradients_norm(tmp_path):
+    def transform(gs):
+        usual = tf1.Variable(0.1, False, name="usual", use_resource=False)
+        limit = usual.assign(0.5 * usual + 0.25 * tf.linalg.global_norm(gs))
+        return tf.clip_by_global_norm(gs, limit)[0]
+
+    assert (
+        "self.usual = "
+        in resume(applying(transform, momentum, embedding_classifier), tmp_path).source
     )
 
 

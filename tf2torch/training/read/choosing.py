@@ -23,7 +23,9 @@ def choose_train_ops(
     if not every:
         raise _no_optimiser(finder)
     for op in every:
-        op.terms = _as_one_tensor(finder, op.terms)
+        op.parts, op.terms = op.terms, _as_one_tensor(finder, op.terms)
+        if [Term(term.tensor) for term in op.terms[:1]] == op.terms:
+            op.loss = op.terms[0].tensor if op.terms else None
     if wanted:
         return [
             _minimising(subject, every, find_tensor(subject.nodes, wanted, "--loss"))
@@ -34,6 +36,7 @@ def choose_train_ops(
             f"The gradients of {unknown[0].updates[0]!r} do not tell which tensor they are "
             "of. Name it with --loss."
         )
+    _check_weights(subject, ops)
     left = [op.updates[0] for op in every if op not in ops]
     notes = [
         f"{text} ({names[0]!r}{f' and {len(names) - 1} more' * (len(names) > 1)}) are left out."
@@ -44,6 +47,19 @@ def choose_train_ops(
         if names
     ]
     return ops, notes
+
+
+def _check_weights(subject: Subject, ops: Sequence[TrainOp]) -> None:
+    model = subject.model
+    trained = (model.variables[name] for op in ops for name in op.gradients)
+    if model.weights and (
+        lost := [v.label for v in trained if v.key not in model.weights]
+    ):
+        raise Refusal(
+            f"The train ops train {lost[0]!r} and {len(lost) - 1} more variables that the "
+            "checkpoint does not hold, so the run cannot be resumed. Give a full one with "
+            "--checkpoint, or add --no-weights to train from the start."
+        )
 
 
 def _no_optimiser(finder: TrainOps) -> Refusal:
@@ -93,7 +109,13 @@ def _minimising(subject: Subject, ops: Sequence[TrainOp], loss: Tensor) -> Train
         )
     (op,) = chosen
     weights = op.terms[0].weights if len(op.terms) == 1 else None
-    op.terms, op.earlier = [Term(loss, weights)], []
+    if [term.tensor for term in op.terms] != [loss]:
+        op.terms, op.parts, op.loss = (
+            [Term(loss, weights)],
+            [],
+            None if weights else loss,
+        )
+    op.earlier = []
     return op
 
 

@@ -112,7 +112,7 @@ class GraphSteps:
         sources = {
             name: variables_read(self.nodes, [name], finder.backward.scopes)
             for name in finder.writes
-            if name in run and name not in own
+            if name in run and name not in own and not self._is_seed(name)
         }
         needed = {*read, *(variable for op in ops for variable in op.gradients)}
         for name in (name for name in sources if name not in fed):
@@ -129,6 +129,11 @@ class GraphSteps:
         helping = variables_read(self.nodes, subject.updates)
         dropped = {finder.writes[name] for name in sources} - needed - helping
         return [n for n in sources if finder.writes[n] in needed], sorted(dropped)
+
+    def _is_seed(self, write: str) -> bool:
+        """Keras 3 keeps a seed in a variable. PyTorch draws its own numbers."""
+        variable = self.variables[self.finder.writes[write]]
+        return bool(variable.shape) and not variable.stored and "int" in variable.dtype
 
     def _averaging(self) -> set[str]:
         """The module's updates that only average its statistics once more."""
@@ -204,6 +209,7 @@ class GraphSteps:
             read[variable] = update = updates.read(variable, gradient, self._may_fuse)
             chains[variable] += update.chain
             self.numbers.gradients[update.gradient] = variable
+            self.numbers.raw |= {} if adding else {gradient: variable}
         reading.clips = in_turn(chains, self.numbers)
         results = updates.results
         reading.optimizers = read_optimizers(read, results, self.numbers, self.saved)

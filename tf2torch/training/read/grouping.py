@@ -108,7 +108,11 @@ def _optimizer(
         step,
         first.updates_made,
         groups=[(keys, dict(odd)) for odd, keys in groups.items()],
-        lookups=[key(m) for m in members if m.update.is_lazy or m.update.clips_rows],
+        lookups=[
+            key(m)
+            for m in members
+            if m.update.is_lazy or m.update.clips_rows or m.algorithm.takes_lookups
+        ],
         lazy=[key(m) for m in members if m.update.is_lazy],
         needs_values=[
             key(m)

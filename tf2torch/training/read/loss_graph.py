@@ -148,5 +148,5 @@ def _widening(values: Sequence[Value], labels: Sequence[Port]) -> list[str]:
         f"{port.name} = {port.name}.long()"
         for value, port in zip(values, labels)
         if port.dtype in INTEGERS - {"uint8", "int8", "int16"}
-        and any(user.op.kind != "Cast" for user in value.users)
+        and any(not user.op.is_a("Cast") for user in value.users)
     ]

@@ -171,7 +171,7 @@ def sum_over_count(m: Match) -> Value | None:
     number = scalar_in(divisor)
     if isinstance(number, Expr) and (whole := applied(number, "float")):
         number = whole[0]
-    if divisor.node.op.kind == "sum" and divisor.shape == ():
+    if divisor.is_a("sum") and divisor.shape == ():
         (ones,) = divisor.node.inputs
         number = product(ones.dims) if filled_with(ones) == 1 else None
     if terms.shape is None or number != product(terms.shape):

@@ -17,6 +17,7 @@ class Argument:
     # The global step, a placeholder, a scalar variable, or a Measure of gradients.
     kind: Literal["step", "fed", "kept", "norm", "finite"]
     sources: tuple[str, ...] = ()  # the tensor, or the keys of the variables
+    is_early: bool = False  # whether it measures the gradients before any clipping
 
 
 STEP = Argument("step", "step")
@@ -53,6 +54,7 @@ class Algorithm:
     counts_steps: bool = False
     scalars: Mapping[str, float] = field(default_factory=dict)  # in each one's state
     scheduled: Mapping[str, Rate] = field(default_factory=dict)  # besides the rate
+    takes_lookups: bool = False
     definition: tuple[
         str, ...
     ] = ()  # the body of a class that the Trainer's file holds

@@ -25,7 +25,6 @@ DECAY = "weight_decay"
 _DECAYED = var("rest") + (scalar("rate") * var("p")).named("term")
 _CAUSES = {
     "Summed": "it works on a sparse gradient's rows before repeats are added up",
-    "OnRows": "some of it moves only the rows of a batch, and some all of them",
     "Input": "it uses the gradient of another variable",
 }
 
@@ -44,6 +43,7 @@ class Form:
     decay: Match | None  # where it adds a multiple of the parameter, if just once
     reads_values: bool  # whether it does more to the parameter than add to it
     takes_norms: bool
+    needs_rows: bool  # whether a part of it moves only the rows that were looked up
 
 
 def read_form(
@@ -82,8 +82,19 @@ def read_form(
     key, place = _key(nodes, [parameter, gradient, *slots], settings, news, decay)
     totals = any(isinstance(n.op, Reduce) and n.output in own for n in nodes)
     reads = _reads_values(parameter, nodes)
+    rows = any(node.op.is_a("OnRows") for node in nodes)
     return Form(
-        key, place, parameter, gradient, slots, news, settings, decay, reads, totals
+        key,
+        place,
+        parameter,
+        gradient,
+        slots,
+        news,
+        settings,
+        decay,
+        reads,
+        totals,
+        rows,
     )
 
 
@@ -107,7 +118,7 @@ def _name(node: Node, operand: Value, name: str) -> None:
 
 def _check(node: Node, own: Collection[Value], variable: str) -> None:
     op, y = node.op, node.output
-    is_pointwise = isinstance(op, Elementwise) or op.is_a("Select", "Item")
+    is_pointwise = isinstance(op, Elementwise) or op.is_a("Select", "Item", "OnRows")
     is_single = set(y.shape or ()) <= {1} and (isinstance(op, Reduce) or y not in own)
     if is_pointwise or is_single:
         return
@@ -163,7 +174,9 @@ class OwnRule:
     ) -> None:
         self.title, self.numbers = title, numbers
         self.model = model = next((form for form in forms if form.decay), forms[0])
-        names = Namespace(global_names() | {"p", "grad", "round", "params"})
+        names = Namespace(
+            global_names() | {"p", "grad", "round", "params", "used", "lookups"}
+        )
         self.slots = [names.claim(_slot_name(x)) for x in model.slots]
         self.names = [names.claim(self._setting_name(x)) for x in model.settings]
         settings = dict(zip(model.settings, self.names))
@@ -180,10 +193,12 @@ class OwnRule:
         excerpt = Excerpt(
             model.news, types | {x: Type(x.dtype, (), "number") for x in settings}
         )
+        used = ["used"] * model.needs_rows
         results = [f"new_{name}" for name in ("p", *self.slots)]
-        body = excerpt.lines([*tensors.values(), *settings.values()], results)
+        body = excerpt.lines([*tensors.values(), *settings.values(), *used], results)
         declared = [f"{name}: Tensor" for name in tensors.values()]
         declared += [f"{name}: float" for name in settings.values()]
+        declared += [f"{name}: Tensor" for name in used]
         initial = {
             n: saved.initial(variable_of(x)) for n, x in zip(self.slots, model.slots)
         }
@@ -214,6 +229,7 @@ class OwnRule:
             tuple(map(Slot, self.slots)),
             scheduled={name: r for name, r in rates.items() if r.constant is None},
             definition=self.definition,
+            takes_lookups=form.needs_rows,
         )
 
 

@@ -71,7 +71,7 @@ def _factor(m: Match) -> float:
 
 @rule(penalty * factor | penalty / factor, shared=True)
 def scaled(m: Match) -> Value | None:
-    op, divides = m.op("penalty", Penalty), m.root.node.op.kind == "div"
+    op, divides = m.op("penalty", Penalty), m.root.is_a("div")
     if not _factor(m):
         return None
     return m.graph.add(

@@ -28,6 +28,7 @@ from tf2torch.training.read.loss_cut import GraphLoss, cut_losses
 from tf2torch.training.read.loss_graph import graph_loss_code
 from tf2torch.training.read.module_updates import ModuleUpdates, with_weight_updates
 from tf2torch.training.read.steps import Call, Plan, TrainStep
+from tf2torch.training.read.towers import fold_towers
 from tf2torch.training.read.train_ops import TrainOp, TrainOps, variables_read
 
 
@@ -40,6 +41,7 @@ def plan_training(model: TfModel, options: Options) -> Plan:
         subject = replace(subject, nodes=nodes, conds=Conds(nodes))
     finder = TrainOps(subject)
     ops, notes = choose_train_ops(subject, finder, options.loss)
+    subject = fold_towers(_with_trainable(subject, ops), finder, ops)
     subject = with_custom_gradients(subject, finder.backward, ops)
     subject, losses = cut_losses(
         subject,
@@ -50,6 +52,15 @@ def plan_training(model: TfModel, options: Options) -> Plan:
     )
     subject = with_weight_updates(subject, finder, ops)
     return _plan(subject, finder, ops, losses, notes)
+
+
+def _with_trainable(subject: Subject, ops: Sequence[TrainOp]) -> Subject:
+    """An optimiser may be given variables that the file does not list as trainable."""
+    variables = subject.model.variables
+    trained = {
+        n: replace(variables[n], trainable=True) for op in ops for n in op.gradients
+    }
+    return replace(subject, model=replace(subject.model, variables=variables | trained))
 
 
 def _counters(finder: TrainOps, ops: Sequence[TrainOp]) -> set[str]:
@@ -84,12 +95,24 @@ def _plan(
             module.arranged(replace(step, topic=topics[op], earlier=earlier), op, loss)
         )
     differences = module.differences
+    if towers := max((op.towers for op in ops if not op.splits_batch), default=1) - 1:
+        differences.append(
+            f"The graph's {towers + 1} towers are one network, and a step takes one tower's "
+            f"batch. DistributedDataParallel on {towers + 1} processes takes the graph's steps."
+        )
     if dropped := reader.dropped:
         more = f" and {len(dropped) - 1} more variables" * (len(dropped) > 1)
         differences.append(
             f"The train op also updates {dropped[0]}{more}; Trainer does not."
         )
-    return Plan(subject, steps, differences, notes, reader.kept())
+    return Plan(
+        subject,
+        steps,
+        differences,
+        notes,
+        reader.kept(),
+        len(ops) > 1 or len(ops[0].parts) > 1 or bool(losses[0].slopes),
+    )
 
 
 def _step(
@@ -99,7 +122,7 @@ def _step(
     if not counter and optimizers[0].updates_made != MANY_STEPS:
         optimizers[0] = replace(optimizers[0], global_step=optimizers[0].updates_made)
     behind = ancestors(subject.nodes, (t.tensor.node for t in op.terms), controls=False)
-    (first, *others), runs = op.terms, []
+    runs = []
     if op.accumulating:
         adding = [name for name in reading.writes if name in op.accumulating]
         applying = [name for name in reading.writes if name not in adding]
@@ -107,9 +130,8 @@ def _step(
     return TrainStep(
         loss=partial(graph_loss_code, subject, loss),
         optimizers=optimizers,
-        loss_tensor=(
-            "" if others or first.weights or first.factor != 1 else str(first.tensor)
-        ),
+        loss_tensor=str(op.loss or ""),
+        shares=op.towers if op.splits_batch else 1,
         train_ops=[name for run in runs for name in run] or reading.writes,
         trained=[subject.model.variables[name].key for name in op.gradients],
         fills=any(subject.nodes[name].op in MERGES for name in behind),

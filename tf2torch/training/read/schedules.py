@@ -43,7 +43,8 @@ class Numbers:
     def __init__(self, variables: Mapping[str, Variable], counter: str | None) -> None:
         self.variables, self.counter = variables, counter  # which is `global_step`
         self.kept: dict[str, None] = {}  # the scalar variables that they have read
-        self.gradients: dict[Value, str] = {}  # each one's variable
+        self.gradients: dict[Value, str] = {}  # each one's variable, after clipping
+        self.raw: dict[Value, str] = {}  # and before it
         self._rates: dict[Value, Rate] = {}
 
     def rate(self, value: Value) -> Rate:
@@ -55,7 +56,10 @@ class Numbers:
             read = (x for node in behind([value], is_given) for x in node.inputs)
             names = Namespace(global_names() | {"round"})
             leaves = {x: self.argument(x) for x in read if is_given(x)}
-            order = dict.fromkeys([STEP, *leaves.values()])
+            takes_step = STEP in leaves.values() or all(
+                a.kind == "fed" for a in leaves.values()
+            )
+            order = dict.fromkeys([*[STEP] * takes_step, *leaves.values()])
             unique = {a: replace(a, name=names.claim(a.name)) for a in order}
             lines = _lines(value, {x: unique[a].name for x, a in leaves.items()})
             self._rates[value] = Rate(None, lines, tuple(unique.values()))
@@ -71,11 +75,10 @@ class Numbers:
             self.kept[op.variable] = None
             key = self.variables[op.variable].key
             return Argument(last_name(op.variable), "kept", (key,))
-        if isinstance(op, Measure) and set(value.node.inputs) <= self.gradients.keys():
-            variables = (self.gradients[x] for x in value.node.inputs)
-            return Argument(
-                op.name, op.name, tuple(self.variables[v].key for v in variables)
-            )
+        for known in (self.raw, self.gradients) if isinstance(op, Measure) else ():
+            if isinstance(op, Measure) and set(value.node.inputs) <= known.keys():
+                keys = tuple(self.variables[known[x]].key for x in value.node.inputs)
+                return Argument(op.name, op.name, keys, is_early=known is self.raw)
         raise Refusal(
             f"A setting of the optimiser depends on {value.node.name!r}, which is neither "
             "a scalar variable nor a measure of the gradients that it applies. Convert "

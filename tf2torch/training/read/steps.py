@@ -87,6 +87,7 @@ class TrainStep:
     wrap: Callable[[Update, Parameters], Update] | None = None
 
     trained: Sequence[str] = ()  # where that is less than its optimisers hold
+    shares: int = 1  # of each batch, which the towers took one each of
     fills: bool = False  # whether a branch can leave a parameter without a gradient
     clips: Sequence[Clip] = ()  # before those of its optimisers
     changes: Sequence[Change] = ()
@@ -116,3 +117,5 @@ class Plan:
     differences: Sequence[str] = ()
     notes: Sequence[str] = ()
     numbers: Mapping[str, KeptNumber] = field(default_factory=dict)  # by key
+    # Whether the first release refused it, so that no stored weights fix the module's keys.
+    has_new_keys: bool = False

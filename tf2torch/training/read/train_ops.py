@@ -28,6 +28,10 @@ class TrainOp:
     earlier: list[TrainOp] = field(default_factory=list)  # those that it waits for
     # The nodes of a separate op that adds each batch's gradients to variables.
     accumulating: set[str] = field(default_factory=set)
+    loss: Tensor | None = None  # the graph's own tensor for the sum of its terms
+    parts: list[Term] = field(default_factory=list)  # its terms, one for each pass
+    towers: int = 1  # that its one term stands for
+    splits_batch: bool = False  # whether they share out one batch
 
 
 class TrainOps:

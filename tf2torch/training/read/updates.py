@@ -118,7 +118,7 @@ class Updates:
             ):
                 # Adagrad leaves a row alone whose gradient is 0.
                 is_lazy &= not fused.rule.startswith("Adagrad")
-                rows = _clips_rows(chain[:count], update)
+                rows = _clips_rows(gradient, chain[:count], update)
                 return VariableUpdate(
                     names, chain[:count], final, fused, "", is_lazy, rows
                 )
@@ -207,7 +207,9 @@ def _is_measured(gradient: Value) -> bool:
     return any(isinstance(user.op, Measure) for user in gradient.users)
 
 
-def _clips_rows(chain: Sequence[Stage], update: Sequence[Node]) -> bool:
+def _clips_rows(
+    gradient: Value, chain: Sequence[Stage], update: Sequence[Node]
+) -> bool:
     kinds = [stage.kind for stage in chain if stage.kind not in SCALINGS]
     is_sparse = any(node.op.is_a("Summed") for node in update)
-    return is_sparse and kinds[:1] not in ([], ["sum"])
+    return is_sparse and (kinds[:1] not in ([], ["sum"]) or _is_measured(gradient))

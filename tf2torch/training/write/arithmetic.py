@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from tf2torch.emit.printer import literal
 from tf2torch.ir.dtypes import FLOATS
@@ -12,9 +13,9 @@ from tf2torch.ir.op import Op, Printer, Type
 from tf2torch.ir.symbols import FUNCTIONS, Number, Symbol, substitute
 from tf2torch.modules.names import snake_case
 from tf2torch.ops.control import Scalar, Select
-from tf2torch.ops.elementwise import ROWS
+from tf2torch.ops.elementwise import ROWS, pointwise
 from tf2torch.ops.values import FromNumbers, Input, scalar_in, stored
-from tf2torch.training.read.update_ops import behind
+from tf2torch.training.read.update_ops import OnRows, behind
 from tf2torch.training.write.functions import graph_lines
 from tf2torch.training.write.parameters import Parameters
 
@@ -95,6 +96,8 @@ class Excerpt:
             read = self.number(inputs[0])
             self.symbols[y.symbol.atom] = read.symbol or 0
             return [read]
+        if isinstance(op, OnRows):
+            return [pointwise("where", self._used, *inputs)]
         if isinstance(op, Select):
             sides = map(self.number if all(plain) else self._tensor, inputs)
             condition = substitute(op.condition, self.symbols)
@@ -108,6 +111,12 @@ class Excerpt:
         free = () if all(plain) or op.kind not in ROWS else ROWS[op.kind].scalars
         operands = (x if i in free else self._tensor(x) for i, x in enumerate(inputs))
         return graph.add_node(op, *operands).outputs
+
+    @cached_property
+    def _used(self) -> Value:
+        """A last argument: the mask of the rows that were looked up."""
+        self.graph.inputs.append(self.graph.add(Input(Type("bool", ()))))
+        return self.graph.inputs[-1]
 
     def _tensor(self, value: Value) -> Value:
         if value.kind == "tensor":

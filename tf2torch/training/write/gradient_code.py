@@ -8,9 +8,8 @@ from tf2torch.training.write.settings import Settings
 from tf2torch.training.write.shared import Shared
 
 
-def clipping_lines(clip: Clip, settings: Settings, lookups: str) -> list[str]:
-    """`lookups` is the attribute that holds the rows of sparse gradients, if there is one."""
-    shared = settings.shared
+def clipping_lines(clip: Clip, settings: Settings) -> list[str]:
+    shared, lookups = settings.shared, settings.lookups
     name = "scale" if clip.kind in ("multiply", "divide") else "limit"
     *low, limit = (settings.text(bound, name) for bound in clip.bounds)
     if clip.kind == "norm":

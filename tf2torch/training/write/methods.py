@@ -46,6 +46,7 @@ class StepWriter:
         self.lookups = ""
         if tables := [key for each in step.optimizers for key in each.lookups]:
             self.lookups = f"self.{self.parameters.attribute(f'{self.prefix}lookups')}"
+            self.settings.lookups = self.lookups
             listed = shared.listed(tables, f"{self.prefix}tables")
             shared.setup.append(f"{self.lookups} = Lookups({listed}, model)")
 
@@ -143,7 +144,7 @@ class StepWriter:
         step, setup, apply, names = self.step, list[str](), list[str](), list[str]()
         clips = list(step.clips)
         for optimizer in step.optimizers:
-            name, making = self.shared.optimizer(optimizer, self.prefix)
+            name, making = self.shared.optimizer(optimizer, self.prefix, self.lookups)
             names.append(f"self.{name}")
             setting = self._setting(names[-1], optimizer)
             what = "rest" if optimizer.algorithm.scheduled else "learning rate"
@@ -163,9 +164,7 @@ class StepWriter:
                 for c in optimizer.clips
             ]
         clipping = [
-            line
-            for clip in clips
-            for line in clipping_lines(clip, self.settings, self.lookups)
+            line for clip in clips for line in clipping_lines(clip, self.settings)
         ]
         clearing = (
             [f"{name}.zero_grad()" for name in names]
@@ -191,7 +190,7 @@ class StepWriter:
             self.listed,
             setup,
             backward,
-            [*clipping, *self.settings.measures],
+            [*self.settings.measures[True], *clipping, *self.settings.measures[False]],
             apply,
             after,
         )
@@ -208,10 +207,23 @@ class StepWriter:
             lines
         )
 
+    def _by_shares(self) -> list[str]:
+        """Each process stands for as many towers as there are to go round."""
+        name = self.parameters.attribute("towers")
+        self.shared.setup.append(
+            f"self.{name} = towers_per_process({self.step.shares}, model)"
+        )
+        passed = ", ".join(port.name for port in self.batch)
+        return [
+            f"loss = mean_over_shares(self.{self.prefix}loss, self.{name}, {passed})"
+        ]
+
     def _backward(self) -> list[str]:
         step, shared = self.step, self.shared
         passed = ", ".join(port.name for port in (*self.batch, *self.loss.optional))
         forward = [f"loss = self.{self.prefix}loss({passed})"]
+        if step.shares > 1:
+            forward = self._by_shares()
         held = (e.key for key in step.still for e in self.parameters.of_variable(key))
         layers = list(dict.fromkeys(key.rpartition(".")[0] or key for key in held))
         contexts = [self.lookups] * bool(self.lookups)

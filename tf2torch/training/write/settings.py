@@ -11,17 +11,19 @@ from tf2torch.training.write.loss_code import Network
 from tf2torch.training.write.shared import Shared
 
 _MEASURES = {
-    "norm": "nn.utils.get_total_norm(p.grad for p in {}).item()",
-    "finite": "all(p.grad.isfinite().all() for p in {})",
+    "norm": "nn.utils.get_total_norm(g for {}).item()",
+    "finite": "all(g.isfinite().all() for {})",
 }
 
 
 class Settings:
     def __init__(self, shared: Shared, network: Network, batch: Sequence[Port]) -> None:
         self.shared, self.network = shared, network
+        self.lookups = ""  # the attribute that holds the rows of sparse gradients
         self.batch = {port.graph_tensor: port for port in batch}
         self.fed: dict[str, Port] = {}  # the further arguments that this needs
-        self.measures: list[str] = []  # lines to run once the gradients are clipped
+        # The lines that measure the gradients, before any clipping and after it.
+        self.measures: dict[bool, list[str]] = {True: [], False: []}
         self._measured: dict[Argument, str] = {}
 
     def text(self, rate: float | Rate, name: str, verb: str = "scheduled") -> str:
@@ -42,9 +44,11 @@ class Settings:
             if argument not in self._measured:
                 self._measured[argument] = local = self.network.names.claim(name)
                 listed = self.shared.listed(argument.sources, "measured")
-                self.measures.append(
-                    f"{local} = {_MEASURES[argument.kind].format(listed)}"
-                )
+                every = f"p in {listed} if (g := p.grad) is not None"
+                if self.lookups and argument.is_early:
+                    every = f"p in {listed} for g in {self.lookups}.parts(p)"
+                measure = _MEASURES[argument.kind].format(every)
+                self.measures[argument.is_early].append(f"{local} = {measure}")
             return self._measured[argument]
         (source,) = argument.sources
         if argument.kind == "kept":

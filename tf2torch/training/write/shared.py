@@ -81,7 +81,9 @@ class Shared:
             self._define(f"def {name}({', '.join(declared)}) -> float:", rate.lines)
         return self._defined[rate]
 
-    def optimizer(self, optimizer: Optimizer, prefix: str) -> tuple[str, list[str]]:
+    def optimizer(
+        self, optimizer: Optimizer, prefix: str, lookups: str
+    ) -> tuple[str, list[str]]:
         """Its attribute, and the lines that make it unless another step has."""
         for name, made in self.optimizers.items():
             if made is optimizer or made.slot_nodes & optimizer.slot_nodes:
@@ -102,6 +104,7 @@ class Shared:
             **dict.fromkeys(algorithm.scheduled, 0.0),
         }
         listed = [f"{key}={literal(value)}" for key, value in settings.items()]
+        listed[:0] = [lookups] * algorithm.takes_lookups
         name = self.parameters.attribute(f"{prefix}optimizer")
         self.optimizers[name] = optimizer
         return name, [

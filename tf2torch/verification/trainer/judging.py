@@ -214,12 +214,14 @@ class Judge:
     def _step_count(self, ledger: Ledger) -> dict[Subject, Comparison]:
         """A wrong count may change the rate only thousands of steps later."""
         course = self._course
+        # Of several train ops, only some may count.
+        is_several = len({step.method for step, _ in course.calls}) > 1
         counts = {
             key: int(rows[-1, 0])
             for key, rows in course.others.items()
             if rows.dtype.kind == "i"
             and rows.shape[1] == 1
-            and (np.diff(rows[:, 0]) == 1).all()
+            and {1} <= set(np.diff(rows[:, 0])) <= {1, int(not is_several)}
         }
         if not counts or not isinstance(ours := ledger.global_step, int):
             return {}

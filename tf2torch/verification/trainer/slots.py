@@ -63,6 +63,12 @@ class SlotPlaces:
                 self._found[weight] = self._trace(weight)
         return self._found[weight]
 
+    def folded(self, weight: str) -> NDArray[Any]:
+        """What a weight holds besides its variables, such as a forget bias."""
+        recipe = self._recipes[weight]
+        zeros = {key: np.zeros_like(self._weights[key]) for key in recipe.names}
+        return np.asarray(recipe.evaluate(zeros))
+
     def sampled(
         self, weight: str, slot: NDArray[Any]
     ) -> Iterator[tuple[str, NDArray[Any]]]:

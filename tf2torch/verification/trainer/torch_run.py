@@ -137,7 +137,10 @@ class TorchRun:
         state = trainer.state_dict()
         ledger.global_step = state.get("global_step")
         for path, key, tensor in slot_tensors(state, self.script.recipes()):
-            for source, sample in self.places.sampled(key, _array(tensor)):
+            values = _array(tensor)
+            if path.endswith("/average"):  # of the weight, with what is folded into it
+                values = values - self.places.folded(key)
+            for source, sample in self.places.sampled(key, values):
                 slot = SlotKey(path, key, source, len(self.places.of(key)) > 1)
                 ledger.slots.setdefault(slot, {})[moment] = sample
 

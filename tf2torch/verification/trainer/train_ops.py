@@ -25,6 +25,7 @@ from tf2torch.verification.trainer.steps import (
     TrainingGraph,
     variable_writes,
 )
+from tf2torch.verification.trainer.towers import feed_towers_alike
 
 
 def graph_steps(
@@ -38,6 +39,8 @@ def graph_steps(
     if not finder.training_writes:
         raise Unverifiable("no train op was found in the graph")
     was_chosen = bool(record.options.get("loss"))
+    notes = [note for step in recorded for note in finder.feed_towers(step, record)]
+    finder = _TrainOps(nodes, model) if notes else finder
     reached = [finder.run_by(step, was_chosen) for step in recorded]
     # Users run the moving averages beside the train op, where it does not hold them.
     loose = [
@@ -73,8 +76,21 @@ def graph_steps(
             nodes, model, [name for name in model.variables if name in covered]
         ),
         {Tensor.parse(name): value for name, value in switches.items()},
-        missed=[n for n in finder.training_writes if not (was_chosen or n in covered)],
+        missed=[] if was_chosen else finder.missed(covered, record),
+        notes=notes[:1],
+        claimed=_claimed(recorded, record, finder.writes),
     )
+
+
+def _claimed(
+    recorded: list[TrainingStep], record: Record, writes: dict[str, str]
+) -> set[str]:
+    """The variables that the Trainer says it keeps. It lists the others as a difference."""
+    ops = {name for step in recorded for name in step.train_ops}
+    # Accumulated gradients are the parameters' own `.grad`.
+    adding = (n for step in recorded for run in step.train_op_runs[:-1] for n in run)
+    passing = {writes.get(name) for name in (*record.updates, *record.state, *adding)}
+    return {writes[name] for name in ops if writes.get(name) not in {None, *passing}}
 
 
 def _node_names(step: TrainingStep) -> list[str]:
@@ -89,6 +105,10 @@ class _TrainOps:
         self.writes = variable_writes(nodes)
         from_gradients = self._computed_from(self._gradients)
         trainable = {name for name, each in model.variables.items() if each.trainable}
+        # An update may read its gradient from the slots that it has just written.
+        slots = {v for name, v in self.writes.items() if name in from_gradients}
+        from_gradients |= self._computed_from(slots - trainable)
+        self._from_gradients = from_gradients
         self.training_writes = [
             name
             for name, variable in self.writes.items()
@@ -115,6 +135,22 @@ class _TrainOps:
         if not step.train_ops:  # each optimiser also has its counters and its powers
             wider = [name for name in self._trains if not self._reach[name] & ~reach]
         return ancestors(self._nodes, filter(None, [loss, *roots, *wider]))
+
+    def feed_towers(self, step: TrainingStep, record: Record) -> list[str]:
+        roots = [Tensor.parse(name).node for name in (step.loss, *step.train_ops) if name]
+        run = ancestors(self._nodes, roots, controls=False)
+        if len({self._gradients.get(name) for name in run} - {None}) < 2:
+            return []
+        fed = [Tensor.parse(port.graph_tensor) for port in step.inputs]
+        return feed_towers_alike(self._nodes, roots, fed, self.writes, record.updates)
+
+    def missed(self, covered: set[str], record: Record) -> list[str]:
+        """The training writes that no step runs, where they change this network."""
+        outputs = (Tensor.parse(port.graph_tensor).node for port in record.outputs)
+        own = covered | ancestors(self._nodes, filter(self._nodes.__contains__, outputs))
+        left = (n for n in self.training_writes if n not in covered)
+        # An update whose gradients are fed belongs to no loss.
+        return [n for n in left if self.writes[n] in own and n in self._from_gradients]
 
     def fed_by(self, run: Collection[str], updates: Iterable[str]) -> list[str]:
         """The updates that take a value which the nodes of `run` compute."""

@@ -108,9 +108,10 @@ def _left_behind(
         ):
             continue
         is_slot = name in slots or variable.key.startswith(OPTIMIZER)
-        if name in trained:
+        is_tensor = rows.dtype.kind == "f" and rows.shape[1] > 1 and not is_slot
+        if name in trained or (is_tensor and name in graph.claimed):
             unheld.append(variable.label)
-        elif rows.dtype.kind == "f" and rows.shape[1] > 1 and not is_slot:
+        elif is_tensor:
             unkept.append(variable.label)
     return unheld, unkept
 
