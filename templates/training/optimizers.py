@@ -123,8 +123,13 @@ class FormulaOptimizer(torch.optim.Optimizer):
         super().__init__(params, settings)
         self.settings, self.lookups = list(settings), lookups
 
+    def step(self, closure: Any = None) -> Any:
+        loss = closure() if closure else None
+        self.move()
+        return loss
+
     @torch.no_grad()
-    def step(self, closure: Any = None) -> None:
+    def move(self) -> None:
         for group in self.param_groups:
             settings = {name: group[name] for name in self.settings}
             for p in (p for p in group["params"] if p.grad is not None):

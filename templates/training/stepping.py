@@ -18,7 +18,7 @@ def fill_gradients(parameters: Iterable[Tensor]) -> None:
 def backward_into(parameters: Iterable[Tensor], loss: Tensor, model: nn.Module) -> None:
     """Take the gradients of these parameters only, and average them over any processes."""
     trained = [p for p in parameters if p.requires_grad]
-    loss.backward(inputs=trained)
+    torch.autograd.backward(loss, inputs=trained)
     fill_gradients(trained)
     if isinstance(model, nn.parallel.DistributedDataParallel):
         for grad in (p.grad for p in trained if p.grad is not None):

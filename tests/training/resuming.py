@@ -1,5 +1,9 @@
 """Train in TensorFlow, convert, go on in both frameworks, and compare them."""
 
+import os
+import socket
+import subprocess
+import sys
 from dataclasses import dataclass
 
 import numpy as np
@@ -150,3 +154,23 @@ def minimising(loss, optimizer=None, **options):
     optimizer = optimizer or tf1.train.GradientDescentOptimizer(0.1)
     step = tf1.train.get_or_create_global_step()
     return loss, optimizer.minimize(loss, step, **options)
+
+
+def in_two_processes(script, *arguments):
+    """What a script prints under torchrun, on the loopback interface."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    launcher += ["--master-addr=127.0.0.1", f"--master-port={port}"]
+    loopback = "lo0" if sys.platform == "darwin" else "lo"
+    done = subprocess.run(
+        [*launcher, script, *arguments],
+        env={**os.environ, "GLOO_SOCKET_IFNAME": loopback, "CUDA_VISIBLE_DEVICES": ""},
+        capture_output=True,
+        text=True,
+        timeout=300,
+        check=False,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout

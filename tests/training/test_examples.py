@@ -1,12 +1,9 @@
 """The scripts under examples/ run, and the guide's snippets with them."""
 
 import importlib
-import os
 import re
 import runpy
 import shutil
-import socket
-import subprocess
 import sys
 from pathlib import Path
 from unittest import mock
@@ -15,6 +12,7 @@ import numpy as np
 import pytest
 import torch
 from harness import import_file
+from resuming import in_two_processes
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "examples"
@@ -67,21 +65,7 @@ def test_a_resumed_run_follows_tensorflow(tmp_path, capsys):
 
 
 def test_two_processes_match_one_on_the_joined_batch(converted):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-    launcher += ["--master-addr=127.0.0.1", f"--master-port={port}"]
-    loopback = "lo0" if sys.platform == "darwin" else "lo"
-    done = subprocess.run(
-        [*launcher, EXAMPLES / "distributed.py", converted, "--steps=4"],
-        env={**os.environ, "GLOO_SOCKET_IFNAME": loopback, "CUDA_VISIBLE_DEVICES": ""},
-        capture_output=True,
-        text=True,
-        timeout=300,
-        check=False,
-    )
-    assert done.returncode == 0, done.stderr
+    printed = in_two_processes(EXAMPLES / "distributed.py", converted, "--steps=4")
 
     model = import_file(converted / "net.py").Net().eval()
     model.load_state_dict(torch.load(converted / "net.pt"))
@@ -89,7 +73,7 @@ def test_two_processes_match_one_on_the_joined_batch(converted):
     trainer.load_state_dict(torch.load(converted / "net_training.pt"))
     batch = importlib.import_module("demo").torch_batch
     losses = [trainer.step(*batch(trainer.global_step)).item() for _ in range(4)]
-    printed = [float(loss) for loss in re.findall(r"loss (\S+)", done.stdout)]
+    printed = [float(loss) for loss in re.findall(r"loss (\S+)", printed)]
     np.testing.assert_allclose(printed, losses, rtol=1e-5)
     torch.testing.assert_close(torch.load(converted / "tuned.pt"), model.state_dict())
 
@@ -102,6 +86,8 @@ def test_the_guide(converted, monkeypatch):
     saved = torch.load("net.pt")
     scope, changed = {"batches": [batch(0), batch(1)]}, {}
     for section in (ROOT / "docs/training.md").read_text().split("\n## "):
+        if section.startswith("Train a GAN"):
+            continue  # test_several_optimizers.py runs it on a GAN
         for block in re.findall(r"```python\n(.*?)```", section, re.DOTALL):
             exec(block, scope)
             state = scope["model"].state_dict()

@@ -1,9 +1,21 @@
 """Each train op becomes a method, and towers become one network."""
 
+import re
+from pathlib import Path
+
 import pytest
 import tensorflow as tf
+import torch
 from harness import tf1, variable
-from resuming import classifier, cross_entropy, minimising, port, resume, saved_run
+from resuming import (
+    classifier,
+    cross_entropy,
+    in_two_processes,
+    minimising,
+    port,
+    resume,
+    saved_run,
+)
 
 train = tf1.train
 
@@ -13,14 +25,14 @@ def adam():
 
 
 class Gan:
-    def __init__(self, with_norms=False):
-        self.z = tf1.placeholder(tf.float32, [None, 2], name="z")
+    def __init__(self, with_norms=False, z=None):
+        self.z = tf1.placeholder(tf.float32, [None, 2], name="z") if z is None else z
         self.real = tf1.placeholder(tf.float32, [None, 3], name="real")
         self.with_norms, self.updates = with_norms, []
         self.g = [variable("generator/kernel", 2, 3)]
         self.d = [
-            variable("critic/kernel", 3, 4, use_resource=False),
-            variable("critic/head", 4, 1, use_resource=False),
+            variable("discriminator/kernel", 3, 4, use_resource=False),
+            variable("discriminator/head", 4, 1, use_resource=False),
         ]
         self.fake = tf.tanh(self.normalised(self.z @ self.g[0]), name="fake")
         on_fake, on_real = self.critic(self.fake), self.critic(self.real)
@@ -64,17 +76,83 @@ def test_a_gan_has_a_method_for_each_train_op(tmp_path):
         for s in resumed.conversion.training_steps
     ]
     assert steps == [
-        ("step_critic", "d_loss:0", ["z", "real"]),
+        ("step_discriminator", "d_loss:0", ["z", "real"]),
         ("step_generator", "g_loss:0", ["z"]),
     ]
     assert "trainer" in resumed.conversion.verification.checks
     assert "statistics_kept" in resumed.source
     state = resumed.trainer.state_dict()
     assert state["global_step"] == 8
-    assert [len(state[f"{n}_optimizer_slots"]) for n in ("critic", "generator")] == [
+    assert [
+        len(state[f"{n}_optimizer_slots"]) for n in ("discriminator", "generator")
+    ] == [
         2,
         1,
     ]
+
+
+def test_the_guides_loop(tmp_path, monkeypatch):
+    *_, checkpoint = saved_run(taking_turns, tmp_path, 1)
+    resumed = port(checkpoint, tmp_path, outputs=["fake"])
+    guide = (Path(__file__).parents[2] / "docs/training.md").read_text()
+    block = re.search(r"## Train a GAN.*?```python\n(.*?)```", guide, re.DOTALL)[1]
+    classes = {"Net": type(resumed.trainer.net), "Trainer": type(resumed.trainer)}
+    scope = {**classes, "torch": torch, "batches": torch.randn(3, 4, 3)}
+    monkeypatch.chdir(tmp_path)
+    exec(block, scope)
+    assert scope["trainer"].global_step == 4
+
+
+WORKER = """
+import os
+import torch
+import torch.distributed as dist
+from net import Net
+from net_training import Trainer
+
+os.chdir(os.path.dirname(__file__))
+dist.init_process_group("gloo")
+model, share = Net(), slice(dist.get_rank(), None, 2)
+model.load_state_dict(torch.load("net.pt"))
+trainer = Trainer(torch.nn.parallel.DistributedDataParallel(model))
+trainer.load_state_dict(torch.load("net_training.pt"))
+for words, real in torch.load("batches.pt"):
+    trainer.step_discriminator(words=words[share], real=real[share])
+    trainer.step_generator(words=words[share])
+torch.save(model.state_dict(), f"tuned{dist.get_rank()}.pt")
+dist.destroy_process_group()
+"""
+
+
+def test_two_processes_take_the_steps_of_one_with_two_optimizers(tmp_path):
+    """The generator's table has a sparse gradient, of which each process sees a part."""
+
+    def build():
+        words = tf1.placeholder(tf.int32, [None], name="words")
+        table = variable("generator/table", 12, 2)
+        gan = Gan(z=tf.gather(table, words))
+        d_step = adam().minimize(gan.d_loss, var_list=gan.d)
+        variables = [table, *gan.g]
+        gradients, _ = tf.clip_by_global_norm(tf.gradients(gan.g_loss, variables), 0.05)
+        g_step = train.MomentumOptimizer(0.5, 0.9).apply_gradients(
+            zip(gradients, variables)
+        )
+        return [gan.d_loss, gan.g_loss], [d_step, g_step]
+
+    trainer = resume(build, tmp_path, outputs=["fake"]).trainer
+    torch.manual_seed(0)
+    batches = [(torch.randint(12, (6,)), torch.randn(6, 3)) for _ in range(3)]
+    torch.save(batches, tmp_path / "batches.pt")
+    torch.save(trainer.net.state_dict(), tmp_path / "net.pt")
+    torch.save(trainer.state_dict(), tmp_path / "net_training.pt")
+    (tmp_path / "worker.py").write_text(WORKER)
+    in_two_processes(tmp_path / "worker.py")
+    for words, real in batches:
+        trainer.step_discriminator(words=words, real=real)
+        trainer.step_generator(words=words)
+    for rank in (0, 1):
+        tuned = torch.load(tmp_path / f"tuned{rank}.pt")
+        torch.testing.assert_close(tuned, trainer.net.state_dict())
 
 
 def test_one_optimizer_on_two_losses_shares_its_slots(tmp_path):
@@ -104,7 +182,7 @@ def test_a_train_op_that_waits_for_another_runs_it(gated, tmp_path):
 
     resumed = resume(build, tmp_path, outputs=["fake"], verify=True)
     assert "trainer" in resumed.conversion.verification.checks
-    assert "self.step_critic(z, real)" in resumed.source
+    assert "self.step_discriminator(z, real)" in resumed.source
 
 
 @pytest.mark.parametrize("at", ["between", "real"])

@@ -239,7 +239,8 @@ def test_an_update_that_decays_only_the_rows_that_are_used(tmp_path):
 
     class DecayingAdam(train.AdamOptimizer):
         def _apply_sparse(self, gradient, table):
-            rows = tf.gather(table, gradient.indices)
+            with tf.control_dependencies([gradient.values]):
+                rows = tf.gather(table, gradient.indices)
             with tf.control_dependencies(
                 [tf1.scatter_add(table, gradient.indices, -0.1 * rows)]
             ):

@@ -56,7 +56,7 @@ def _own_algorithms(
     for variable, form in forms.items():
         place = form.decay_place if form.decay else places.get(form.key)
         alike.setdefault((form.key, place), []).append(variable)
-    algorithms = {}
+    algorithms: dict[str, Algorithm] = {}
     for names in alike.values():
         rule = OwnRule(
             [forms[n] for n in names], updates[names[0]].title, saved, numbers

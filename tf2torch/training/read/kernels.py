@@ -52,7 +52,8 @@ def _shrunk(x: _X, by: _X) -> _X:
 
 
 def _proximal(a: SimpleNamespace, rate: _X) -> _X:
-    return _shrunk(a.var - rate * a.grad, rate * a.l1) / (rate * a.l2 + 1)
+    divisor: _X = rate * a.l2 + 1
+    return _shrunk(a.var - rate * a.grad, rate * a.l1) / divisor
 
 
 def _proximal_adagrad(a: SimpleNamespace) -> Sequence[_X]:

@@ -197,7 +197,8 @@ class _UpdateLifter(Lifter):
             if old is not inputs[position] and not guard:
                 raise Unsupported(f"it races another update of {name!r}")
             for condition, holds in self._conditions(guard):
-                new = select(self.graph, condition, *(new, old)[:: 1 if holds else -1])
+                taken, other = (new, old) if holds else (old, new)
+                new = select(self.graph, condition, taken, other)
             history.append((self.bits[node.name], new))
         return [news[0]]
 

@@ -93,7 +93,7 @@ class TrainOps:
         """Those that move its variable, less those that only add to a shared norm."""
         level, seen = [update], {update}
         while level:
-            found, beyond = [], []
+            found, beyond = list[Tensor](), list[str]()
             for name in level:
                 node = without_indices(self.nodes, self.nodes[name])
                 for tensor in (*node.inputs, *map(Tensor, self.writers.get(name, ()))):

@@ -128,7 +128,7 @@ class Updates:
         ):
             chain.pop()
         final, rows = chain[-1].result if chain else gradient, _clips_rows(
-            chain, update
+            gradient, chain, update
         )
         applied = [(n, n.op.rule) for n in update if isinstance(n.op, Apply)]
         for node, _ in applied:

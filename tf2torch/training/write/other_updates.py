@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from tf2torch.contracts.errors import Refusal
 from tf2torch.ir.weights import Weight
@@ -33,7 +34,7 @@ def change_lines(changes: Sequence[Change], settings: Settings) -> list[str]:
 def average_lines(average: Average, settings: Settings) -> list[str]:
     """The module holds the followers that it reads, and the Trainer the others."""
     shared, parameters = settings.shared, settings.shared.parameters
-    pairs, arrays, keys = {}, {}, dict[str, None]()
+    pairs, arrays, keys = dict[str, str](), dict[str, Any](), dict[str, None]()
     for follower, source in average.sources.items():
         own, followed = map(parameters.of_variable, (follower, source))
         if not own:

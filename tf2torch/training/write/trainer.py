@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from tf2torch.contracts.record import Port, Record, TrainingStep
@@ -41,8 +42,8 @@ def port_training(
     shared = Shared(plan, record, Parameters(stored))
     steps = [StepWriter(step, shared) for step in plan.steps]
     optimizers = shared.optimizers.values()
-    found = (text for each in (*optimizers, *steps) for text in each.differences)
-    differences = list(dict.fromkeys([*plan.differences, *found]))
+    listed = [*(o.differences for o in optimizers), *(s.differences for s in steps)]
+    differences = list(dict.fromkeys(chain(plan.differences, *listed)))
     summary = "; ".join(step.summary for step in steps)
     arguments = {port.name: port for step in steps for port in step.arguments}
     source = render_python(

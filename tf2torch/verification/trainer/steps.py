@@ -51,7 +51,9 @@ class TrainingGraph:
     # Train ops that no step stands for, each by one of its nodes.
     missed: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    claimed: set[str] = field(default_factory=set)  # variables that the Trainer must keep
+    claimed: set[str] = field(
+        default_factory=set
+    )  # variables that the Trainer must keep
 
 
 def optimiser_operands(nodes: Nodes) -> set[str]:

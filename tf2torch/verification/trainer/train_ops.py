@@ -137,7 +137,9 @@ class _TrainOps:
         return ancestors(self._nodes, filter(None, [loss, *roots, *wider]))
 
     def feed_towers(self, step: TrainingStep, record: Record) -> list[str]:
-        roots = [Tensor.parse(name).node for name in (step.loss, *step.train_ops) if name]
+        roots = [
+            Tensor.parse(name).node for name in (step.loss, *step.train_ops) if name
+        ]
         run = ancestors(self._nodes, roots, controls=False)
         if len({self._gradients.get(name) for name in run} - {None}) < 2:
             return []
@@ -147,7 +149,9 @@ class _TrainOps:
     def missed(self, covered: set[str], record: Record) -> list[str]:
         """The training writes that no step runs, where they change this network."""
         outputs = (Tensor.parse(port.graph_tensor).node for port in record.outputs)
-        own = covered | ancestors(self._nodes, filter(self._nodes.__contains__, outputs))
+        own = covered | ancestors(
+            self._nodes, filter(self._nodes.__contains__, outputs)
+        )
         left = (n for n in self.training_writes if n not in covered)
         # An update whose gradients are fed belongs to no loss.
         return [n for n in left if self.writes[n] in own and n in self._from_gradients]
