@@ -46,15 +46,30 @@ def freezing_lines(root: Body) -> dict[Family, list[str]]:
             left -= uses
     for family in filter(lambda family: family.is_class, families_in(root.family)):
         for column in zip(*(body.members for body in family.bodies)):
-            for key in _frozen_keys(column[0]):
-                uses = {(member, key) for member in column}
-                if uses & left and all(key in _frozen_keys(m) for m in column):
-                    lines[family].append(f"self.{column[0].name}.{key}{_FREEZE}")
-                    left -= uses
+            shared = (
+                k
+                for k in _frozen_keys(column[0])
+                if all(k in _frozen_keys(m) for m in column)
+            )
+            keys = [key for key in shared if any((m, key) in left for m in column)]
+            lines[family] += _freeze(column[0].name, column[0], keys)
+            left -= {(member, key) for member in column for key in keys}
     for path, member in walk(root):
-        keys = (f"{path}.{k}" for k in _frozen_keys(member) if (member, k) in left)
-        lines[root.family] += [reach(key, "get_parameter") + _FREEZE for key in keys]
+        keys = [key for key in _frozen_keys(member) if (member, key) in left]
+        lines[root.family] += _freeze(path, member, keys)
     return lines
+
+
+def _freeze(path: str, member: Member, keys: list[str]) -> list[str]:
+    parameters = member.layer.parameters if member.layer else {}
+    if len(keys) < 3 or keys != [
+        key for key in parameters if key.startswith("bias_hh")
+    ]:
+        return [reach(f"{path}.{key}", "get_parameter") + _FREEZE for key in keys]
+    return [
+        f"for name, p in {reach(path, 'get_submodule')}.named_parameters():",
+        "    p.requires_grad_(not name.startswith('bias_hh'))",
+    ]
 
 
 def _frozen_keys(member: Member) -> list[str]:

@@ -134,7 +134,8 @@ def _hint(step: Step, value: Value, known: Hints, uses: Counter[Value]) -> str:
     member = step.member
     if member and (member.is_major or member.tensor or words_of(member)):
         return _short(member)
-    if name := "mask" if value.dtype == "bool" else _by_op(step, uses):
+    is_mask = value.dtype == "bool" and not isinstance(step.op, OneHot)
+    if name := "mask" if is_mask else _by_op(step, uses):
         return name
     sources = [known[x] for x in step.operands if x in known and x.weight is None]
     is_same = isinstance(step.op, _REARRANGING) or is_activation(step)
@@ -162,7 +163,7 @@ def _by_op(step: Step, uses: Counter[Value]) -> str | None:
         return "kept"
     if is_pointwise(step.op, "sigmoid", "hardsigmoid"):
         users = step.results[0].users
-        return "gate" if any(is_pointwise(u.op, "mul") for u in users) else "scores"
+        return "gate" if any(is_pointwise(u.op, "mul") for u in users) else None
     if is_sum(step) and "int" not in step.results[0].dtype:
         is_skip = any(
             uses[x] > 1 and x.shape == step.results[0].shape for x in step.operands

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import math
 from collections.abc import Callable, Hashable
 from dataclasses import replace
 
@@ -219,6 +220,8 @@ def _clamp(node: Node, source: Source) -> Idiom:
     scaled = shifted and _with_number(source(shifted[0]), "mul")
     if shifted and scaled and (scaled[1], shifted[1], *bounds) == (0.2, 0.5, 0, 1):
         return "F.hardsigmoid(1.2 * {})", scaled[0]
+    if bounds[1] == math.inf:
+        return f"{{}}.clamp(min={literal(bounds[0])})", x
     return (
         (f"{{}}.clamp{literal(bounds)}", x) if high and bounds[0] < bounds[1] else None
     )

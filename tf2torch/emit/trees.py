@@ -10,6 +10,8 @@ from tf2torch.emit.definitions import free_names
 from tf2torch.emit.tracing import with_exact_types
 
 INDENT = "    "
+_MIRRORED: dict[type, type] = {ast.Eq: ast.Eq, ast.NotEq: ast.NotEq}
+_MIRRORED |= {ast.Lt: ast.Gt, ast.Gt: ast.Lt, ast.LtE: ast.GtE, ast.GtE: ast.LtE}
 Tree = TypeVar("Tree")
 Rule = Callable[[Any], Any]
 
@@ -116,6 +118,10 @@ def _as_people_write(node: ast.AST) -> ast.AST:
             return ast.Compare(size, [test], [bound])
         case ast.Call(ast.Name() | ast.Attribute(ast.Name("F"), "interpolate")):
             return with_exact_types(node)
+        case ast.Compare(ast.Constant() as number, [test], [other]) if (
+            type(test) in _MIRRORED
+        ):
+            return ast.Compare(other, [_MIRRORED[type(test)]()], [number])
         case ast.For(body=[]) | ast.While(body=[]):
             node.body = [ast.Pass()]
         case ast.Call(

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from tf2torch.modules.author_names import Words
-from tf2torch.modules.blocks import majors
+from tf2torch.modules.blocks import is_sum, majors
 from tf2torch.modules.carving import Carver, scopes_of_steps
 from tf2torch.modules.compact import SMALL_CLASS, group_by_structure
 from tf2torch.modules.merging import Merger, even_out_results
@@ -20,6 +20,7 @@ from tf2torch.modules.scopes import (
 )
 from tf2torch.modules.series import collapse_series
 from tf2torch.modules.steps import Body, Member, Step
+from tf2torch.ops.attention import Attention
 
 MOST_SCOPES = 200  # side by side. Each costs a pass over their module's steps.
 # In a tree this deep the author wrote a class for each scope, even of one layer.
@@ -87,7 +88,7 @@ class _Grouper:
             member.scope = path
         direct = [step for step in body.steps if step.member not in blocks]
         if body.family.kind == "root" or majors(direct) > SMALL_CLASS + 2:
-            group_by_structure(body, set(blocks))
+            group_by_structure(body, blocks.keys() - self._mere_layers(blocks))
         for member in leaves.keys() & {
             step.member for step in body.steps if step.member
         }:
@@ -106,6 +107,19 @@ class _Grouper:
         )
         if is_unit and body.family.kind == "scope" and not blocks:
             body.family.kind = "run"
+
+    def _mere_layers(self, blocks: Paths) -> set[Member]:
+        """Attention that recurs in a flat model is part of a block that has no scope."""
+        bodies = {member: member.block for member in blocks if member.block}
+        return {
+            member
+            for member, body in bodies.items()
+            if len(body.family.bodies) > 1
+            and self.heights[body] == 1
+            and sum(other.family is body.family for other in bodies.values()) > 1
+            and any(isinstance(step.op, Attention) for step in body.steps)
+            and not any(map(is_sum, body.steps))
+        }
 
     def _carve(self, body: Body, paths: Paths, depth: int) -> tuple[Paths, Paths]:
         """The members that stay in the body, and the new blocks, with their paths."""

@@ -248,7 +248,9 @@ class Carver:
             )
             for run in runs
         }
-        if len(looks) > 1 or len(inside) < sum(map(len, runs)):
+        members = {step.member for step in inside if step.member}
+        is_shared = any(s.member in members for s in self.body.steps if s not in inside)
+        if len(looks) > 1 or is_shared or len(inside) < sum(map(len, runs)):
             return None
         family = Family("scope")
         first = block_step([*weights, *runs[0]], [made[0][i] for i in kept], family)

@@ -71,7 +71,8 @@ def name_classes(families: Sequence[Family]) -> None:
 
 def _differences(family: Family, rival: Family) -> list[str]:
     """Words for what sets a class apart from one of the same name, the best first."""
-    own, other = (list(flat_steps(f.bodies[0])) for f in (family, rival))
+    mine, theirs = family.bodies[0], rival.bodies[0]
+    own, other = list(flat_steps(mine)), list(flat_steps(theirs))
     traits = [word for word in map(_word, own) if word not in set(map(_word, other))]
     places = [place for place in _places(family) if place not in _places(rival)]
     layers = majors(own), majors(other)
@@ -82,18 +83,30 @@ def _differences(family: Family, rival: Family) -> list[str]:
     sizes = sorted(
         f"Kernel{k}" for k in next(kernels) - next(kernels) if isinstance(k, int)
     )
+    qualifier = _qualifier(family) * (_qualifier(family) != _qualifier(rival))
+    if qualifier == "Strided" and not all(map(_strides, family.bodies)):
+        qualifier = ""
     single = [
-        _qualifier(family),
+        qualifier,
         *places,
         *traits,
         depth,
         *sizes,
+        "MultiOutput" * (len(mine.steps[-1].operands) > len(theirs.steps[-1].operands)),
+        "Conditioned" * (len(mine.arguments) > len(theirs.arguments)),
         "Plain" * (len(own) < len(other)),
     ]
     return [
         *single,
         *map("".join, combinations(dict.fromkeys(filter(None, single)), 2)),
     ]
+
+
+def _strides(body: Body) -> bool:
+    layers = (s.member.layer for s in flat_steps(body) if s.member and s.member.layer)
+    return any(
+        x.arguments.get("stride", None if x.role == "pool" else 1) != 1 for x in layers
+    )
 
 
 def _places(family: Family) -> list[str]:

@@ -25,6 +25,10 @@ _COUNTED = ("block", "unit", "layer", "module", "conv")
 
 
 def name_members(family: Family, reserved: Sequence[str]) -> None:
+    if family.kind == "list" and any(
+        s.member and s.member.holder for s in family.bodies[0].steps
+    ):
+        return  # a slice of a list, which has named its items
     for body in family.bodies:
         used = (step.member for step in body.steps if step.member)
         called = [member.holder or member for member in used if not member.tied_to]

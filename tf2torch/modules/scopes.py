@@ -19,6 +19,7 @@ _PLUMBING = re.compile(
 _KERAS_ATTENTION = re.compile(r"multi_head_attention(_\d+)?")
 _INDEXED = re.compile(r"(.+)_\._(\d+)")  # an item of a list, as transformers names it
 _USE = re.compile(r"_\d+$")  # TensorFlow numbers a scope from its second use on
+_USES = re.compile(r"(_\d+)+$")
 
 
 def authored_paths(steps: Sequence[Step]) -> Paths:
@@ -29,6 +30,15 @@ def authored_paths(steps: Sequence[Step]) -> Paths:
     paths = {member: _own_path(member) for member in calls}
     is_unwrapped = _drop_the_models_name(paths, calls)
     outer = {m: _outer_scopes(paths[m], calls[m]) for m in calls if m.layer}
+    # A scope lies only in those that all its layers run in.
+    by_head = defaultdict(list)
+    for member, parts in outer.items():
+        by_head[paths[member][0]].append(parts)
+    around = {head: common_start(column) for head, column in by_head.items()}
+    outer = {
+        m: around.get(path[0], ()) if path[1:] else outer.get(m, ())
+        for m, path in paths.items()
+    }
     # Keras 3 numbers every scope of a trace, the first too.
     found = {part for path in outer.values() for part in path}
     stems = Counter(_USE.sub("", part) for part in found)
@@ -71,6 +81,12 @@ def _tidied(path: Words) -> Words:
     """Without the scopes that libraries add, and with a list's index on its name."""
     parts: list[str] = []
     for position, part in enumerate(path, 1):
+        # A network that was built again has a further number on each name.
+        part = (
+            stem
+            if is_stock(stem := _USES.sub("", part)) and stem != _USE.sub("", part)
+            else part
+        )
         word = snake_case(part)
         is_noise = _PLUMBING.fullmatch(word) or (
             is_stock(part) and not _KERAS_ATTENTION.fullmatch(word)
@@ -118,4 +134,5 @@ def attribute_name(part: str) -> str:
 def numbering(name: str) -> tuple[str, int | None]:
     """`layer_3` and `h3` as a stem and a number."""
     found = re.fullmatch(r"(.*[a-z])_?(\d{1,4})", name)
-    return (found[1], int(found[2])) if found else (name, None)
+    is_version = re.search(r"(^|_)v\d+$", name)
+    return (found[1], int(found[2])) if found and not is_version else (name, None)

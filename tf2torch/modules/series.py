@@ -15,6 +15,8 @@ from tf2torch.modules.steps import Body, Family, Member, Repeat, Step
 from tf2torch.ops.joining import Stack
 from tf2torch.ops.lists import StackItems
 
+SHORTEST_LOOP = 3
+
 
 def collapse_series(body: Body, indexed: set[Member]) -> None:
     """`indexed` are the members that the author is known to have kept in a list."""
@@ -58,8 +60,21 @@ def _collapse(
         holder = Member("layers", (), block=family.bodies[0], given=stem)
         for item in items:
             item.holder = holder
+        _repeat_slices(body, items, holder)
     for index, item in enumerate(items):
         item.name = str(index)
+
+
+def _repeat_slices(body: Body, items: list[Member], holder: Member) -> None:
+    """Where other layers stand between the items, loop over each stretch of them."""
+    calls = [step for step in body.steps if step.member in items]
+    start = 0
+    for stop in range(1, len(calls) + 1) if [s.member for s in calls] == items else ():
+        if stop == len(calls) or _stacks(body, calls[stop - 1 : stop + 1]) != []:
+            if stop - start >= SHORTEST_LOOP:
+                part = _repeat(body, calls[start:stop], [])
+                part.holder, part.name = holder, f"{start or ''}:{stop}"
+            start = stop
 
 
 def _stacks(body: Body, calls: Sequence[Step]) -> list[Step | None] | None:

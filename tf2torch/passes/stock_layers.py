@@ -166,11 +166,8 @@ def _stack(upper: Node, op: Recurrent) -> None:
     takes_more = any(
         o.has_lengths or o.states(n) for o, n in ((op, upper), (below, lower))
     )
-    if (
-        len(looks) > 1
-        or takes_more
-        or not set(op.weights(upper)).isdisjoint(lower.inputs)
-    ):
+    shared = (w.weight for w in op.weights(upper) if w in lower.inputs)
+    if len(looks) > 1 or takes_more or any(w and w.sources for w in shared):
         return
     count = below.count if isinstance(below, StackedRecurrent) else 1
     graph.naming = lower.name
