@@ -152,6 +152,14 @@ class TfliteSubgraph:
             grid = tensors[operator.outputs[positions[0]]].quantization
             numbers = grid.scale if field == "scale" else grid.zeroPoint
             return np.array(0 if numbers is None else numbers[0], np.float32)
+        if positions == (2,) and kind.endswith(("CONV_2D", "CONNECTED")):
+            x, kernel, bias = (tensors[index] for index in operator.inputs)
+            # The kernels add an integer bias to their products, whatever scale it states.
+            if TFLITE_TYPES[bias.type] in ("int32", "int64"):
+                bias.quantization = tflite_schema.QuantizationParametersT()
+                bias.quantization.scale = (
+                    x.quantization.scale * kernel.quantization.scale
+                )
         parts = []
         for index in (operator.inputs[position] for position in positions):
             is_hybrid = index not in self.unpacked and self.is_hybrid(kind, operator)

@@ -14,6 +14,7 @@ import multiprocessing
 import resource
 import shutil
 import signal
+import sys
 import time
 import traceback
 from pathlib import Path
@@ -27,7 +28,7 @@ from tf2torch.verification.process import start_reference_process
 CPU_SECONDS_PER_CASE = 20
 MEMORY_BYTES = 4 << 30
 # Keras files and SavedModels take far longer than graphs do.
-SLOW_SEEDS = ("keras2", "keras3", "saved_model")
+SLOW_SEEDS = ("keras2", "keras3", "saved_model", "tfjs_layers")
 FORK = multiprocessing.get_context("fork")
 
 
@@ -66,7 +67,7 @@ def work(options, counter, deadline):
 
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
     start_reference_process()
-    seeds = sorted((options.folder / "seeds").iterdir())
+    seeds = sorted((options.folder / "seeds").glob(options.only))
     shares = [1 if seed.name in SLOW_SEEDS else 20 for seed in seeds]
     case = options.folder / "case"
     while time.monotonic() < deadline:
@@ -94,7 +95,9 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--seconds", type=float, default=60)
     parser.add_argument("--folder", type=Path, default=Path("build/fuzz"))
+    parser.add_argument("--only", default="*", help="a pattern for the seeds, as 'tf*'")
     options = parser.parse_args()
+    sys.path.append(str(Path(__file__).parents[1] / "mobile"))  # which makes some seeds
     import_tensorflow_quietly()
     import torch  # noqa: F401  (once here, and not in every worker)
     from seeds import write_seeds

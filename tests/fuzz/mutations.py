@@ -3,11 +3,13 @@
 import json
 import zipfile
 
+import flatbuffers
 import h5py
 import numpy as np
 import tensorflow as tf
 from google.protobuf.descriptor import FieldDescriptor
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+from tensorflow.lite.python import schema_py_generated as schema
 from tensorflow.python.framework import op_def_registry
 
 v1 = tf.compat.v1
@@ -37,9 +39,13 @@ def mutate(folder, random):
     """Damage one file of the folder in place."""
     files = sorted(path for path in folder.rglob("*") if path.is_file())
     main = main_file(folder)
-    if random.random() < 0.1:
+    if random.random() < {".tflite": 0.3, ".task": 1}.get(main.suffix, 0.1):
         path = random.choice([main, *files])
         path.write_bytes(damaged_bytes(path.read_bytes(), random))
+    elif main.suffix == ".tflite":
+        main.write_bytes(damaged_flatbuffer(main.read_bytes(), random))
+    elif main.suffix == ".json":
+        main.write_text(damaged_json(main.read_text(), random))
     elif main.suffix == ".h5":
         with h5py.File(main, "r+") as file:
             file.attrs["model_config"] = damaged_json(
@@ -62,6 +68,7 @@ def mutate(folder, random):
 
 def main_file(folder):
     names = ["saved_model.pb", "model.meta", "model.pb", "model.h5", "model.keras"]
+    names += ["model.tflite", "model.task", "model.json"]
     return next(folder / name for name in names if (folder / name).exists())
 
 
@@ -87,6 +94,60 @@ def damaged_json(text, random):
     else:
         parent[key] = random.choice([*INTEGERS, *TEXTS, None, True, False, [], {}, 0.5])
     return json.dumps(document)
+
+
+def damaged_flatbuffer(content, random):
+    model = schema.ModelT.InitFromPackedBuf(content, 0)
+    for _ in range(random.choice([1, 1, 1, 2, 4])):
+        graph = random.choice(model.subgraphs)
+        tables = [
+            graph.operators,
+            graph.operators,
+            graph.tensors,
+            model.operatorCodes,
+            model.buffers,
+            [graph],
+            [model],
+        ]
+        damage_table(random.choice(random.choice(tables) or [graph]), random)
+    builder = flatbuffers.Builder()
+    try:
+        builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
+    except (
+        TypeError,
+        OverflowError,
+        AttributeError,
+    ):  # a number that its field cannot hold
+        return damaged_bytes(content, random)
+    return bytes(builder.Output())
+
+
+def damage_table(table, random):
+    """Change one field, found by a random walk into a table of TensorFlow Lite's schema."""
+    fields = [name for name, value in vars(table).items() if value is not None]
+    if not fields:
+        return
+    value = getattr(table, name := random.choice(fields))
+    if isinstance(value, list) and value:
+        return damage_table(random.choice(value), random)
+    if hasattr(value, "Pack") and random.random() < 0.9:
+        return damage_table(value, random)
+    if isinstance(value, np.ndarray) and value.size and random.random() < 0.8:
+        value = value.copy()
+        choices = FLOATS if value.dtype.kind == "f" else [*INTEGERS, *range(12)]
+        value[random.randrange(value.size)] = np.array(random.choice(choices)).astype(
+            value.dtype
+        )
+    elif isinstance(value, np.ndarray):
+        value = random.choice([value[1:], value[::-1], np.tile(value, 2), None])
+    elif isinstance(value, bytes):
+        value = random.choice(TEXTS)
+    elif isinstance(value, int | float):
+        whole = [*INTEGERS, random.randrange(160), value + 1]
+        value = random.choice(FLOATS if isinstance(value, float) else whole)
+    else:
+        value = None
+    return setattr(table, name, value)
 
 
 def damage_message(message, random):

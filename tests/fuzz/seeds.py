@@ -1,5 +1,7 @@
 """Small, sound models of each format, for the fuzzer to damage."""
 
+import zipfile
+
 import numpy as np
 import tensorflow as tf
 
@@ -76,6 +78,14 @@ def recurrent():
     tf.identity(tf.cond(positive, lambda: states * 2, lambda: -states), name="out")
 
 
+def lite_tensor_ops(x):
+    left, right = tf.split(tf.pad(x, [[0, 0], [1, 2], [0, 0]], "REFLECT"), 2, axis=2)
+    x = tf.where(left > 0, left, tf.tile(right[:, ::-1, :1], [1, 1, 2]))
+    x = tf.math.erf(tf.transpose(x, [0, 2, 1]))
+    x = tf.cond(tf.reduce_sum(x) > 0, lambda: x * 2, lambda: tf.nn.softmax(x))
+    return tf.gather(tf.reduce_mean(x, 1), [0, 3], axis=1), tf.argmax(x, 2)
+
+
 def write_graph(folder, build, functional):
     (v1.enable_control_flow_v2 if functional else v1.disable_control_flow_v2)()
     with tf.Graph().as_default() as graph, v1.Session() as session:
@@ -96,6 +106,34 @@ def keras_model(keras):
     return keras.Model(series, layers.Dense(2)(layers.GRU(3)(x)))
 
 
+def write_mobile_seeds(folder):
+    import lite_files as made
+    import tf_keras as keras
+    from web_files import write_graph_model, write_layers_model
+
+    layers = keras.layers
+    image = (1, 8, 8, 3)
+    pruned = values(32, 16) * (values(32, 16) > 1)
+    models = {
+        **{
+            mode: made.lite(made.small_network, image, mode=mode)
+            for mode in ("float16", "hybrid", "int8")
+        },
+        "sparse": made.lite(lambda x: x @ pruned, (1, 32), mode="sparse"),
+        "tensor_ops": made.lite(lite_tensor_ops, (None, 6, 4), flex=True),
+        "loop": made.keras_recurrent(layers.GRU(4, return_sequences=True)),
+        "lstm": made.fused_lstm("peepholes"),
+        "detector": made.detector(),
+        "mediapipe": made.mediapipe_ops(),
+    }
+    for name, content in models.items():
+        (folder(f"tflite_{name}") / "model.tflite").write_bytes(content)
+    with zipfile.ZipFile(folder("tflite_bundle") / "model.task", "w") as bundle:
+        bundle.writestr("head.tflite", models["sparse"])
+    write_graph_model(folder("tfjs_graph"), "uint8")
+    write_layers_model(folder("tfjs_layers"), keras_model(keras), "2.15.0")
+
+
 def write_seeds(root):
     """One folder for each model."""
     import keras
@@ -109,6 +147,7 @@ def write_seeds(root):
         write_graph(folder(build.__name__), build, functional=False)
     for build in (trained, recurrent):
         write_graph(folder(f"{build.__name__}_functional"), build, functional=True)
+    write_mobile_seeds(folder)
     keras_model(tf_keras).save(folder("saved_model"))
     keras_model(tf_keras).save(folder("keras2") / "model.h5")
     keras_model(keras).save(folder("keras3") / "model.keras")

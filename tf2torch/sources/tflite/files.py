@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from tf2torch.contracts.options import Options
 from tf2torch.sources.calls import unique
 from tf2torch.sources.model import Signature, TfModel, WeightFormat
 from tf2torch.sources.originals import Original
+from tf2torch.sources.tflite.calls import TRANSLATORS, Translate
 from tf2torch.sources.tflite.contents import Contents, read_contents
 from tf2torch.sources.tflite.names import tensor_name
 from tf2torch.sources.tflite.nodes import Body
@@ -116,16 +117,26 @@ def _refusing_damage(file: Path, explain: bool = False) -> Iterator[None]:
         ) from None
 
 
+def translators() -> Mapping[str, Translate]:
+    """By the kind of op. Each of these modules registers its own as it is imported."""
+    for module in ("control", "custom", "layers", "recurrent", "tensor_ops"):
+        importlib.import_module(f"tf2torch.sources.tflite.{module}")
+    return TRANSLATORS
+
+
 def _translate(contents: Contents, options: Options, is_plain: bool) -> _Translated:
     import tensorflow as tf
 
-    for module in ("control", "custom", "layers", "recurrent", "tensor_ops"):
-        importlib.import_module(f"tf2torch.sources.tflite.{module}")
     graph = tf.compat.v1.GraphDef()
     graph.versions.producer = tf.version.GRAPH_DEF_VERSION
     most_values = MOST_CONSTANT_BYTES // 4 + 8 * contents.size
     shared = Translation(
-        contents.model, contents.member, is_plain, most_values, not options.inputs
+        translators(),
+        contents.model,
+        contents.member,
+        is_plain,
+        most_values,
+        not options.inputs,
     )
     declared = contents.signature
     subgraph = Subgraph(shared, declared.subgraphIndex if declared else 0)

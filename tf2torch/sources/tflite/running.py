@@ -12,6 +12,7 @@ import numpy as np
 
 from tf2torch.sources.originals import Arrays, Results, Runnable, Setup
 from tf2torch.sources.tflite.rounding import Rounding
+from tf2torch.sources.tflite.tensors import numbers
 
 
 @dataclass(frozen=True)
@@ -161,7 +162,18 @@ def _in_floats(content: bytes) -> bytes:
     from tf2torch.templates.weights.tflite_reading import tflite_model
 
     model = tflite_model(content)
-    if not (operands := list(hybrid_operands(model))):
+    # Early converters gave a depthwise bias the axis of its filter, which is now refused.
+    misfits = [
+        tensor.quantization
+        for subgraph in model.subgraphs
+        for tensor in subgraph.tensors
+        if tensor.quantization
+        and tensor.quantization.quantizedDimension
+        and len(numbers(tensor.shape)) == 1
+    ]
+    for grid in misfits:
+        grid.quantizedDimension = 0
+    if not (operands := list(hybrid_operands(model))) and not misfits:
         return content
     for kind in (schema.BuiltinOperator.DENSIFY, schema.BuiltinOperator.DEQUANTIZE):
         model.operatorCodes.append(code := schema.OperatorCodeT())

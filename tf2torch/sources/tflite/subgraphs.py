@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,7 +16,7 @@ import numpy as np
 from tf2torch.contracts.errors import Refusal, Unsupported
 from tf2torch.contracts.limits import MOST_CONSTANT_BYTES, MOST_NESTING, MOST_NODES
 from tf2torch.sources.model import Variable
-from tf2torch.sources.tflite.calls import TRANSLATORS, Call, activated
+from tf2torch.sources.tflite.calls import Call, Translate, activated
 from tf2torch.sources.tflite.names import tensor_name
 from tf2torch.sources.tflite.nodes import Body, Operand
 from tf2torch.sources.tflite.rounding import Rounding, is_on_grid, rounded
@@ -31,6 +31,7 @@ _RECURRENT = ("LSTM", "RNN", "SVDF")
 class Translation:
     """What the subgraphs of one file share."""
 
+    translators: Mapping[str, Translate]
     model: Any  # the schema's ModelT
     member: str  # of the bundle
     is_plain: bool  # whether to use only TensorFlow's own ops, and round nothing
@@ -119,9 +120,9 @@ class Subgraph:
 
     def _translate(self, call: Call) -> None:
         kind = "Flex" if call.kind.startswith("Flex") else call.kind
-        if kind not in TRANSLATORS:
+        if kind not in self.shared.translators:
             raise Unsupported("")
-        made = TRANSLATORS[kind](call)
+        made = self.shared.translators[kind](call)
         results = [made] if isinstance(made, Operand) else made
         if len(results) != len(call.outputs):
             raise ValueError(f"a {call.kind} op has {len(call.outputs)} results")
