@@ -20,6 +20,9 @@ def written(folder, content, name="model.tflite"):
 def verified(folder, content, reference="the TFLite interpreter", **options):
     converted = convert(written(folder, content), folder, verify=True, **options)
     verification = converted.conversion.verification
-    assert (verification.status, verification.reason) == ("verified", "")
+    assert (verification.status, verification.reason) == (
+        "verified",
+        "",
+    ), verification.reason
     assert verification.reference == reference, verification.notes
     return converted

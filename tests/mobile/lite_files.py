@@ -137,7 +137,7 @@ def small_network(x):
         )
         x = tf.nn.max_pool2d(x, 2, 2, "SAME") if stride > 1 else x
         x = tf.pad(x, [[0, 0]] * 3 + [[0, after - before]]) if after > before else x
-        x = tf.nn.relu(x + (y + values(after, seed=before)))
+        x = tf.nn.relu(x + (y + values(after, seed=before + 1)))
     return tf.reshape(x, [1, -1]) @ (values(4 * 4 * 48, 5) / 30) + values(5)
 
 
@@ -203,7 +203,7 @@ def fused_lstm(extras="", steps=5, clip=10.0, activation=4, time_major=False):
 def mediapipe_ops():
     """An encoder and a decoder in MediaPipe's three ops."""
     file = Handmade()
-    pool = np.array([1, 2, 2, 2, 2, 0, 0, 0, 0, 0], "int32").tobytes()
+    pool = np.array([2, 2, 2, 2, 2, 0, 0, 0, 0, 0], "int32").tobytes()
     x = file.input(1, 4, 6, 3)
     x, places = file.op("MaxPoolingWithArgmax2D", [x], [(1, 2, 3, 3)] * 2, custom=pool)
     x = file.op("LOGISTIC", [x], [(1, 2, 3, 3)])

@@ -3,6 +3,7 @@
 import functools
 import io
 import re
+import sys
 import zipfile
 from pathlib import Path
 
@@ -27,6 +28,7 @@ from torch import nn
 import tf2torch
 from tf2torch import Refusal
 from tf2torch.cli import main
+from tf2torch.sources.tflite.files import translators
 
 IN_FLOATS = "the TFLite interpreter in floats"
 
@@ -236,7 +238,8 @@ def test_metadata_after_the_model_changes_nothing(tmp_path):
 
 def test_every_op_that_cannot_be_converted_is_listed_at_once(tmp_path):
     file = Handmade()
-    x = file.op("TANH", [file.input(1, 4)], [(1, 4)])
+    operands = [file.input(1, 4), file.weight(4, 4), -1]
+    x = file.op("FULLY_CONNECTED", operands, [(1, 4)], schema.FullyConnectedOptionsT())
     x = file.op("Sparkle", [x], [(1, 4)], custom=b"")
     x = file.op("Sin", [x], [(1, 4)], custom=b"")  # which need not be TensorFlow's
     shuffled = schema.FullyConnectedOptionsT(weightsFormat=1)
@@ -249,11 +252,11 @@ def test_every_op_that_cannot_be_converted_is_listed_at_once(tmp_path):
         "CustomSin",
         "with shuffled weights",
         "SKIP_GRAM",
-        "--outputs t1:0",
+        "--outputs t2:0",
     ):
         assert words in str(refusal.value)
     assert (
-        convert(source, outputs=["t1:0"], verify=True).conversion.verification.status
+        convert(source, outputs=["t2:0"], verify=True).conversion.verification.status
         == "verified"
     )
     assert "NotImplementedError" in convert(source, allow_unsupported=True).source
@@ -322,9 +325,7 @@ def test_the_guide_runs(tmp_path, monkeypatch, capsys):
     scope = {}
     for language, code in re.findall(r"```(\w+)\n(.*?)```", guide, re.DOTALL):
         if language == "python":
-            monkeypatch.setitem(
-                __import__("sys").modules, "net", import_file(tmp_path / "net.py")
-            )
+            monkeypatch.setitem(sys.modules, "net", import_file(tmp_path / "net.py"))
             exec(code, scope)
         for program, *arguments in map(
             str.split, code.splitlines() if language == "sh" else ()
@@ -341,8 +342,6 @@ def test_the_guide_runs(tmp_path, monkeypatch, capsys):
 
 
 def test_the_page_lists_every_op():
-    from tf2torch.sources.tflite.files import translators
-
     page = (Path(__file__).parents[2] / "docs/mobile.md").read_text()
     assert [kind for kind in translators() if not re.search(rf"\b{kind}\b", page)] == []
     assert kinds_in(network("float16")) <= translators().keys() | {"DENSIFY"}

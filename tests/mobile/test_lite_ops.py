@@ -88,7 +88,6 @@ def activations(x, y):
         *(tf.nn.gelu(x), tf.nn.gelu(y, approximate=True), tf.nn.leaky_relu(x, 0.3)),
         *(tf.clip_by_value(y, 0.0, 1.0), tf.maximum(tf.minimum(x, 1.0), -1.0)),
         x * tf.nn.relu6(x + 3) * (1 / 6),
-        tf.nn.relu(x) + -values(4) * tf.nn.relu(-x),
         tf.math.l2_normalize(x, -1),
         tf.nn.relu6(x * y),
     ]
@@ -194,7 +193,10 @@ def boxes(x, y):
     }
     return [
         *tf.raw_ops.NonMaxSuppressionV4(**given),
-        *tf.raw_ops.NonMaxSuppressionV5(**given, soft_nms_sigma=0.5),
+        *tf.raw_ops.NonMaxSuppressionV5(**given, soft_nms_sigma=0.0),
+        *tf.raw_ops.NonMaxSuppressionV5(
+            **given | {"iou_threshold": 1.0}, soft_nms_sigma=0.5
+        ),
     ]
 
 
@@ -213,7 +215,7 @@ CONVERTED = {
     ),
     activations: (
         MATRICES,
-        "ELU GELU HARD_SWISH L2_NORMALIZATION LEAKY_RELU PRELU RELU_N1_TO_1",
+        "ELU GELU HARD_SWISH L2_NORMALIZATION LEAKY_RELU RELU_N1_TO_1",
     ),
     rearranging: (
         MATRICES,
@@ -271,6 +273,8 @@ def test_old_spellings(tmp_path):
         ),
         file.op("EMBEDDING_LOOKUP", [rows, file.weight(5, 3)], [(2, 3)]),
         file.op("FAKE_QUANT", [x], [(1, 4, 6, 2)], schema.FakeQuantOptionsT(-1, 2, 8)),
+        file.op("PRELU", [x, file.weight(1, 1, 2)], [(1, 4, 6, 2)]),
+        file.op("PRELU", [x, file.weight(4, 6, 2)], [(1, 4, 6, 2)]),
         file.op("RANK", [x], [file.tensor((), "int32")]),
         file.op(
             "DIV",
@@ -444,11 +448,11 @@ def test_ops_of_one_step_keep_their_state(tmp_path):
 
 def test_variables_are_state(tmp_path):
     holder = tf.Module()
-    holder.recent = tf.Variable(values(1, 3))
+    holder.recent, holder.kernel = tf.Variable(values(1, 3)), tf.Variable(values(6, 2))
 
     @tf.function(input_signature=[tf.TensorSpec([1, 3])], autograph=False)
     def stream(x):
-        y = tf.concat([holder.recent, x], 1) @ values(6, 2)
+        y = tf.concat([holder.recent, x], 1) @ holder.kernel @ values(2, 2)
         holder.recent.assign(x + holder.recent / 2)
         return y
 
@@ -457,8 +461,9 @@ def test_variables_are_state(tmp_path):
         str(tmp_path / "saved")
     ).convert()
     assert kinds_in(content) >= {"CALL_ONCE", "READ_VARIABLE", "ASSIGN_VARIABLE"}
-    verification = verified(tmp_path, content).conversion.verification
-    assert "calls in turn" in verification.trials[0]
+    converted = verified(tmp_path, content)
+    assert "calls in turn" in converted.conversion.verification.trials[0]
+    assert converted.trainable == 12 + 4
 
 
 def test_loops_fold_into_layers_that_take_any_batch(tmp_path):

@@ -74,6 +74,10 @@ class _Chain:
         output = op_definition(node.op).output_arg[0].name
         return f"{node.name}:{output}:0" if self._in_function else str(node.name)
 
+    def _is_channels_first(self) -> bool:
+        attrs = self._node.attr
+        return "data_format" in attrs and attrs["data_format"].s == b"NCHW"
+
     def prelu(self, x: str, slopes: str) -> str:
         below = self._add("Mul", slopes, self._add("Relu", self._add("Neg", x)))
         return self._add("Sub", self._add("Relu", x), below)
@@ -83,6 +87,8 @@ class _Chain:
         for step in steps:
             if step == "Prelu":
                 y = self.prelu(y, rest.pop(0))
+            elif step == "BiasAdd" and not self._is_channels_first():
+                y = self._add("AddV2", y, rest.pop(0))  # it may be of any shape
             elif step != "NoOp":
                 y = self._add(step, y, *[rest.pop(0) for _ in range(_STEPS[step])])
 

@@ -19,6 +19,7 @@ from tf2torch.sources.model import TfModel, WeightFormat
 _REBUILT = (
     "Keras rebuilt the model from its config, and took its weights by their names."
 )
+_OF_KERAS_3 = r'"(DTypePolicy|__keras_tensor__|batch_shape)"'
 _KERAS_OF_TFJS = "2.2.4"  # whose layers and defaults tfjs-layers has
 
 
@@ -31,9 +32,7 @@ def from_layers_model(
         raise Refusal(
             "--training needs the optimiser's state, which a TensorFlow.js model does not keep as Keras does. Leave it out: the module itself trains."
         )
-    config = dict(topology.get("model_config", topology))
-    version = str(topology.get("keras_version", ""))
-    config["keras_version"] = version if version[:1].isdecimal() else _KERAS_OF_TFJS
+    config = _keras_config(topology)
     with tempfile.TemporaryDirectory() as folder:
         (file := Path(folder, "model.json")).write_text(json.dumps(config))
         try:
@@ -54,6 +53,45 @@ def from_layers_model(
         model.weights = tfjs_lookup(weights, table)
         _load_into_keras(model, variables)
     return model
+
+
+def _keras_config(topology: Mapping[str, Any]) -> dict[str, Any]:
+    """TensorFlow.js cannot load what Keras 3 exports, so many files were edited by hand."""
+    config = topology.get("model_config", topology)
+    version = str(topology.get("keras_version", ""))
+    if not version.startswith("3") and re.search(_OF_KERAS_3, json.dumps(config)):
+        version = "3.0.0"
+    is_keras_3 = version.startswith("3")
+    config = _respelled(config, is_keras_3)
+    if is_keras_3:
+        config.setdefault("module", "keras")
+        if config["class_name"] != "Sequential":
+            config |= {
+                "module": "keras.src.models.functional",
+                "class_name": "Functional",
+            }
+    return {
+        **config,
+        "keras_version": version if version[:1].isdecimal() else _KERAS_OF_TFJS,
+    }
+
+
+def _respelled(item: Any, is_keras_3: bool) -> Any:
+    """With each key as Keras has it. TensorFlow.js also takes them in camel case."""
+    if isinstance(item, list):
+        return [_respelled(each, is_keras_3) for each in item]
+    if not isinstance(item, dict):
+        return item
+    item = {key: _respelled(value, is_keras_3) for key, value in item.items()}
+    if "class_name" in item and isinstance(item.get("config"), dict):
+        config = item["config"] = {
+            re.sub("(?<=[a-z])[A-Z]", r"_\g<0>", key).lower(): value
+            for key, value in item["config"].items()
+        }
+        if is_keras_3 and item["class_name"] == "InputLayer":
+            shape = config.pop("batch_input_shape", None)
+            config["batch_shape"] = config.get("batch_shape") or shape
+    return item
 
 
 def _load_into_keras(model: TfModel, variables: Mapping[str, Any]) -> None:

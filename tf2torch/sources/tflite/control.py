@@ -103,11 +103,20 @@ def _variable_name(call: Call) -> str:
 @translates("CALL_ONCE")
 def initialise(call: Call) -> Sequence[Operand]:
     """Note the constants that the variables start from. Any other work is left undone."""
-    inner = call.subgraph.inner(call.option("initSubgraphIndex"))
+    subgraph = call.subgraph
+    inner = subgraph.inner(call.option("initSubgraphIndex"))
+    subgraph.assigned = {
+        _variable_name(each)
+        for each in subgraph.calls
+        if each.kind == "VAR_HANDLE"
+        and any(
+            user.kind != "READ_VARIABLE" for user in subgraph.users[each.outputs[0]]
+        )
+    }
     for each in inner.calls:
         if each.kind == "ASSIGN_VARIABLE" and inner.stored(each.tensor(1)):
             handle = inner.producers[each.tensor(0)]
-            call.subgraph.initial_values[_variable_name(handle)] = each
+            subgraph.initial_values[_variable_name(handle)] = each
     return []
 
 
@@ -130,8 +139,11 @@ def variable(call: Call) -> Operand:
     if (first := subgraph.initial_values.get(name)) is None:
         raise Unsupported("with no stored initial value")
     if name not in subgraph.handles:
-        place = first.subgraph.place(first, "values", 1)
-        subgraph.handles[name] = new_variable(call, name, first.array(1), place)
+        start, place = first.array(1), first.subgraph.place(first, "values", 1)
+        if name in subgraph.assigned:
+            subgraph.handles[name] = new_variable(call, name, start, place)
+        else:  # a weight, which another signature trains
+            subgraph.handles[name] = call.tf.constant(start, name or "weight", place)
     return subgraph.handles[name]
 
 
@@ -148,6 +160,8 @@ def assign(call: Call, handle: Operand, value: Operand) -> None:
 
 @translates("READ_VARIABLE")
 def read_variable(call: Call) -> Operand:
+    if call[0].dtype != "resource":
+        return call[0]
     return read(call, call[0], call.outputs[0].dtype)
 
 

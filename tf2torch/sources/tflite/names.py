@@ -11,7 +11,7 @@ _MADE_UP = re.compile(r"(arith|std|tfl|tf)\.\w+|Const\w*|unknown\w*|\d*")
 _CALLS = re.compile(r"(Stateful)?PartitionedCall(_\d+)?/")
 # What follows the layer's scope in the name of its weight, or of its main node.
 _WITHIN_LAYER = re.compile(
-    r"/(Conv[23]D(?!_\d+[a-z_/])|conv[123]d_transpose|convolution|depthwise(?!_\w)|MatMul"
+    r"/(Conv[123]D(?!_\d+[a-z_/])|conv[123]d_transpose|convolution|depthwise(?!_\w)|MatMul"
     r"|Tensordot|separable_conv[12]d|embedding_lookup|conv1d(?=\d*$)|[Kk]ernel|weights"
     r"|(depth|point)wise_(weights|kernel)|embeddings(?=$|/Read)|[Aa]lpha)[^/]*(/[^/]*)?$"
 )
@@ -28,6 +28,6 @@ def layer_scope(weight: str, result: str, stock: str) -> str:
     names = [_CALLS.sub("", name) for name in names if not _MADE_UP.fullmatch(name)]
     for name in names:
         if ends := list(re.finditer(f"(?={_WITHIN_LAYER.pattern})", name)):
-            return name[: ends[-1].start()] or stock
+            return name[: ends[-1].start()].removesuffix("/Tensordot") or stock
     scopes = (name.rpartition("/")[0] for name in names)
     return next(filter(None, scopes), stock)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -40,7 +41,9 @@ class Interpreted:
                 return Results([y for y, _ in self._run(content, calls, {})])
             except RuntimeError:  # XNNPACK takes on some nodes that it then cannot run
                 plain = {"experimental_op_resolver_type": _without_delegates()}
-                return Results([y for y, _ in self._run(content, calls, plain)])
+                with contextlib.suppress(RuntimeError):
+                    return Results([y for y, _ in self._run(content, calls, plain)])
+                raise
 
         return run
 

@@ -86,6 +86,7 @@ class Subgraph:
         self.effects: list[str] = []  # the last node that read or wrote a variable
         self.handles: dict[Any, Operand] = {}
         self.initial_values: dict[Any, Call] = {}  # the op that first assigns each
+        self.assigned: set[str] = set()  # the variables that its own ops may change
         self._constants: dict[tuple[int, ...], Operand] = {}
         self._postponed: dict[Call, int] = {}  # activations, by the reshape they follow
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tf2torch.contracts.errors import Unsupported
 from tf2torch.sources.tflite.calls import Call, translates
 from tf2torch.sources.tflite.nodes import Operand
 from tf2torch.sources.tflite.tensors import numbers
@@ -242,8 +243,18 @@ def update_slice(call: Call) -> Operand:
     )
 
 
+def _is_either_soft_or_hard(call: Call) -> bool:
+    """TensorFlow's soft suppression ignores the limit on overlap, and this one does not."""
+    overlap, sigma = call.array(3), call.array(5)
+    return (
+        sigma is None or not sigma.any() or (overlap is not None and overlap.min() >= 1)
+    )
+
+
 @translates("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")
 def suppress(call: Call) -> Sequence[Operand]:
+    if call.has(5) and not _is_either_soft_or_hard(call):
+        raise Unsupported("that both lowers scores and drops boxes by their overlap")
     limits = map(call.scalar, range(2, len(call.inputs)))
     op = f"NonMaxSuppression{call.kind[-2:]}"
     return call.tf.add(op, call[0], call[1], *limits, pad_to_max_output_size=True)
