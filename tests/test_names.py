@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 
-from tf2torch.emit.names import MODULE_ATTRIBUTES, Namespace, snake_case
+from tf2torch.modules.names import MODULE_ATTRIBUTES, Namespace, snake_case
 
 AWKWARD = [
     "class",

@@ -7,9 +7,6 @@ import functools
 import keyword
 
 from tf2torch.emit.definitions import STOCK_IMPORTS, definitions
-from tf2torch.modules.names import MODULE_ATTRIBUTES, Namespace, camel_case, snake_case
-
-__all__ = ["MODULE_ATTRIBUTES", "Namespace", "camel_case", "global_names", "snake_case"]
 
 _USED = "self super range len int float bool max min abs zip list tuple enumerate"
 _USED += " reversed sum layer l I O"

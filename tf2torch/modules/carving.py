@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from enum import Enum, auto
 
 from tf2torch.ir.graph import Value
 from tf2torch.modules.author_names import Words, has_weights
@@ -14,6 +15,14 @@ from tf2torch.modules.members import is_literal
 from tf2torch.modules.names import snake_case
 from tf2torch.modules.scopes import find, node_scopes, numbering
 from tf2torch.modules.steps import Body, Family, Member, Step
+from tf2torch.modules.walks import (
+    depth_first,
+    following,
+    main_input,
+    needs_of,
+    true_inputs,
+    with_call,
+)
 from tf2torch.ops.control import Element, LoopEnd, LoopStart, Scalar, Select, State
 from tf2torch.ops.joining import Stack
 from tf2torch.ops.reshaping import Reshape, Transpose
@@ -21,6 +30,14 @@ from tf2torch.ops.values import Stored
 
 MOST_CALLS = 16  # of one module. Each costs a pass over the steps.
 MOST_PORTS = 16  # arguments and results of one module
+
+
+class Reach(Enum):
+    """Which steps a block takes besides its layers. Each is tried if the last fails."""
+
+    NAMED = auto()  # all that run in its scope
+    MAIN = auto()  # those of them that its main result needs
+    LAYERS = auto()  # only activations, and what lies between the layers
 
 
 def scopes_of_steps(steps: Sequence[Step]) -> dict[Step, Words]:
@@ -54,9 +71,9 @@ class Carver:
         }
         attempts = [calls, *[merged] * (len(calls) > 1)]
         for attempt in attempts:
-            for by_name in (True, False):
+            for reach in Reach:
                 runs = [
-                    self._run(seeds, prefix if by_name else (), members)
+                    self._run(seeds, prefix, members, reach)
                     for prefix, seeds in attempt.items()
                 ]
                 if all(runs) and (member := self._cut(runs)):
@@ -69,7 +86,7 @@ class Carver:
         self.producers = {value: step for step in steps for value in step.results}
         self.users: dict[Value, list[Step]] = defaultdict(list)
         for step in steps:
-            for value in _needs(step):
+            for value in needs_of(step):
                 self.users[value].append(step)
 
     def _calls(self, scope: str, members: set[Member]) -> dict[Words, list[Step]]:
@@ -84,7 +101,7 @@ class Carver:
         return calls
 
     def _run(
-        self, seeds: list[Step], prefix: Words, members: set[Member]
+        self, seeds: list[Step], prefix: Words, members: set[Member], reach: Reach
     ) -> list[Step]:
         """The steps of one call, in order. Empty if they must stay where they are."""
 
@@ -96,7 +113,7 @@ class Carver:
             return not (is_foreign or is_tied or isinstance(step.op, Stored))
 
         inside = set(seeds)
-        if prefix:
+        if prefix and reach is not Reach.LAYERS:
             named = (
                 s
                 for s in self.body.steps
@@ -105,25 +122,30 @@ class Carver:
             inside.update(filter(is_free, named))
             inside -= self._serving_siblings(inside, prefix)
         else:
-            following = (self.users[value] for seed in seeds for value in seed.results)
-            inside.update(
-                u[0] for u in following if len(u) == 1 and is_activation(u[0])
-            )
+            readers = (self.users[value] for seed in seeds for value in seed.results)
+            inside.update(u[0] for u in readers if len(u) == 1 and is_activation(u[0]))
         made = {value for step in inside for value in step.results}
         users = {user for value in made for user in self.users[value]}
-        inside.update(
+        stacks = (
             u for u in users if isinstance(u.op, Stack) and made.issuperset(u.operands)
         )
+        inside.update(stacks)
+        if reach is not Reach.NAMED:
+            inside = self._leading_to_main(inside) | set(seeds)
         self._read_sizes_nearby(inside)
         run = self._between(inside)
         return run if all(map(is_free, run)) and self._is_separable(run) else []
 
+    def _leading_to_main(self, inside: set[Step]) -> set[Step]:
+        run = sorted(inside, key=self.position.__getitem__)
+        return set(depth_first(run, self._results(run)[:1]))
+
     def _serving_siblings(self, inside: set[Step], prefix: Words) -> set[Step]:
         """What the first of a series computes for all of them, such as a position bias."""
         run = sorted(inside, key=self.position.__getitem__)
-        fed = {_main_input(run, [v for step in run for v in _inputs(step)])}
+        fed = {main_input(run, [v for step in run for v in true_inputs(step)])}
         for step in run:
-            fed.update(step.results if fed.intersection(_inputs(step)) else ())
+            fed.update(step.results if fed.intersection(true_inputs(step)) else ())
         stem = numbering(snake_case(prefix[-1]))[0]
 
         def is_sibling(user: Step) -> bool:
@@ -137,7 +159,7 @@ class Carver:
         found = set()
         for step in reversed(run):
             serves = any(
-                is_sibling(u) and v in _inputs(u)
+                is_sibling(u) and v in true_inputs(u)
                 for v in step.results
                 for u in self.users[v]
             )
@@ -145,19 +167,19 @@ class Carver:
                 step.results
             ):
                 found.add(step)
-                needed.update(_inputs(step))
+                needed.update(true_inputs(step))
         return found if found != inside else set()
 
     def _between(self, steps: set[Step]) -> list[Step]:
         """The steps, with all that lie on a path from one of them to another."""
         places = [self.position[step] for step in steps]
         window = self.body.steps[min(places) : max(places) + 1]
-        behind = _following(window, steps)
+        behind = following(window, steps)
         needed: set[Value] = set()
         run = []
         for step in reversed(window):
             if step in steps or (step in behind and needed.intersection(step.results)):
-                needed.update(_needs(step))
+                needed.update(needs_of(step))
                 run.append(step)
         return run[::-1]
 
@@ -165,7 +187,7 @@ class Carver:
         """So that no tensor goes in or out of the block only to be measured."""
         at_hand: dict[bool, list[Value]] = {True: [], False: list(self.body.arguments)}
         for step in self.body.steps:
-            is_inside, inputs = step in inside, _inputs(step)
+            is_inside, inputs = step in inside, true_inputs(step)
             for value in step.operands if not is_inside else ():
                 source = self.producers.get(value)
                 if value not in inputs and source in inside:
@@ -181,7 +203,9 @@ class Carver:
     def _entries(self, inside: set[Step], reader: Step) -> list[Value]:
         """The block's inputs that are made before `reader`."""
         values = (
-            v for s in sorted(inside, key=self.position.__getitem__) for v in _inputs(s)
+            v
+            for s in sorted(inside, key=self.position.__getitem__)
+            for v in true_inputs(s)
         )
         return [
             v
@@ -204,7 +228,7 @@ class Carver:
     def _is_separable(self, run: Sequence[Step]) -> bool:
         """Whether a call would run each step when, and as often as, it runs now."""
         inside, results = set(run), self._results(run)
-        needs = dict.fromkeys(v for step in run for v in _needs(step))
+        needs = dict.fromkeys(v for step in run for v in needs_of(step))
         inputs = [v for v in needs if self.producers.get(v) not in inside]
         sources = [s for v in (*inputs, *results) if (s := self.producers.get(v))]
         sources = [step for step in sources if not isinstance(step.op, Stored)]
@@ -233,7 +257,7 @@ class Carver:
         """Put one block's calls in place of the runs, if they all do the same."""
         inside = {step for run in runs for step in run}
         results = [self._results(run) for run in runs]
-        runs = [_in_order(run, own) for run, own in zip(runs, results)]
+        runs = [depth_first(run, own) for run, own in zip(runs, results)]
         made = [[value for step in run for value in step.results] for run in runs]
         kept = list(
             dict.fromkeys(
@@ -254,7 +278,7 @@ class Carver:
             return None
         family = Family("scope")
         first = block_step([*weights, *runs[0]], [made[0][i] for i in kept], family)
-        main = _main_input(runs[0], first.operands)
+        main = main_input(runs[0], first.operands)
         order = sorted(
             range(len(first.operands)), key=lambda i: first.operands[i] is not main
         )
@@ -269,7 +293,7 @@ class Carver:
             )
             call.conditional = all(step.conditional for step in run)
             call.loops = run[0].loops if call.conditional else frozenset()
-            if not (steps := _with_call(steps, set(run), call)):
+            if not (steps := with_call(steps, set(run), call)):
                 return None
         read = {value for step in steps for value in step.operands}
         self.body.steps = [
@@ -292,68 +316,3 @@ class Carver:
                 elif inside.issuperset(self.users[step.results[0]]):
                     weights.append(step)
         return weights
-
-
-def _inputs(step: Step) -> list[Value]:
-    """The operands that it needs for more than their sizes."""
-    inputs = step.node.inputs if step.node else step.operands
-    return [
-        value for value in step.operands if value in inputs or value.kind != "tensor"
-    ]
-
-
-def _needs(step: Step) -> list[Value]:
-    """With the start of its loop, which is no operand of an element."""
-    start = step.node.inputs[1:] if step.node and isinstance(step.op, Element) else []
-    return [*step.operands, *start]
-
-
-def _following(steps: Iterable[Step], sources: set[Step]) -> set[Step]:
-    """The sources, and the steps that depend on them."""
-    found, values = set[Step](), set[Value]()
-    for step in steps:
-        if step in sources or not values.isdisjoint(_needs(step)):
-            found.add(step)
-            values.update(step.results)
-    return found
-
-
-def _with_call(steps: list[Step], run: set[Step], call: Step) -> list[Step]:
-    """Empty if the call would need its own results."""
-    stop = max(index for index, step in enumerate(steps) if step in run)
-    behind = _following(steps[:stop], run) - run
-    if any(v in call.operands for step in behind for v in step.results):
-        return []
-    before = [step for step in steps[:stop] if step not in behind and step not in run]
-    return [
-        *before,
-        call,
-        *(s for s in steps[:stop] if s in behind),
-        *steps[stop + 1 :],
-    ]
-
-
-def _in_order(run: list[Step], results: Sequence[Value]) -> list[Step]:
-    """Depth first from the results, so that equal blocks list their steps alike."""
-    if any(step.loops for step in run):
-        return run
-    producers = {value: step for step in run for value in step.results}
-    ordered: dict[Step, None] = {}
-    pending = [producers[value] for value in reversed(results)]
-    while pending:
-        needed = map(producers.get, pending[-1].operands)
-        if missing := next((s for s in needed if s and s not in ordered), None):
-            pending.append(missing)
-        else:
-            ordered[pending.pop()] = None
-    return list(ordered)
-
-
-def _main_input(run: Sequence[Step], inputs: Sequence[Value]) -> Value | None:
-    """The argument that feeds the first layer."""
-    producers = {value: step for step in run for value in step.results}
-    layers = (s for s in run if s.member and has_weights(s.member))
-    step = next(layers, run[0])
-    while step.operands and step.operands[0] in producers:
-        step = producers[step.operands[0]]
-    return next((value for value in step.operands if value in inputs), None)

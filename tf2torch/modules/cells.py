@@ -10,6 +10,7 @@ from tf2torch.ir.graph import Node
 from tf2torch.modules.blocks import block_step, inputs_of, is_pointwise, majors, wiring
 from tf2torch.modules.order import can_move
 from tf2torch.modules.steps import Body, Family, Step
+from tf2torch.modules.walks import needs_of
 from tf2torch.ops.control import Element, LoopEnd, LoopStart, Scalar
 from tf2torch.ops.values import Stored
 
@@ -84,11 +85,7 @@ def _collapse(body: Body, cell: list[Step], families: dict[Hashable, Family]) ->
     before: list[Step] = []
     after: list[Step] = []
     for step in others:
-        # An element follows the start of its loop, which is no operand of it.
-        start = (
-            step.node.inputs[1:] if step.node and isinstance(step.op, Element) else []
-        )
-        if behind.isdisjoint([*step.operands, *start]) and step.results:
+        if behind.isdisjoint(needs_of(step)) and step.results:
             before += [step] * (step not in weights)
         else:
             after.append(step)

@@ -1,5 +1,0 @@
-"""The former home of these names."""
-
-from tf2torch.modules.members import StoredTensor, entries, walk
-
-__all__ = ["StoredTensor", "entries", "walk"]
