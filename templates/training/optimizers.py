@@ -122,27 +122,33 @@ class FormulaOptimizer(torch.optim.Optimizer):
     ) -> None:
         super().__init__(params, settings)
         self.settings, self.lookups = list(settings), lookups
+        self.orders: dict[Tensor, Tensor] = {}
+
+    def arrange(self, p: Tensor, view: Callable[[Tensor], Tensor]) -> None:
+        """Have `updated` see a parameter, its gradient and its slots through `view`."""
+        self.orders[p] = view(torch.arange(p.numel(), device=p.device).view_as(p))
 
     def step(self, closure: Any = None) -> Any:
         loss = closure() if closure else None
-        self.move()
+        for group in self.param_groups:
+            for p in (p for p in group["params"] if p.grad is not None):
+                self.move(p, {name: group[name] for name in self.settings})
         return loss
 
     @torch.no_grad()
-    def move(self) -> None:
-        for group in self.param_groups:
-            settings = {name: group[name] for name in self.settings}
-            for p in (p for p in group["params"] if p.grad is not None):
-                state = self.state[p]
-                for name, fill in self.initial_slots.items():
-                    if name not in state:
-                        state[name] = (
-                            p.clone() if fill is None else torch.full_like(p, fill)
-                        )
-                slots = [state[name] for name in self.initial_slots]
-                used = {"used": self.lookups.used(p)} if self.lookups else {}
-                new = self.updated(p, p.grad, *slots, **settings, **used)
-                # A result may be one of the old tensors, which is about to change.
-                news = [each.clone() for each in new] if slots else [new]
-                for old, each in zip([p, *slots], news):
-                    old.copy_(each)
+    def move(self, p: Any, settings: dict[str, Any]) -> None:
+        state, order = self.state[p], self.orders.get(p)
+        for name, fill in self.initial_slots.items():
+            if name not in state:
+                state[name] = p.clone() if fill is None else torch.full_like(p, fill)
+        slots = [state[name] for name in self.initial_slots]
+        given = [x if order is None else x.take(order) for x in (p, p.grad, *slots)]
+        used = {"used": self.lookups.used(p)} if self.lookups else {}
+        new = self.updated(*given, **settings, **used)
+        # A result may be one of the old tensors, which is about to change.
+        news = [each.clone() for each in new] if slots else [new]
+        for old, each in zip([p, *slots], news):
+            if order is None:
+                old.copy_(each)
+            else:
+                old.put_(order, each)

@@ -221,6 +221,14 @@ def clipped_in_the_backward_pass():
     return minimising(cross_entropy(clipped(classifier())))
 
 
+def another_networks_gradients():
+    loss, local = cross_entropy(classifier()), tf1.trainable_variables()
+    shared = [tf1.Variable(tf.zeros(v.shape)) for v in local]
+    return loss, train.AdamOptimizer().apply_gradients(
+        zip(tf.gradients(loss, local), shared)
+    )
+
+
 def fed_gradients():
     loss, variables = cross_entropy(classifier()), tf1.trainable_variables()
     fed = [(tf1.placeholder(tf.float32, v.shape), v) for v in variables]
@@ -234,10 +242,7 @@ def fed_gradients():
         (without_optimizer, "holds none"),
         (fed_gradients, "ApplyAdam.* are fed"),
         (clipped_in_the_backward_pass, "custom gradient.*more than scale"),
-        (
-            transforming(lambda gs: [tf.clip_by_norm(g, 1, [0]) for g in gs]),
-            "clip_by_norm/Sum.*arranged",
-        ),
+        (another_networks_gradients, "one network to the variables of another"),
         (
             transforming(lambda gs: tf.clip_by_global_norm([*gs, gs[0] + 1], 1)[0]),
             "no optimiser applies",

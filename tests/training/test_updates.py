@@ -190,6 +190,30 @@ def test_gradients_that_are_scaled_and_clipped_unevenly(tmp_path):
     assert "p.grad.mul_(3.0)" in resumed.source
 
 
+def test_an_update_along_an_axis_sees_tensorflows_arrangement(tmp_path):
+    def transform(gs):
+        centred = gs[0] - tf.reduce_mean(gs[0], [0, 1, 2], keepdims=True)
+        first_row_held = tf.concat([tf.zeros([1, 3]), gs[1][1:]], 0)
+        return [centred, tf.clip_by_norm(first_row_held, 0.1, [0]), gs[2]]
+
+    source = resume(applying(transform, momentum), tmp_path).source
+    assert source.count(".arrange(") == 2
+
+
+def test_a_variable_that_is_given_zeros_for_a_gradient(tmp_path):
+    def build():
+        loss, _ = cross_entropy(classifier()), variable("unused", 2)
+        variables = tf1.trainable_variables()
+        gradients = [
+            *tf.gradients(loss, variables[:-1], gate_gradients=True),
+            tf.zeros([2]),
+        ]
+        clipped, _ = tf.clip_by_global_norm(gradients, 0.1)
+        return loss, momentum().apply_gradients(zip(clipped, variables))
+
+    assert type(resume(build, tmp_path).trainer.optimizer) is torch.optim.SGD
+
+
 def wide_embedding():
     """Most rows are never looked up after the first steps."""
     tokens = tf1.placeholder(tf.int32, [None, 2], name="tokens")

@@ -31,6 +31,8 @@ def choose_train_ops(
             _minimising(subject, every, find_tensor(subject.nodes, wanted, "--loss"))
         ], []
     ops = _related(subject, every) if len(every) > 1 else every
+    for op in ops:
+        _check_own_gradients(finder, op)
     if unknown := [op for op in ops if not op.terms]:
         raise Refusal(
             f"The gradients of {unknown[0].updates[0]!r} do not tell which tensor they are "
@@ -42,11 +44,23 @@ def choose_train_ops(
         f"{text} ({names[0]!r}{f' and {len(names) - 1} more' * (len(names) > 1)}) are left out."
         for text, names in (
             ("Train ops of other networks in the graph", left),
-            ("Updates whose gradients are fed", finder.unfed),
+            ("Updates whose gradients are fed or zero", finder.unfed),
         )
         if names
     ]
     return ops, notes
+
+
+def _check_own_gradients(finder: TrainOps, op: TrainOp) -> None:
+    if op.terms:
+        return
+    backward = finder.backward
+    passed = {backward.mirrored(n) or n for found in op.passes for n in found.nodes}
+    if variables_read(finder.nodes, passed).isdisjoint(op.gradients):
+        raise Refusal(
+            f"{op.updates[0]!r} applies the gradients of one network to the variables of "
+            "another, as A3C's workers do. Convert without --training."
+        )
 
 
 def _check_weights(subject: Subject, ops: Sequence[TrainOp]) -> None:

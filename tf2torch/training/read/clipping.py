@@ -17,10 +17,13 @@ g, limit, parts = var("g"), var("limit"), call("Stack").named("parts")
 
 
 def _measure(m: Match, part: Formula, op: Measure) -> Value | None:
-    found = [next(part.matches(x, Match(x)), None) for x in m["parts"].node.inputs]
-    return (
-        m.graph.add(op, *(each["g"] for each in found if each)) if all(found) else None
-    )
+    # A variable with no gradient may be given zeros, which add nothing.
+    terms = [
+        x for x in m["parts"].node.inputs if constant_in(x) != (op.name == "finite")
+    ]
+    found = [next(part.matches(x, Match(x)), None) for x in terms]
+    members = [each["g"] for each in found if each]
+    return m.graph.add(op, *members) if members and all(found) else None
 
 
 @rule(call("sqrt", call("sum", parts) * 2), shared=True)

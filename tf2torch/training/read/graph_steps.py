@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
+from tf2torch.contracts.errors import Refusal
 from tf2torch.frontend.lifter import Subject
 from tf2torch.ir.graph import Value
 from tf2torch.ir.op import Type
@@ -58,7 +59,7 @@ class GraphSteps:
     ) -> None:
         self.subject, self.finder, self.saved = subject, finder, Saved(subject)
         self.nodes, self.variables = subject.nodes, subject.model.variables
-        self.users = finder.backward.users
+        self.users, self.read = finder.backward.users, read
         ported, self.dropped = self._ported(ops, read, with_extras)
         self.moving = Counter(
             variable
@@ -105,14 +106,16 @@ class GraphSteps:
             [*feeders, *finder.moved], lambda n: (u.name for u in self.users[n])
         )
         own = ancestors(self.nodes, (t.node for t in subject.endpoints.results))
-        own |= (
-            fed.intersection(subject.updates) | set(subject.updates) - self._averaging()
-        )
+        own |= set(subject.updates) - (self._averaging() - fed)
         run = set[str]().union(*(op.run | op.accumulating for op in ops))
+        idle = run.intersection(finder.unfed)  # given zeros in place of no gradient
         sources = {
             name: variables_read(self.nodes, [name], finder.backward.scopes)
             for name in finder.writes
-            if name in run and name not in own and not self._is_seed(name)
+            if name in run
+            and name not in own
+            and name not in idle
+            and not self._is_seed(name)
         }
         needed = {*read, *(variable for op in ops for variable in op.gradients)}
         for name in (name for name in sources if name not in fed):
@@ -128,6 +131,7 @@ class GraphSteps:
         )
         helping = variables_read(self.nodes, subject.updates)
         dropped = {finder.writes[name] for name in sources} - needed - helping
+        dropped |= {finder.writes[name] for name in idle}
         return [n for n in sources if finder.writes[n] in needed], sorted(dropped)
 
     def _is_seed(self, write: str) -> bool:
@@ -210,6 +214,13 @@ class GraphSteps:
             chains[variable] += update.chain
             self.numbers.gradients[update.gradient] = variable
             self.numbers.raw |= {} if adding else {gradient: variable}
+            if shared := [
+                n for n in update.slots if n in self.read and n in self.moving
+            ]:
+                raise Refusal(
+                    f"The optimiser's state {shared[0]!r} is also read by the network or its "
+                    "loss. Convert without --training."
+                )
         reading.clips = in_turn(chains, self.numbers)
         results = updates.results
         reading.optimizers = read_optimizers(read, results, self.numbers, self.saved)

@@ -120,6 +120,7 @@ def _optimizer(
             if isinstance(m.update.rule, Form) and m.update.rule.reads_values
         ],
         needs_whole=any(form.takes_norms for form in forms),
+        needs_axes=any(form.needs_axes for form in forms),
         slot_nodes=frozenset(name for m in members for name in m.update.slots),
     )
 

@@ -139,7 +139,18 @@ def _label_port(
         next(alike, None),
         value.dtype,
         None if value.shape is None else shape,
+        _limit(value) if value.dtype in INTEGERS else None,
     )
+
+
+def _limit(label: Value) -> int | None:
+    """The number of classes, where the label is used as it is given."""
+    forms, limits = [label], list[Dim | None]()
+    for form in forms:
+        for user in (user for user in form.users if form in user.inputs):
+            limits.append(user.op.index_limit(user, user.inputs.index(form)))
+            forms += user.outputs if user.op.is_a("Cast", "Reshape") else []
+    return min((limit for limit in limits if isinstance(limit, int)), default=None)
 
 
 def _widening(values: Sequence[Value], labels: Sequence[Port]) -> list[str]:

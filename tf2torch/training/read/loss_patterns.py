@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from tf2torch.ir.graph import Node, Value
 from tf2torch.ir.op import Op, Order, Placement, Printer, Type
-from tf2torch.ir.symbols import Expr, applied, product
+from tf2torch.ir.symbols import Dim, Expr, applied, product
 from tf2torch.ops.axes import channels_first
 from tf2torch.ops.creation import OneHot
 from tf2torch.ops.elementwise import ROWS, cast, filled_with
@@ -49,6 +49,9 @@ class ClassLoss(Loss):
 
     def place(self, node: Node, held: Sequence[Order]) -> Placement:
         return Placement(self, [channels_first(node.inputs[0].rank)])
+
+    def index_limit(self, node: Node, position: int) -> Dim | None:
+        return node.inputs[0].dims[-1] if position else None
 
     def differences(self, node: Node) -> Sequence[str]:
         text = "A label outside the classes raises, where tf.one_hot made it a row of zeros."

@@ -16,7 +16,7 @@ class Argument:
     name: str
     # The global step, a placeholder, a scalar variable, or a Measure of gradients.
     kind: Literal["step", "fed", "kept", "norm", "finite"]
-    sources: tuple[str, ...] = ()  # the tensor, or the keys of the variables
+    sources: tuple[str, ...] = ()  # the tensor and its dtype, or variables' keys
     is_early: bool = False  # whether it measures the gradients before any clipping
 
 
@@ -86,6 +86,7 @@ class Optimizer:
     # and whether it takes the norm of each variable.
     needs_values: Sequence[str] = ()
     needs_whole: bool = False
+    needs_axes: bool = False  # whether it must see each as TensorFlow arranged it
     slot_nodes: frozenset[str] = frozenset()  # which tell that two steps share it
 
 

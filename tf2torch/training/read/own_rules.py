@@ -44,6 +44,7 @@ class Form:
     reads_values: bool  # whether it does more to the parameter than add to it
     takes_norms: bool
     needs_rows: bool  # whether a part of it moves only the rows that were looked up
+    needs_axes: bool  # whether it must see tensors as TensorFlow arranged them
 
 
 def read_form(
@@ -65,8 +66,11 @@ def read_form(
                 if variable_of(x) != variable:
                     news.append(results.get(variable_of(x), x))
     nodes = behind(news, is_leaf)
-    for node in nodes:
-        _check(node, own, variable)
+    if odd := next((node for node in nodes if node.op.kind in _CAUSES), None):
+        raise Refusal(
+            f"The update of {variable!r} cannot be ported at {odd.name!r}: "
+            f"{_CAUSES[odd.op.kind]}. Convert without --training."
+        )
     held = (x for x in starts if variable_of(x) == variable)
     parameter = next(held, None) or gradient.node.graph.add(
         Start(variable, gradient.type)
@@ -80,21 +84,20 @@ def read_form(
     found = [m for each in decays for m in each if len(m["term"].users) == 1]
     decay = found[0] if len(found) == 1 else None
     key, place = _key(nodes, [parameter, gradient, *slots], settings, news, decay)
-    totals = any(isinstance(n.op, Reduce) and n.output in own for n in nodes)
-    reads = _reads_values(parameter, nodes)
-    rows = any(node.op.is_a("OnRows") for node in nodes)
+    is_shaped = not all(_ignores_axes(node, own) for node in nodes)
     return Form(
-        key,
-        place,
-        parameter,
-        gradient,
-        slots,
-        news,
-        settings,
-        decay,
-        reads,
-        totals,
-        rows,
+        key=(key, *(node.op for node in nodes), gradient.shape) if is_shaped else key,
+        decay_place=place,
+        parameter=parameter,
+        gradient=gradient,
+        slots=slots,
+        news=news,
+        settings=settings,
+        decay=decay,
+        reads_values=_reads_values(parameter, nodes),
+        takes_norms=any(isinstance(n.op, Reduce) and n.output in own for n in nodes),
+        needs_rows=any(node.op.is_a("OnRows") for node in nodes),
+        needs_axes=is_shaped,
     )
 
 
@@ -116,19 +119,12 @@ def _name(node: Node, operand: Value, name: str) -> None:
     node.graph.set_inputs(node, [named if x is operand else x for x in node.inputs])
 
 
-def _check(node: Node, own: Collection[Value], variable: str) -> None:
+def _ignores_axes(node: Node, own: Collection[Value]) -> bool:
+    """Whether it gives the same however a variable's elements are arranged."""
     op, y = node.op, node.output
     is_pointwise = isinstance(op, Elementwise) or op.is_a("Select", "Item", "OnRows")
     is_single = set(y.shape or ()) <= {1} and (isinstance(op, Reduce) or y not in own)
-    if is_pointwise or is_single:
-        return
-    cause = _CAUSES.get(
-        op.kind, "it depends on how the variable's elements are arranged"
-    )
-    raise Refusal(
-        f"The update of {variable!r} cannot be ported at {node.name!r}: {cause}. Convert "
-        "without --training."
-    )
+    return is_pointwise or is_single
 
 
 def _reads_values(parameter: Value, nodes: Sequence[Node]) -> bool:

@@ -68,7 +68,9 @@ class Numbers:
     def argument(self, value: Value) -> Argument:
         op = value.node.op
         if isinstance(op, Fed):
-            return Argument(last_name(op.tensor.node), "fed", (str(op.tensor),))
+            return Argument(
+                last_name(op.tensor.node), "fed", (str(op.tensor), op.dtype)
+            )
         if isinstance(op, Start) and op.variable == self.counter:
             return STEP
         if isinstance(op, Start) and op.type.shape == ():

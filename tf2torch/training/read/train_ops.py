@@ -59,20 +59,19 @@ class TrainOps:
             n for n, v in self.variables.items() if v.trainable
         } & forward
         self.moved = spread(backward.scopes, self._reached)  # by a gradient's values
+        moved = (
+            n
+            for n, v in self.writes.items()
+            if v in self.parameters and n in self.moved
+        )
+        self.raw = {n: own for n in moved if (own := self._gradients_behind(n))}
         # The optimiser steps whose gradients the graph does not compute.
-        self.unfed = [name for name in steps if name not in self.moved]
+        self.unfed = [name for name in steps if name not in self.raw]
 
     def find(self) -> list[TrainOp]:
-        found = {
-            name: gradients
-            for name, variable in self.writes.items()
-            if name in self.moved
-            and variable in self.parameters
-            and (gradients := self._gradients_behind(name))
-        }
         ops: list[TrainOp] = []
-        for names in self._by_passes(found):
-            op = self._train_op({name: found[name] for name in names})
+        for names in self._by_passes(self.raw):
+            op = self._train_op({name: self.raw[name] for name in names})
             if twin := next((other for other in ops if self._joins(other, op)), None):
                 twin.updates += op.updates
                 twin.gradients |= op.gradients
@@ -103,8 +102,10 @@ class TrainOps:
                         seen.add(tensor.node)
                         is_total = self.nodes[tensor.node].op in _TOTALS
                         (beyond if is_total else level).append(tensor.node)
-            if found:
-                return list(dict.fromkeys(found))
+            if found := list(dict.fromkeys(found)):
+                # Behind a total, only towers give a variable gradients of its own.
+                passes = {self.backward.passes[tensor.node] for tensor in found}
+                return found if update in level or len(passes) == len(found) > 1 else []
             level = beyond
         return []
 

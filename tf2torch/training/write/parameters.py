@@ -161,21 +161,26 @@ class Parameters:
             for e in self.of_variable(source.arguments[0])
         )
         entry = next((e for e in held if e.weight.base == weight.base), None)
-        if entry is None:
-            return None
-        viewed, stored = (
-            Weight("held", (), (), entry.weight.shape, weight.dtype),
-            entry.weight,
+        return entry and self.one(entry.key, entry.is_parameter) + view_calls(
+            entry, weight
         )
-        while stored.step in VIEWS:
-            (operand,) = stored.operands
-            is_permute = stored.step == "permute"
-            undoing = inverse(stored.arguments) if is_permute else operand.shape
-            viewed, stored = getattr(viewed, stored.step)(*undoing), operand
-        for step in _views(weight):
-            viewed = getattr(viewed, step.step)(*step.arguments)
-        calls = (f".{step.step}({step.arguments})" for step in _views(viewed))
-        return self.one(entry.key, entry.is_parameter) + "".join(calls)
+
+
+def view_calls(entry: StoredTensor, weight: Weight) -> str:
+    """The methods that make `weight` of an entry with the same base."""
+    viewed, stored = (
+        Weight("held", (), (), entry.weight.shape, weight.dtype),
+        entry.weight,
+    )
+    while stored.step in VIEWS:
+        (operand,) = stored.operands
+        is_permute = stored.step == "permute"
+        undoing = inverse(stored.arguments) if is_permute else operand.shape
+        viewed, stored = getattr(viewed, stored.step)(*undoing), operand
+    for step in _views(weight):
+        viewed = getattr(viewed, step.step)(*step.arguments)
+    calls = (f".{step.step}({step.arguments})" for step in _views(viewed))
+    return "".join(calls)
 
 
 def _views(weight: Weight) -> list[Weight]:

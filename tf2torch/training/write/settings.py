@@ -50,7 +50,7 @@ class Settings:
                 measure = _MEASURES[argument.kind].format(every)
                 self.measures[argument.is_early].append(f"{local} = {measure}")
             return self._measured[argument]
-        (source,) = argument.sources
+        source, *dtype = argument.sources
         if argument.kind == "kept":
             return self.shared.parameters.numbers[source]
         if source in self.batch:
@@ -58,5 +58,5 @@ class Settings:
         name = self.network.argument(Tensor.parse(source), name)
         self.shared.fed.add(name)
         return self.fed.setdefault(
-            source, Port(name, source, source, None, "float32", [])
+            source, Port(name, source, source, None, dtype[0], [])
         ).name

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from tf2torch.contracts.errors import Refusal
 from tf2torch.contracts.record import Port, Record
 from tf2torch.emit.names import global_names
 from tf2torch.emit.printer import literal
+from tf2torch.ir.weights import Weight
 from tf2torch.modules.names import Namespace
 from tf2torch.tfgraph.nodes import Tensor
 from tf2torch.training.read.optimizers import NO_RATE, Optimizer, Rate
 from tf2torch.training.read.steps import Kept, Plan
-from tf2torch.training.write.parameters import Parameters, only_moves
+from tf2torch.training.write.parameters import Parameters, only_moves, view_calls
 
 _LOCALS = ("loss", "group", "p", "scheduled_rate")
 
@@ -107,9 +108,17 @@ class Shared:
         listed[:0] = [lookups] * algorithm.takes_lookups
         name = self.parameters.attribute(f"{prefix}optimizer")
         self.optimizers[name] = optimizer
+        made = f"self.{name} = {kind}({', '.join([self._groups(optimizer), *listed])})"
         return name, [
-            f"self.{name} = {kind}({', '.join([self._groups(optimizer), *listed])})"
+            made,
+            *(self._views(name, optimizer) if optimizer.needs_axes else ()),
         ]
+
+    def _views(self, attribute: str, optimizer: Optimizer) -> Iterator[str]:
+        for key in optimizer.variables:
+            (entry,) = self.parameters.of_variable(key)
+            if calls := view_calls(entry, entry.weight.base):
+                yield f"self.{attribute}.arrange({self.parameters.one(entry.key)}, lambda p: p{calls})"
 
     def _define(self, header: str, lines: Iterable[str]) -> None:
         self.definitions += [header, *(f"    {line}" for line in lines)]
@@ -133,31 +142,27 @@ class Shared:
         return f"{{{', '.join(items)}}}"
 
     def _check(self, optimizer: Optimizer) -> None:
-        """Refuse a parameter that is not what the update takes it for."""
-        variables = set(optimizer.variables)
         for key in optimizer.variables:
             entries = self.parameters.of_variable(key)
             for entry in entries:
-                sources = {s.arguments[0] for s in entry.weight.sources if s.trainable}
-                faults = {
-                    "joins variables that are updated differently": optimizer.slot_nodes
-                    and any(
-                        sources & own and sources - own
-                        for own in _parts(optimizer, variables)
-                    ),
-                    "has a constant folded into it, which the update would also act on": key
-                    in optimizer.needs_values
-                    and not only_moves(entry.weight),
-                    "is not one whole variable, whose norm the update takes": optimizer.needs_whole
-                    and len(entries) + len(sources) > 2,
-                }
-                if fault := next(
-                    (text for text, holds in faults.items() if holds), None
-                ):
+                if fault := _fault(optimizer, key, entry.weight, len(entries)):
                     raise Refusal(
                         f"The parameter {entry.key} {fault}. Convert without --training."
                     )
 
 
-def _parts(optimizer: Optimizer, variables: set[str]) -> list[set[str]]:
-    return [variables, *(set(keys) for keys, _ in optimizer.groups)]
+def _fault(optimizer: Optimizer, key: str, weight: Weight, parts: int) -> str | None:
+    """Why one of a variable's parameters is not what the update takes it for."""
+    sources = {source.arguments[0] for source in weight.sources if source.trainable}
+    groups = (optimizer.variables, *(keys for keys, _ in optimizer.groups))
+    if len(sources) > 1 and any(
+        sources.intersection(g) and sources.difference(g) for g in groups
+    ):
+        return "joins variables that are updated differently"
+    if key in optimizer.needs_values and not only_moves(weight):
+        return "has a constant folded into it, which the update would also act on"
+    if optimizer.needs_whole and parts + len(sources) > 2:
+        return "is not one whole variable, whose norm the update takes"
+    if optimizer.needs_axes and (parts > 1 or weight.base.step != "variable"):
+        return "is not one whole variable, along whose axes the update works"
+    return None

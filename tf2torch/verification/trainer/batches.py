@@ -54,6 +54,10 @@ class Batches:
         """The likeliest first."""
         for spread in samples.SPREADS[: 1 if self._data else None]:
             choices = samples.size_choices(self._record, training=True)
+            # A first axis that is no batch may not grow as a batch does.
+            choices += [
+                c for c in samples.size_choices(self._record) if c not in choices
+            ]
             for sizes in choices[: 1 if self._data else None]:
                 yield Mould(sizes, spread)
                 if any("int" in port.dtype for port in self._labels):
