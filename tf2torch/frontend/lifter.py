@@ -87,7 +87,7 @@ class Lifter:
         roots = [tensor.node for tensor in self.endpoints.results]
         needed = needed_nodes(self.nodes, roots, self._cut, controls=False)
         model = subject.model
-        frozen = not any(
+        frozen = model.weight_format.has_constants or not any(
             model.variables[n].dtype in FLOATS for n in needed if n in model.variables
         )
         in_file = model.constants_in_file or (
