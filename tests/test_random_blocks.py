@@ -20,9 +20,7 @@ class Parts:
 
     def conv(self, x, width, kernel=1, stride=1):
         index = next(self.counter)
-        name = (
-            f"{self.scope}/part{index % 3}_{index}" if self.named else f"conv2d_{index}"
-        )
+        name = f"part{index % 3}_{index}" if self.named else f"conv2d_{index}"
         weight = variable(
             f"{name}/kernel", kernel, kernel, x.shape[-1], width, scale=0.3
         )
@@ -91,14 +89,20 @@ stages = st.tuples(
 
 
 @settings(max_examples=EXAMPLES)
-@given(st.lists(stages, min_size=1, max_size=3), st.booleans(), st.booleans())
-def test_grouping_keeps_the_function(stages, named, twice):
+@given(
+    st.lists(stages, min_size=1, max_size=3),
+    st.booleans(),
+    st.booleans(),
+    st.sampled_from(["compact", "authored"]),
+)
+def test_grouping_keeps_the_function(stages, named, twice, style):
     def build(x, side):
         parts = Parts(tf.sigmoid(side)[:, None, None], named)
         for stage, (kinds, repeats, width, stride) in enumerate(stages * (1 + twice)):
             for unit, kind in itertools.product(range(repeats), kinds):
                 parts.scope = f"stage{stage}/unit_{unit}"
-                x = getattr(parts, kind)(x, width, 1 if unit else stride)
+                with tf.name_scope(f"{parts.scope}/" if named else ""):
+                    x = getattr(parts, kind)(x, width, 1 if unit else stride)
         return x, tf.add_n([tf.concat([side, side], 1), *parts.skips])
 
     shapes = [(None, None, None, 3), (None, 1)]
@@ -109,4 +113,5 @@ def test_grouping_keeps_the_function(stages, named, twice):
         shapes=shapes,
         gradients=False,
         tolerance=1e-4,
+        style=style,
     )
