@@ -18,6 +18,8 @@ from harness import (
 from torch import nn
 
 import tf2torch
+from tf2torch.tfgraph.inline import flatten
+from tf2torch.tfgraph.residuals import residual_kernels
 
 X = normal(4, 4)
 
@@ -204,3 +206,16 @@ def test_train_mode_survives_a_cut(package, tmp_path):
         net.model.train()
         net(normal(4, 5))
         assert norm.running_mean.any() and norm.momentum == pytest.approx(0.01)
+
+
+def test_a_residual_branch_is_told_from_its_shortcut():
+    def build():
+        def convolve(x, name):
+            return tf.nn.conv2d(x, variable(name, 1, 1, 2, 2), 1, "SAME")
+
+        x = convolve(tf1.placeholder(tf.float32, [None, 3, 3, 2]), "stem") + 1
+        x += tf.nn.relu(convolve(convolve(x, "a"), "b"))
+        convolve(convolve(x, "shortcut") + convolve(convolve(x, "c"), "d"), "head")
+
+    nodes = flatten(session_of(build).graph.as_graph_def(), None)
+    assert residual_kernels(nodes) == {"b", "d"}
