@@ -6,6 +6,7 @@ It imports nothing of tf2torch, so that it runs in the peers' environment too.
 
 import copy
 import json
+import os
 import runpy
 import sys
 import time
@@ -103,11 +104,41 @@ def crop_apart(graph: Any) -> None:
     graph.node.extend(ordered)
 
 
+def with_onnxruntime() -> Callable[[], Any]:
+    import onnxruntime
+
+    if not (folder / "model.onnx").exists():
+        import tensorflow.compat.v1 as tf
+        import tf2onnx
+
+        graph = tf.GraphDef.FromString((folder / "frozen.pb").read_bytes())
+        names = {"input_names": plan["inputs"], "output_names": plan["outputs"]}
+        tf2onnx.convert.from_graph_def(graph, **names, output_path=str(folder / "model.onnx"))
+    session = onnxruntime.InferenceSession(folder / "model.onnx")
+    return lambda: session.run(None, dict(zip(plan["inputs"], arrays)))
+
+
+def with_tflite() -> Callable[[], Any]:
+    import tensorflow as tf
+
+    interpreter = tf.lite.Interpreter(options[0], num_threads=os.cpu_count())
+    interpreter.allocate_tensors()
+    places = [each["index"] for each in interpreter.get_input_details()]
+
+    def run() -> None:
+        for place, array in zip(places, arrays):
+            interpreter.set_tensor(place, array)
+        interpreter.invoke()
+
+    return run
+
+
 def with_module() -> Callable[[], Any]:
     import torch
 
     path = Path(options[0])
-    model = runpy.run_path(str(path))["Net"]().eval()
+    definitions = runpy.run_path(str(path))
+    model = definitions["Net"]().eval()
     if path.with_suffix(".pt").exists():
         model.load_state_dict(torch.load(path.with_suffix(".pt")))
     inputs = [
@@ -120,6 +151,7 @@ def with_module() -> Callable[[], Any]:
         model = model.to(memory_format=torch.channels_last)
         inputs = [x.to(memory_format=torch.channels_last) for x in inputs]
     if "train" not in options:
+        model = definitions["tune"](model, *inputs) if "tuned" in options else model
         model = torch.compile(model) if "compiled" in options else model
         return torch.no_grad()(lambda: model(*inputs))
     optimizer = torch.optim.Adam(model.train().parameters())

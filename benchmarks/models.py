@@ -10,6 +10,9 @@ os.environ["TF_USE_LEGACY_KERAS"] = "1"
 import numpy as np
 import tensorflow as tf
 import tf_keras as keras
+from tensorflow.python.framework.convert_to_constants import (
+    convert_variables_to_constants_v2,
+)
 
 tf1 = tf.compat.v1
 
@@ -62,6 +65,24 @@ def transformer(path: str) -> None:
         hidden = keras.layers.Dense(1024, "gelu")(x)
         x = keras.layers.LayerNormalization()(x + keras.layers.Dense(256)(hidden))
     keras.Model(tokens, x).save(path)
+
+
+def small(path: str, count: int) -> None:
+    """Small networks of several sizes, as Keras files and as frozen graphs in turn."""
+    os.makedirs(path)
+    for index in range(count):
+        width, layers = 4 + index // 4, keras.layers
+        network = keras.Sequential([keras.Input((16, 16, 3))])
+        for _ in range(1 + index % 3):
+            network.add(layers.Conv2D(width, 3, activation="relu"))
+        network.add(layers.Flatten())
+        network.add(layers.Dense(10))
+        if index % 2:
+            network.save(f"{path}/model{index:03}.h5")
+            continue
+        function = tf.function(network).get_concrete_function(network.input.type_spec)
+        frozen = convert_variables_to_constants_v2(function).graph
+        tf.io.write_graph(frozen, path, f"model{index:03}.pb", as_text=False)
 
 
 def heavy(path: str) -> None:

@@ -7,6 +7,7 @@ mode for the peers, and one set of inputs.
 import json
 import sys
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -18,7 +19,7 @@ from tf2torch.frontend.lifter import Subject
 from tf2torch.sources.load import load_model
 from tf2torch.tfgraph.inline import to_graph_def
 from tf2torch.tfgraph.nodes import Tensor, TfNode, ancestors
-from tf2torch.tfgraph.walks import MERGES, SWITCHES
+from tf2torch.tfgraph.traits import MERGES, SWITCHES
 
 
 def prepare(source: str, folder: Path, batch: int, size: int) -> None:
@@ -31,6 +32,21 @@ def prepare(source: str, folder: Path, batch: int, size: int) -> None:
         verify=False,
         force=True,
     )
+    random, arrays = np.random.default_rng(0), []
+    for port in conversion.inputs:
+        shape = [
+            n if isinstance(n, int) else size if i else batch
+            for i, n in enumerate(port.shape or ())
+        ]
+        arrays.append(random.uniform(size=shape).astype(port.dtype))
+    np.savez(folder / "inputs.npz", *arrays)
+    plan = {"permutations": [port.permutation for port in conversion.inputs]}
+    if not source.endswith(".tflite"):
+        plan |= _graphs(source, folder, conversion)
+    (folder / "plan.json").write_text(json.dumps(plan))
+
+
+def _graphs(source: str, folder: Path, conversion: tf2torch.Conversion) -> dict[str, Any]:
     model = load_model(source, Options())
     subject = choose_subject(model, Options())
     outputs = [port.graph_tensor for port in conversion.outputs]
@@ -49,17 +65,8 @@ def prepare(source: str, folder: Path, batch: int, size: int) -> None:
     )
     (folder / "frozen.pb").write_bytes(frozen.SerializeToString())
 
-    random, arrays = np.random.default_rng(0), []
-    for port in conversion.inputs:
-        shape = [
-            n if isinstance(n, int) else size if i else batch
-            for i, n in enumerate(port.shape or ())
-        ]
-        arrays.append(random.uniform(size=shape).astype(port.dtype))
-    np.savez(folder / "inputs.npz", *arrays)
-    plan = {
+    return {
         "inputs": [port.graph_tensor for port in conversion.inputs],
-        "permutations": [port.permutation for port in conversion.inputs],
         "outputs": outputs,
         "last_layer": conversion.layers[-1].tensor,
         "flags": {
@@ -67,7 +74,6 @@ def prepare(source: str, folder: Path, batch: int, size: int) -> None:
         },
         "variables": list(variables),
     }
-    (folder / "plan.json").write_text(json.dumps(plan))
 
 
 def _freeze(subject: Subject, variables: dict[str, np.ndarray]) -> None:

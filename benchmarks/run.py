@@ -14,8 +14,9 @@ IMPORTS = {
     "import tensorflow, torch": [sys.executable, "-c", "import tensorflow, torch"]
 }
 
-# glibc then reuses large blocks, as TensorFlow's own allocator does.
-KEEP_MEMORY = ["env", "MALLOC_MMAP_MAX_=0", "MALLOC_TRIM_THRESHOLD_=4000000000"]
+# TensorFlow leaves oneDNN off on some CPUs, and is slower there without it.
+WITH_ONEDNN = ["env", "TF_ENABLE_ONEDNN_OPTS=1"]
+FOLDER_SIZE = 100
 
 
 class Bench:
@@ -47,6 +48,7 @@ class Bench:
             *sizes,
         ]
         subprocess.run(command, check=True, capture_output=True)
+        (folder / "model.onnx").unlink(missing_ok=True)
         return folder
 
     def convert(self, name: str, *flags: str) -> Command:
@@ -139,24 +141,49 @@ class Bench:
             name: [*start, path, *options] for name, path in modules.items() if path
         }
 
+    def _fast_modules(self, folder: Path) -> dict[str, Command]:
+        start = [sys.executable, HERE / "contender.py", folder, "module"]
+        return {
+            "default": [*start, folder / "net.py"],
+            "--for-inference": [*start, folder / "fast.py"],
+            "--for-inference, tuned": [*start, folder / "fast.py", "tuned"],
+        }
+
     def inference(self, name: str = "segmentation") -> None:
         folder = self.prepared(name)
         contender = [HERE / "contender.py", folder]
-        fast = [sys.executable, *contender, "module", folder / "fast.py"]
         commands = {
-            "TensorFlow": [sys.executable, *contender, "tensorflow"],
-            **self._modules(folder),
+            "TensorFlow": [*WITH_ONEDNN, sys.executable, *contender, "tensorflow"],
+            **(self._modules(folder) if name == "segmentation" else {}),
+            **self._fast_modules(folder),
+            "ONNX Runtime": [self.options.peers, *contender, "onnxruntime"],
         }
-        commands["--for-inference"] = fast
         if name == "segmentation":
-            commands["--for-inference, compiled"] = [*fast, "compiled"]
-            commands["--for-inference, memory kept"] = [*KEEP_MEMORY, *fast]
-            commands["--for-inference, both"] = [*KEEP_MEMORY, *fast, "compiled"]
             commands["onnx2torch"] = [self.options.peers, *contender, "onnx2torch"]
-        else:
-            commands.pop("reference port", None)
         title = f"Inference of {self.model(name).name}, batch {self.options.batch}"
         compare_speeds(title, commands, self.options.rounds)
+
+    def mobile(self) -> None:
+        model, folder = self.options.tflite, self.work / "mobile"
+        prepare = [sys.executable, HERE / "prepare.py", model, folder, "1", "0"]
+        subprocess.run(prepare, check=True, capture_output=True)
+        interpreter = [sys.executable, HERE / "contender.py", folder, "tflite", model]
+        commands = {"TFLite interpreter": interpreter, **self._fast_modules(folder)}
+        compare_speeds(f"Inference of {model.name}", commands, self.options.rounds)
+
+    def folder(self) -> None:
+        models, out = self.model(f"small-{FOLDER_SIZE}"), self.work / "folder"
+        tf2torch, jobs = [sys.executable, "-m", "tf2torch"], str(os.cpu_count())
+        chosen = sorted(path.name for path in models.iterdir())[: self.options.commands]
+        (names := self.work / "names.txt").write_text("\n".join(chosen))
+        one = [*tf2torch, "convert", models / "{}", "-o", out / "{}" / "net.py"]
+        each = ["xargs", "-a", names, "-P", jobs, "-I", "{}", *one, "--force"]
+        whole = [*tf2torch, "convert-all", models, "-o", out, "-j", jobs, "--force"]
+        commands = {f"{len(chosen)} convert commands": each, "convert-all": whole}
+        costs = compare_commands(f"Converting {FOLDER_SIZE} small models", commands, 1)
+        apart, together = (cost.seconds for cost in costs.values())
+        share = together / FOLDER_SIZE / (apart / len(chosen))
+        print(f"  convert-all takes {share:.2f} of the time for each model")
 
     def training(self) -> None:
         folder = self.prepared("segmentation")
@@ -177,6 +204,8 @@ def main() -> None:
         "inference",
         "training",
         "other_models",
+        "mobile",
+        "folder",
     ]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
@@ -188,6 +217,8 @@ def main() -> None:
     parser.add_argument(
         "--peers", required=True, help="a Python that has benchmarks/peers.txt"
     )
+    parser.add_argument("--tflite", type=Path, help="a model for the mobile part")
+    parser.add_argument("--commands", type=int, default=FOLDER_SIZE, help="to time beside convert-all")
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--batch", type=int, default=4)
