@@ -113,7 +113,9 @@ def with_onnxruntime() -> Callable[[], Any]:
 
         graph = tf.GraphDef.FromString((folder / "frozen.pb").read_bytes())
         names = {"input_names": plan["inputs"], "output_names": plan["outputs"]}
-        tf2onnx.convert.from_graph_def(graph, **names, output_path=str(folder / "model.onnx"))
+        tf2onnx.convert.from_graph_def(
+            graph, **names, output_path=str(folder / "model.onnx")
+        )
     session = onnxruntime.InferenceSession(folder / "model.onnx")
     return lambda: session.run(None, dict(zip(plan["inputs"], arrays)))
 

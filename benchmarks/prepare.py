@@ -46,7 +46,9 @@ def prepare(source: str, folder: Path, batch: int, size: int) -> None:
     (folder / "plan.json").write_text(json.dumps(plan))
 
 
-def _graphs(source: str, folder: Path, conversion: tf2torch.Conversion) -> dict[str, Any]:
+def _graphs(
+    source: str, folder: Path, conversion: tf2torch.Conversion
+) -> dict[str, Any]:
     model = load_model(source, Options())
     subject = choose_subject(model, Options())
     outputs = [port.graph_tensor for port in conversion.outputs]

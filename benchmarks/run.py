@@ -218,7 +218,9 @@ def main() -> None:
         "--peers", required=True, help="a Python that has benchmarks/peers.txt"
     )
     parser.add_argument("--tflite", type=Path, help="a model for the mobile part")
-    parser.add_argument("--commands", type=int, default=FOLDER_SIZE, help="to time beside convert-all")
+    parser.add_argument(
+        "--commands", type=int, default=FOLDER_SIZE, help="to time beside convert-all"
+    )
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--batch", type=int, default=4)

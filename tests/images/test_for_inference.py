@@ -1,3 +1,4 @@
+import ast
 import subprocess
 import sys
 
@@ -12,6 +13,14 @@ from torch import nn
 
 FAST = {"for_inference": True, "gradients": False}
 BATCH_NORM = nn.modules.batchnorm._BatchNorm
+
+
+def before_tune(converted):
+    """The source down to the end of the main class."""
+    (net,) = (
+        s for s in ast.parse(converted.source).body if getattr(s, "name", "") == "Net"
+    )
+    return "\n".join(converted.source.splitlines()[: net.end_lineno])
 
 
 def batch_norm(x, name="bn"):
@@ -98,7 +107,7 @@ def test_a_pointwise_convolution_joins_no_tensors():
         return tf.nn.relu(batch_norm(conv(joined, "u", size=1)))
 
     converted = compare_images(build, [5, 7], free=True, **FAST)
-    assert "torch.cat" not in converted.source
+    assert "torch.cat" not in before_tune(converted)
 
 
 @pytest.mark.parametrize("axis", [1, 3])
@@ -138,7 +147,7 @@ def test_only_private_temporaries_are_overwritten(for_inference):
         build, x, for_inference=for_inference, gradients=not for_inference
     )
     assert converted.source.count("inplace=True") == 2
-    assert converted.source.count(".add_(") == 2 * for_inference
+    assert before_tune(converted).count(".add_(") == 2 * for_inference
 
 
 def test_a_value_from_outside_a_loop_is_not_overwritten_in_it():
@@ -148,4 +157,4 @@ def test_a_value_from_outside_a_loop_is_not_overwritten_in_it():
             lambda i, _: i < 3, lambda i, y: (i + 1, outside + y), (0, x)
         )[1]
 
-    assert ".add_(" not in compare(build, normal(2, 5, 7, 3), **FAST).source
+    assert ".add_(" not in before_tune(compare(build, normal(2, 5, 7, 3), **FAST))

@@ -160,6 +160,14 @@ class Judge:
         want = measure.want[key]
         error = measure.distance(key, got.values[key], want)
         tolerance = measure.tolerance(key)
+        layer = key.name.rpartition(".")[0]
+        if key.subject == "statistic" and (race := got.repeats.get(layer)):
+            # Each of TensorFlow's updates may or may not see the one before it.
+            tolerance += 2 * race
+            judgement.notes.append(
+                "Where a batch norm runs more than once, TensorFlow's updates of its "
+                "statistics race, and agree only to within twice its momentum."
+            )
         if key in got.alternatives and error is not None and error > tolerance:
             second = measure.distance(key, got.alternatives[key], want)
             if second is not None and second <= tolerance:
