@@ -30,12 +30,10 @@ def refusal(lifted: Lifted, options: Options, can_stub: bool = True) -> Refusal:
         how = " and ".join(["begin after"] * bool(begins) + ["end before"] * bool(ends))
         lines.append(f"  {how} them with {shlex.join(begins + ends)}")
     lines.append(
-        "  write each op in PyTorch under @tf2torch.op, and give the file to --code"
+        "  convert the rest with --allow-unsupported, and fill in the stubs"
+        if can_stub
+        else "  choose --inputs and --outputs that avoid the loop, which no stub can stand for"
     )
-    if can_stub:
-        lines.append(
-            "  convert the rest with --allow-unsupported, and fill in the stubs"
-        )
     # Op names and tensor names come from the file, and must not start lines of their own.
     text = "\n".join(line.replace("\n", "\\n") for line in lines)
     causes = dict.fromkeys(f"the op {problem.op}" for problem in lifted.problems)
