@@ -277,7 +277,7 @@ def test_ungated_gradients_keep_a_last_term_that_adds_no_node(last, tmp_path):
         loss += doubt if last == "variable" else error
         variables = tf1.trainable_variables()
         gradients, _ = tf.clip_by_global_norm(tf.gradients(loss, variables), 1.0)
-        optimizer = tf1.train.GradientDescentOptimizer(0.1)
+        optimizer = tf1.train.AdamOptimizer(0.05, epsilon=0.01)
         return loss, optimizer.apply_gradients(zip(gradients, variables))
 
     assert len(resume(build, tmp_path).trainer.trained) == 4

@@ -20,7 +20,7 @@ from tf2torch.training.read.clipping import Stage, in_turn
 from tf2torch.training.read.fused import Fused, adam_steps, counts_steps
 from tf2torch.training.read.grouping import read_optimizers, share_optimizers
 from tf2torch.training.read.optimizers import Clip, Optimizer
-from tf2torch.training.read.program import lift_program
+from tf2torch.training.read.program import lift_program, slots_of
 from tf2torch.training.read.saved import Saved
 from tf2torch.training.read.schedules import Numbers, last_name
 from tf2torch.training.read.steps import Average, Change, KeptNumber
@@ -154,8 +154,10 @@ class GraphSteps:
         return node.op in FEEDERS and node.attrs.get("shape") != ()
 
     def _lift(self, op: TrainOp, ported: Sequence[str]) -> Reading:
+        slots = {name for update in op.updates for name in slots_of(self.nodes, update)}
+
         def still(name: str) -> float | None:
-            moves = self.variables[name].shape or name in self.moving
+            moves = self.variables[name].shape or name in self.moving or name in slots
             return None if moves else self.saved.number(name)
 
         def lifted(run: Collection[str], gradients: dict[Tensor, Type]) -> Updates:

@@ -127,7 +127,9 @@ def _optimizer(
 
 def _check_slots(member: _Member, numbers: Numbers) -> None:
     shape = numbers.variables[member.variable].shape
-    if odd := [n for n in member.update.slots if numbers.variables[n].shape != shape]:
+    # A graph without weights may not record a slot's shape.
+    known = (n for n in member.update.slots if numbers.variables[n].stored)
+    if odd := [n for n in known if numbers.variables[n].shape != shape]:
         raise Refusal(
             f"The optimiser's slot {odd[0]!r} has another shape than {member.variable!r}, so "
             "it cannot be rearranged with it. Convert without --training."

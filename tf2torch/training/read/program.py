@@ -54,6 +54,13 @@ def variable_behind(nodes: Nodes, tensor: Tensor) -> str | None:
     return node.name if node.op in VARIABLES else None
 
 
+def slots_of(nodes: Nodes, update: str) -> list[str | None]:
+    """The variables that a fused update writes besides its first."""
+    node = nodes[update]
+    written = _fused(node).written[1:] if is_optimiser_step(node.op) else ()
+    return [variable_behind(nodes, node.inputs[position]) for position in written]
+
+
 def lift_program(
     subject: Subject,
     writes: Sequence[str],
