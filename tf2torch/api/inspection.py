@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tf2torch.api.description import Description
+from tf2torch.api.targets import PathLike, paths
 from tf2torch.contracts.errors import BadRequest, Refusal
 from tf2torch.contracts.inspection import Inspection, ModeSwitch
 from tf2torch.contracts.options import Options
@@ -38,6 +39,7 @@ def inspect(
     signature: str | None = None,
     tags: Sequence[str] | None = None,
     allow_code: bool = False,
+    code: PathLike | Sequence[PathLike] = (),
 ) -> Inspection:
     """Describe a model as `convert` would see it, and write nothing.
 
@@ -53,6 +55,7 @@ def inspect(
             None if tags is None else (tags,) if isinstance(tags, str) else tuple(tags)
         ),
         allow_code=allow_code,
+        code=paths(code),
     )
     with progress("Reading the model"):
         import_tensorflow_quietly()
