@@ -133,9 +133,9 @@ def test_the_command_writes_files_that_convert_a_later_checkpoint(tmp_path, caps
 def test_all_unsupported_ops_are_listed_and_nothing_is_written(tmp_path, capsys):
     with tf.Graph().as_default() as graph:
         x = tf1.placeholder(tf.float32, [None, 3, 3], name="x")
-        y = tf.raw_ops.BesselI0e(x=tf.tanh(x, name="squashed"), name="first")
+        y = tf.raw_ops.Dawsn(x=tf.tanh(x, name="squashed"), name="first")
         tf.exp(
-            tf.linalg.sqrtm(tf.raw_ops.BesselI0e(x=y, name="second"), name="third"),
+            tf.linalg.sqrtm(tf.raw_ops.Dawsn(x=y, name="second"), name="third"),
             name="y",
         )
     (tmp_path / "model.pb").write_bytes(graph.as_graph_def().SerializeToString())
@@ -144,9 +144,6 @@ def test_all_unsupported_ops_are_listed_and_nothing_is_written(tmp_path, capsys)
         == 2
     )
     message = capsys.readouterr().err
-    assert (
-        "BesselI0e at 'first', 'second'" in message
-        and "--outputs squashed:0" in message
-    )
+    assert "Dawsn at 'first', 'second'" in message and "--outputs squashed:0" in message
     assert "MatrixSquareRoot at 'third'" in message
     assert [path.name for path in tmp_path.iterdir()] == ["model.pb"]
