@@ -10,6 +10,7 @@ from typing import Any
 from tf2torch.contracts.errors import Refusal
 from tf2torch.contracts.options import Options
 from tf2torch.sources.graphs.files import from_graph_def, from_meta_graph
+from tf2torch.sources.graphs.optimised_sizes import optimise_sizes
 from tf2torch.sources.graphs.saved_model import from_saved_model
 from tf2torch.sources.keras.files import attach_keras_weights, from_keras_file
 from tf2torch.sources.keras.tracing import (
@@ -36,6 +37,8 @@ def load_model(source: object, options: Options) -> TfModel:
         raise Refusal(
             f"--signature and --tags choose a part of a SavedModel, and this is a {model.format}. Leave them out, and choose with --outputs."
         )
+    if model.kind in ("graph", "saved model", "function"):
+        optimise_sizes(model)
     if options.no_weights:
         model.weights = None
     else:
