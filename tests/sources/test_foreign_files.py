@@ -32,7 +32,6 @@ def onnx_model(**fields):
 
 FILES = {
     "is empty": b"",
-    "TensorFlow Lite": b"\x1c\0\0\0TFL3" + bytes(40),
     "an ONNX model": onnx_model(producer_name="tf2onnx"),
     "ONNX": onnx_model(),
     "git lfs pull": b"version https://git-lfs.github.com/spec/v1\noid sha256:ab\n",

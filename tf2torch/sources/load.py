@@ -19,6 +19,9 @@ from tf2torch.sources.keras.tracing import (
 )
 from tf2torch.sources.model import TfModel
 from tf2torch.sources.recognise import locate
+from tf2torch.sources.tfjs.files import from_tfjs
+from tf2torch.sources.tflite.files import from_tflite
+from tf2torch.sources.train_step import from_train_step, is_train_step
 from tf2torch.sources.variables import choose_shadows
 
 
@@ -33,7 +36,8 @@ def load_model(source: object, options: Options) -> TfModel:
         raise Refusal(
             f"Cannot read {error.filename or source}: {error.strerror or error}."
         ) from None
-    if model.kind != "saved model" and (options.signature or options.tags is not None):
+    chooses = options.tags is not None or (options.signature and model.kind != "tflite")
+    if model.kind != "saved model" and chooses:
         raise Refusal(
             f"--signature and --tags choose a part of a SavedModel, and this is a {model.format}. Leave them out, and choose with --outputs."
         )
@@ -53,6 +57,10 @@ def _from_path(path: Path, options: Options) -> TfModel:
     from tf2torch.templates.weights.reading_graph import parse_graph_file
 
     located = locate(path)
+    if located.kind == "tflite":
+        return from_tflite(located.file, options)
+    if located.kind == "tfjs":
+        return from_tfjs(located.file, options)
     if located.kind == "keras":
         return from_keras_file(located.file, options)
     try:
@@ -79,6 +87,8 @@ def _from_memory(source: Any, options: Options) -> TfModel:
         return from_graph_def(source, None, None, options)
     if isinstance(source, tf.compat.v1.MetaGraphDef):
         return from_meta_graph(source, None, None, options)
+    if is_train_step(source, options):
+        return from_train_step(source, options)
     if isinstance(source, tf.types.experimental.ConcreteFunction):
         if options.checkpoint:
             raise Refusal(

@@ -63,7 +63,7 @@ class TfModel:
     graph: GraphDef
     format: str  # for people: "MetaGraph", "SavedModel", "Keras HDF5"
     written_by: str  # "TensorFlow 1.4.0"
-    kind: Literal["graph", "saved model", "keras", "function"]
+    kind: Literal["graph", "saved model", "keras", "function", "tflite"]
     weight_format: WeightFormat
     keras_version: tuple[int, ...] = ()  # that wrote a Keras file, such as (2, 2, 4)
     path: Path | None = None  # None for a model held in memory

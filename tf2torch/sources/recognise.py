@@ -10,21 +10,21 @@ from pathlib import Path
 from typing import Literal
 
 from tf2torch.contracts.errors import Refusal
+from tf2torch.sources.tfjs.recognise import is_tfjs
+from tf2torch.sources.tflite.recognise import is_tflite
 
 _HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
 _KERAS_JSON = (
     rb'(\xef\xbb\xbf)?\s*\{\s*"(class_name|module|backend|keras_version|config)"'
 )
 _SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
-_WANTED = "a GraphDef, a MetaGraph with its checkpoint, a SavedModel or a Keras file"
+_WANTED = "a GraphDef, a MetaGraph with its checkpoint, a SavedModel, a Keras file, or a TensorFlow Lite or TensorFlow.js model"
 _ORIGINAL = "Give the TensorFlow model that it was made from."
 _UNPACK = "Unpack it, and give the model inside."
 
 # How a file starts, what that makes it, and what to do about it.
 _FOREIGN = (
-    (rb'\s*\{.*"(modelTopology|weightsManifest)"', "a TensorFlow.js model", _ORIGINAL),
     (rb"\s*\Z", "empty", "Download or copy it again."),
-    (rb".{4}TFL3", "a TensorFlow Lite model", _ORIGINAL),
     (rb"\x08[\x03-\x14][\x12\x1a\x22\x28\x32\x3a\x42]", "an ONNX model", _ORIGINAL),
     (
         rb"version https://git-lfs",
@@ -70,7 +70,7 @@ If you have the graph in another file, convert that file with --checkpoint {pref
 class Located:
     """The file that describes the network."""
 
-    kind: Literal["proto", "keras"]
+    kind: Literal["proto", "keras", "tflite", "tfjs"]
     file: Path
     checkpoint: Path | None = None  # where the path given was a checkpoint's
 
@@ -87,6 +87,10 @@ def locate(path: Path) -> Located:
     # A data shard is raw numbers, which can start like anything.
     if re.search(r"\.data-\d+-of-\d+$", path.name) or is_checkpoint_table(path):
         return _locate_checkpoint(path)
+    if is_tflite(path):
+        return Located("tflite", path)
+    if is_tfjs(path):
+        return Located("tfjs", path)
     head = _head(path)
     if head.startswith(_HDF5_MAGIC) or re.match(_KERAS_JSON, head):
         return Located("keras", path)
@@ -156,12 +160,13 @@ def _locate_in_folder(folder: Path) -> Located:
     entries = sorted(folder.iterdir())
     if any(file.suffix == ".index" or is_checkpoint_table(file) for file in entries):
         return _locate_checkpoint(folder)
-    suffixes = (".meta", ".pb", ".pbtxt", ".h5", ".hdf5", ".keras")
+    suffixes = (".meta", ".pb", ".pbtxt", ".h5", ".hdf5", ".keras", ".tflite", ".task")
     models = [
         e
         for e in entries
         if (e.suffix in suffixes and e.is_file()) or _saved_model_in(e)
     ]
+    models += [e for e in entries if e.suffix == ".json" and e.is_file() and is_tfjs(e)]
     if len(models) == 1:
         return locate(models[0])
     if models:

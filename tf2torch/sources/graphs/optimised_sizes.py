@@ -16,7 +16,18 @@ from tf2torch.sources.model import TfModel
 _ROUNDINGS = {"Floor", "Ceil", "Round", "Rint", "Cast"}
 _ARITHMETIC = {
     *_ROUNDINGS,
-    *("Add", "AddV2", "Sub", "Mul", "Div", "RealDiv", "Maximum", "Minimum", "Max", "Min"),
+    *(
+        "Add",
+        "AddV2",
+        "Sub",
+        "Mul",
+        "Div",
+        "RealDiv",
+        "Maximum",
+        "Minimum",
+        "Max",
+        "Min",
+    ),
     *("Identity", "StridedSlice", "Slice", "Pack", "Unpack", "Squeeze", "Reshape"),
 }
 _FLOATS = (1, 2)  # float32 and float64, in TensorFlow's numbering
@@ -48,7 +59,9 @@ class _Body:
 
     def __init__(self, nodes: Any, is_function: bool) -> None:
         self._list, self._is_function = nodes, is_function
-        self._nodes = {n.name: n for n in nodes if n.op in {*_ARITHMETIC, "Const", "Shape"}}
+        self._nodes = {
+            n.name: n for n in nodes if n.op in {*_ARITHMETIC, "Const", "Shape"}
+        }
         self._users: dict[str, list[str]] = defaultdict(list)
         for node in nodes:
             for tensor in node.input:
@@ -56,7 +69,9 @@ class _Body:
         shapes = [name for name, node in self._nodes.items() if node.op == "Shape"]
         sizes = self._reached(shapes, self._users.__getitem__)
         rounded = [name for name in sizes if self._rounds(self._nodes[name])]
-        before = self._reached(rounded, lambda name: map(_source, self._nodes[name].input))
+        before = self._reached(
+            rounded, lambda name: map(_source, self._nodes[name].input)
+        )
         decisive = sizes & before
         self._decisive = [
             node
@@ -69,11 +84,15 @@ class _Body:
             if node.op in ("Div", "RealDiv") and self._is_constant(node.input[1])
         ]
 
-    def _reached(self, starts: list[str], step: Callable[[str], Iterable[str]]) -> set[str]:
+    def _reached(
+        self, starts: list[str], step: Callable[[str], Iterable[str]]
+    ) -> set[str]:
         seen, pending = set(starts), list(starts)
         while pending:
             for name in step(pending.pop()):
-                is_arithmetic = name in self._nodes and self._nodes[name].op in _ARITHMETIC
+                is_arithmetic = (
+                    name in self._nodes and self._nodes[name].op in _ARITHMETIC
+                )
                 if is_arithmetic and name not in seen:
                     seen.add(name)
                     pending.append(name)
@@ -107,7 +126,10 @@ class _Body:
         return None
 
     def _inner_product(self, node: Any) -> tuple[str, str, str] | None:
-        if not (outer := self._factors(node)) or len(self._users[_source(outer[0])]) > 1:
+        if (
+            not (outer := self._factors(node))
+            or len(self._users[_source(outer[0])]) > 1
+        ):
             return None
         inner = self._factors(self._nodes.get(_source(outer[0])))
         return (*inner, outer[1]) if inner else None
