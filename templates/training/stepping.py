@@ -51,6 +51,20 @@ def statistics_kept(net: nn.Module, layers: Sequence[str]) -> Iterator[None]:
         net.get_buffer(name).data.copy_(old)
 
 
+@contextmanager
+def saved_statistics(net: nn.Module) -> Iterator[None]:
+    """The graph trains with its batch norms in inference mode."""
+    kind = nn.modules.batchnorm._BatchNorm
+    norms = [m for m in net.modules() if isinstance(m, kind) and m.training]
+    try:
+        for norm in norms:
+            norm.eval()
+        yield
+    finally:
+        for norm in norms:
+            norm.train()
+
+
 def late_weights() -> Any:
     """Let the backward pass see weights that change after the forward pass, as in TF 1."""
     return torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda saved: saved)

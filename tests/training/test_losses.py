@@ -236,6 +236,22 @@ def test_a_batch_norm_in_a_functional_cond(tmp_path):
     )
 
 
+def test_a_batch_norm_that_the_graph_trains_in_inference_mode(tmp_path):
+    def build():
+        scale, offset = variable("gamma", 3), variable("beta", 3)
+        moving = (
+            variable(f"moving_{n}", 3, shift=2, trainable=False)
+            for n in ("mean", "variance")
+        )
+        x, *_ = tf1.nn.fused_batch_norm(
+            pixel_logits(), scale, offset, *moving, is_training=False
+        )
+        return minimising(cross_entropy(tf.identity(x, name="scores")))
+
+    trainer = resume(build, tmp_path, outputs=["scores"]).trainer
+    assert all(layer.training for layer in trainer.net.modules())
+
+
 def annealed():
     step = tf.cast(tf1.train.get_or_create_global_step(), tf.float32)
     return minimising(cross_entropy(classifier()) * step)

@@ -415,7 +415,9 @@ def test_spectral_norm_updates_its_vector(tmp_path):
         with tf.control_dependencies([train_op]):
             return loss, u.assign(new_u)
 
-    assert "u" in dict(resume(build, tmp_path).trainer.net.named_buffers())
+    assert [tuple(b.shape) for b in resume(build, tmp_path).trainer.net.buffers()] == [
+        (1, 3)
+    ]
 
 
 def test_an_average_of_the_loss_is_a_known_difference(tmp_path):

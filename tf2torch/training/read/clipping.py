@@ -10,6 +10,7 @@ from tf2torch.contracts.errors import Refusal
 from tf2torch.ir.graph import Node, Value
 from tf2torch.patterns.matcher import Formula, Match, call, maybe, rule, scalar, var
 from tf2torch.training.read.optimizers import Clip
+from tf2torch.training.read.penalties import terms_of
 from tf2torch.training.read.schedules import Numbers, constant_in
 from tf2torch.training.read.update_ops import Measure
 
@@ -31,12 +32,26 @@ def global_norm(m: Match) -> Value | None:
     return _measure(m, maybe("sum", call("square", g)) / 2, Measure("norm"))
 
 
+@rule(call("sqrt", call("add")), shared=True)
+def summed_norm(m: Match) -> Value | None:
+    """As standalone Keras spells it."""
+    part = maybe("sum", call("square", g) | g * g).where(lambda y: y.shape == ())
+    terms = (x for x in terms_of(m.root.node.inputs[0]) if constant_in(x) != 0)
+    found = [next(part.matches(x, Match(x)), None) for x in terms]
+    members = [each["g"] for each in found if each and each["g"].shape]
+    return (
+        m.graph.add(Measure("norm"), *members)
+        if len(members) == len(found) > 1
+        else None
+    )
+
+
 @rule(call("all", parts), shared=True)
 def all_finite(m: Match) -> Value | None:
     return _measure(m, maybe("all", call("isfinite", g)), Measure("finite"))
 
 
-MEASURES = [global_norm, all_finite]
+MEASURES = [global_norm, summed_norm, all_finite]
 
 norm, inverse = call("Measure").named("norm"), scalar("inverse") | 1 / limit
 ratio = limit * call("minimum", 1 / norm, inverse)

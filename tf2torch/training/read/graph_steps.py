@@ -106,7 +106,7 @@ class GraphSteps:
             [*feeders, *finder.moved], lambda n: (u.name for u in self.users[n])
         )
         own = ancestors(self.nodes, (t.node for t in subject.endpoints.results))
-        own |= set(subject.updates) - (self._averaging() - fed)
+        own.update(subject.updates)
         run = set[str]().union(*(op.run | op.accumulating for op in ops))
         idle = run.intersection(finder.unfed)  # given zeros in place of no gradient
         sources = {
@@ -138,16 +138,6 @@ class GraphSteps:
         """Keras 3 keeps a seed in a variable. PyTorch draws its own numbers."""
         variable = self.variables[self.finder.writes[write]]
         return bool(variable.shape) and not variable.stored and "int" in variable.dtype
-
-    def _averaging(self) -> set[str]:
-        """The module's updates that only average its statistics once more."""
-        updates, writes = self.subject.updates, self.finder.writes
-        moved = {writes[name] for name in updates if name in writes}
-        return {
-            n
-            for n in updates
-            if variables_read(self.nodes, [n]) & moved - {writes.get(n)}
-        }
 
     def _gives_batches(self, name: str) -> bool:
         node = self.nodes[name]

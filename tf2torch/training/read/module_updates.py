@@ -18,20 +18,29 @@ from tf2torch.training.read.train_ops import TrainOp, TrainOps
 def with_weight_updates(
     subject: Subject, finder: TrainOps, ops: Sequence[TrainOp]
 ) -> Subject:
-    """The module makes those that it computes anyway, as spectral norm's vector."""
-    nodes = subject.nodes
-    inside = ancestors(
-        nodes, (t.node for t in subject.endpoints.results), controls=False
-    )
-    found = []
+    """The module makes those that it computes anyway, as spectral norm's vector.
+
+    An average of a moving statistic is the Trainer's, as the averages of weights are.
+    """
+    nodes, endpoints = subject.nodes, subject.endpoints
+    inside = ancestors(nodes, (t.node for t in endpoints.results), controls=False)
+    inputs, found = {endpoint.tensor.node for endpoint in endpoints.inputs}, []
     for name, variable in finder.writes.items():
-        value = original(nodes, nodes[name].inputs[-1], ("StopGradient",)).node
-        is_state = variable in inside and variable not in finder.parameters
-        if is_state and value in inside and any(name in op.run for op in ops):
-            found += [name] * (
-                name not in subject.updates and len(nodes[value].inputs) > 1
+        is_run = any(name in op.run for op in ops)
+        if name in subject.updates:
+            is_average = (
+                is_run
+                and variable not in inside
+                and inputs.isdisjoint(ancestors(nodes, [name], controls=False))
             )
-    return replace(subject, updates=[*subject.updates, *found])
+            found += [] if is_average else [name]
+        elif is_run and variable in inside and variable not in finder.parameters:
+            value = original(nodes, nodes[name].inputs[-1], ("StopGradient",)).node
+            found += [name] * (value in inside and len(nodes[value].inputs) > 1)
+    kept = [
+        name for name in subject.updates if name in found or name not in finder.writes
+    ]
+    return replace(subject, updates=list(dict.fromkeys([*kept, *found])))
 
 
 class ModuleUpdates:

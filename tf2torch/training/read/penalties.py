@@ -79,7 +79,7 @@ def scaled(m: Match) -> Value | None:
     )
 
 
-def _terms(total: Value) -> list[Value]:
+def terms_of(total: Value) -> list[Value]:
     terms, pending = [], [total]
     while pending:
         value = pending.pop()
@@ -98,7 +98,7 @@ def _terms(total: Value) -> list[Value]:
 def alike(m: Match) -> Value | None:
     """Join the penalties of one kind and scale, wherever in a sum they stand."""
     rest, joined = list[Value](), dict[tuple[str, float], Penalty]()
-    terms = _terms(m.root)
+    terms = terms_of(m.root)
     for term in terms:
         op = term.made_by(Penalty)
         first = op and joined.get((op.method, op.scale), replace(op, keys=()))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -51,6 +52,9 @@ def _slope(backward: Backward, tensor: Tensor) -> Slope:
             for n in ancestors(nodes, [t.node], controls=False)
         )
     ]
+    if len(ends) > 1:  # the gradients of an op's operands are numbered in turn
+        number = re.search(r"_(\d+)$", last.name)
+        ends = [t for t in operands[int(number[1]) if number else 0 :][:1] if t in ends]
     terms = backward.terms(found, {ends[0].node: [tensor]}) if len(ends) == 1 else []
     if len(terms) != 1 or terms[0].weights:
         raise Refusal(

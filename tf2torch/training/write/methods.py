@@ -228,6 +228,9 @@ class StepWriter:
         layers = list(dict.fromkeys(key.rpartition(".")[0] or key for key in held))
         contexts = [self.lookups] * bool(self.lookups)
         contexts += [f"statistics_kept(self.net, {layers!r})"] * bool(layers)
+        has_norms = any(e.key.endswith("running_mean") for e in self.parameters.entries)
+        if has_norms and shared.record.modes == "inference":
+            contexts.append("saved_statistics(self.net)")
         contexts += ["late_weights()"] * (step.waits == "after the loss")
         if contexts:
             forward = [f"with {', '.join(contexts)}:", *_indented(forward)]

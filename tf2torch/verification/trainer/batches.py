@@ -114,8 +114,13 @@ class Batches:
         for index, port in enumerate(missing if mould.is_transcript else ()):
             if labels[index].ndim == 2 and "int" in port.dtype:
                 labels[index] = _transcript(port, labels[index])
-        rows = next((len(value) for value in batch.values() if value.ndim), 2)
-        fit_sparse_inputs(missing, labels, rows, self._rng)
+        # A recogniser's frames may come first, where its lengths are one for each row.
+        arrays = sorted((x for x in batch.values() if x.ndim), key=lambda x: x.ndim > 1)
+        spare = _unfed_shapes(missing)
+        labels += [np.zeros(2, "int64") for _ in spare]
+        fit_sparse_inputs(
+            [*missing, *spare], labels, len(arrays[0]) if arrays else 2, self._rng
+        )
         return batch | {port.name: label for port, label in zip(missing, labels)}
 
     def _label(
@@ -173,6 +178,20 @@ class Batches:
                 for port, result in zip(record.outputs, results)
             }
         return self._outputs[given]
+
+
+def _unfed_shapes(labels: list[Port]) -> list[Port]:
+    """CTC takes a sparse label's indices and values, and not its shape."""
+    wide = [port for port in labels if port.dtype == "int64" and port.shape]
+    if any(port.shape == [2] for port in wide):
+        return []
+    return [
+        dataclasses.replace(
+            port, tensor=f"{port.tensor.rpartition('/')[0]}/shape", shape=[2]
+        )
+        for port in wide
+        if port.shape == [None, 2]
+    ]
 
 
 def _limit(port: Port, sizes: samples.Sizes) -> int | None:
