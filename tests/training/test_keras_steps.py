@@ -217,6 +217,24 @@ def test_a_model_whose_only_loss_is_its_own(tmp_path):
         assert resumed.step({given.tensor: batch}) == pytest.approx(want, rel=1e-5)
 
 
+@slow
+def test_a_subclass_that_returns_a_dict_is_verified(tmp_path):
+    class Heads(tf_keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.hidden = tf_keras.layers.Dense(4, activity_regularizer="l1")
+
+        def call(self, x):
+            h = self.hidden(x)
+            return {"z": tf.tanh(h), "h": h}
+
+    model = compiled(Heads(), loss={"z": "mse", "h": "mae"})
+    model(normal(3, 5))
+    result = tf2torch.convert(model, tmp_path / "net.py", training=True).verification
+    assert result.status == "verified"
+    assert "trainer" in result.checks
+
+
 def two_heads(package, pack):
     package.utils.set_random_seed(0)
     x = package.Input((5,), name="x")

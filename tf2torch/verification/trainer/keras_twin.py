@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -138,6 +139,11 @@ def _arranged(network: Any, side: str, given: dict[str, Any]) -> Any:
         saved = side == "input" and getattr(network, "save_spec", lambda: None)()
         if saved:
             return tf.nest.pack_sequence_as(saved[0][0], values)
+        # Outputs that are not in a dict are called "output", or "output_1" and on.
+        if side == "output" and not all(
+            re.fullmatch(r"output(_\d+)*", k) for k in given
+        ):
+            return given
         return values[0] if len(values) == 1 else values
     structure = getattr(network, side, tensors[0])
     name = functools.partial(unique, taken=set())

@@ -1,0 +1,94 @@
+"""A traced GradientTape step goes on in PyTorch as it does in TensorFlow."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+import tf_keras
+import torch
+from harness import import_file, normal
+from resuming import port
+from test_keras_steps import cases, stack
+
+import tf2torch
+
+
+def traced_step(package, optimizer, *layers):
+    """The step and its Checkpoint. Its metric is dropped by Python, as a local one is."""
+    model = stack(
+        package, package.layers.Dense(4, "tanh"), *layers, package.layers.Dense(3)
+    )
+    mean = package.metrics.Mean()
+
+    @tf.function
+    def step(x, label):
+        with tf.GradientTape() as tape:
+            logits = model(x, training=True)
+            loss = tf.reduce_mean(
+                tf.nn.sparse_softmax_cross_entropy_with_logits(label, logits)
+            )
+        weights = model.trainable_variables
+        optimizer.apply_gradients(zip(tape.gradient(loss, weights), weights))
+        mean.update_state(loss)
+        return loss
+
+    specs = tf.TensorSpec((None, 5)), tf.TensorSpec((None,), tf.int32)
+    return step.get_concrete_function(*specs), tf.train.Checkpoint(
+        model=model, optimizer=optimizer
+    )
+
+
+def batch(seed):
+    return normal(6, 5, seed=seed), np.int32(np.arange(seed, seed + 6) % 3)
+
+
+def run(step, *seeds):
+    return [float(step(*map(tf.constant, batch(seed)))) for seed in seeds]
+
+
+@pytest.mark.parametrize(
+    ("package", "module"),
+    cases(
+        (keras, keras.optimizers),
+        (tf_keras, tf_keras.optimizers),
+        (tf_keras, tf_keras.optimizers.legacy),
+    ),
+)
+def test_it_resumes_from_its_checkpoint(package, module, tmp_path):
+    step, checkpoint = traced_step(package, module.Adam(0.05))
+    run(step, 0, 1)
+    saved = checkpoint.write(tmp_path / "ckpt")
+    want = run(step, 2, 3, 4)  # which moves the variables on from the file
+
+    resumed = port((step, checkpoint), tmp_path, checkpoint=saved)
+    got = [
+        resumed.trainer.step(*map(torch.as_tensor, batch(seed))) for seed in (2, 3, 4)
+    ]
+    np.testing.assert_allclose(got, want, rtol=2e-5)
+    assert "F.cross_entropy" in resumed.loss_source
+    recipes = import_file(tmp_path / "net_weights.py").WEIGHTS.values()
+    names = {name for recipe in recipes for name in recipe.names}
+    assert names <= dict(tf.train.list_variables(saved)).keys()
+
+
+@pytest.mark.slow
+def test_a_function_alone_with_dropout_is_verified(tmp_path):
+    step, _ = traced_step(
+        keras, keras.optimizers.SGD(0.1, 0.9), keras.layers.Dropout(0.2)
+    )
+    run(step, 0)
+    result = tf2torch.convert(step, tmp_path / "net.py", training=True).verification
+    assert result.status == "verified"
+    assert "trainer" in result.checks
+
+
+def test_a_checkpoint_that_does_not_fit_is_refused(tmp_path):
+    step, checkpoint = traced_step(tf_keras, tf_keras.optimizers.legacy.SGD())
+    other = tf.train.Checkpoint(net=checkpoint.model).write(tmp_path / "ckpt")
+    for source, message in (
+        ((step, checkpoint), "has no 'model/"),
+        ((step, tf.train.Checkpoint()), "does not hold"),
+        (step, "Give the pair"),
+    ):
+        with pytest.raises(tf2torch.Refusal, match=message):
+            port(source, tmp_path, checkpoint=other)
