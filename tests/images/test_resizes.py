@@ -46,7 +46,7 @@ def test_upsampling_by_a_whole_factor_reads_no_size():
         return tf.image.resize(x, tf.shape(x)[1:3] * 2, "nearest")
 
     converted = compare_images(build, [4, 5], free=True)
-    assert "scale_factor=2)" in converted.source
+    assert "scale_factor=2.0)" in converted.source
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int32", "float16", "float64"])
@@ -98,8 +98,8 @@ def repeat_by_slices(x, count, axis):
 @pytest.mark.parametrize(
     "counts, idiom",
     [
-        ({1: 2, 2: 2}, "scale_factor=2)"),
-        ({1: 3, 2: 7}, "scale_factor=(3, 7))"),
+        ({1: 2, 2: 2}, "scale_factor=2.0)"),
+        ({1: 3, 2: 7}, "scale_factor=[3.0, 7.0])"),
         ({2: 41}, "repeat_interleave(41, dim=3)"),
         ({3: 2}, "repeat_interleave(2, dim=1)"),
     ],
