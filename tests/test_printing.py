@@ -148,3 +148,19 @@ def test_a_loop_that_starts_from_another_loops_cell():
     model = tf_keras.Model(inputs, decoder(target, initial_state=[code, code]))
     ids = np.int32([[3, 1, 4, 0, 0], [2, 7, 1, 8, 2]])
     assert_close(convert(model)(ids, ids)[0], model([ids, ids]).numpy())
+
+
+def test_a_later_helper_renames_no_argument():
+    """`divide_exactly` came after the first release, and this module calls it."""
+    spec = tf.TensorSpec([None], name="divide_exactly")
+    function = tf.function(lambda x: tf.floor(x / 3.0)).get_concrete_function(spec)
+    with mock.patch.object(
+        Pointwise, "code", lambda _, node, p: f"divide_exactly({p(node.inputs[0])}, 2)"
+    ):
+        net = convert(
+            tf.function(tf.sin).get_concrete_function(spec), class_name="Quantizer"
+        )
+    assert net.model(divide_exactly=torch.ones(1)).item() == 0.5
+    assert [port.name for port in convert(function).conversion.inputs] == [
+        "divide_exactly"
+    ]

@@ -11,7 +11,7 @@ from tf2torch.emit.expressions import tidy
 from tf2torch.emit.freezing import freezing_lines, reach, tying_lines
 from tf2torch.emit.function import Context, printed_lines
 from tf2torch.emit.hints import argument_names, standing_names, value_hints
-from tf2torch.emit.names import global_names
+from tf2torch.emit.names import all_global_names
 from tf2torch.emit.parameters import Constructor, Parameter, setting_type
 from tf2torch.emit.printer import MARK, Part, Printed
 from tf2torch.emit.trees import parse
@@ -57,7 +57,7 @@ class Interface:
 def write_classes(body: Body, interface: Interface) -> list[Class]:
     split_variants(body.family)
     families = [family for family in families_in(body.family) if family.is_class]
-    namespace = Namespace(global_names())
+    namespace = Namespace(all_global_names())
     for family in families:
         is_taken = family.name in (interface.name, interface.result_class)
         family.name = namespace.claim(family.name + "Block" * is_taken)

@@ -14,6 +14,7 @@ from tf2torch.emit.idioms import simplified
 from tf2torch.emit.liveness import Liveness
 from tf2torch.emit.loops import LoopWriter
 from tf2torch.emit.named_sizes import with_named_sizes
+from tf2torch.emit.names import all_global_names, global_names
 from tf2torch.emit.precision import NARROWED
 from tf2torch.emit.printer import ANY_FLOAT, DEVICE, FLOAT, Part, Printed, print_steps
 from tf2torch.emit.rolling import rolled
@@ -25,6 +26,7 @@ from tf2torch.emit.trees import (
     lines_of,
     parse,
     rewritten,
+    substituted,
     together,
     variable,
 )
@@ -60,6 +62,13 @@ def polished(steps: list[Printed], hints: Mapping[Value, str]) -> list[Printed]:
 
 
 def printed_lines(steps: list[Printed], context: Context) -> list[str]:
+    # An argument keeps its name, so a helper of that name goes by an alias.
+    hidden = (all_global_names() - global_names()) & set(context.arguments.values())
+    helpers = {name: variable(f"{name}_") for name in hidden}
+    for step in steps if helpers else ():
+        step.parts = [
+            Part(substituted(p.tree, helpers), p.operands) for p in step.parts
+        ]
     structure = Structure(steps)
     writer = Writer(structure, context, context.arguments)
     lines = writer.lines()

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 
-from tf2torch.emit.names import global_names
+from tf2torch.emit.names import all_global_names
 from tf2torch.ir.graph import Value
 from tf2torch.modules.author_names import words_of
 from tf2torch.modules.blocks import is_activation, is_pointwise, is_sum
@@ -174,7 +174,7 @@ def _by_op(step: Step, uses: Counter[Value]) -> str | None:
 
 def argument_names(body: Body, hints: Hints) -> dict[Value, str]:
     """`x`, and for each further argument of a block what it is to the caller."""
-    namespace = Namespace(global_names())
+    namespace = Namespace(all_global_names())
     names = {}
     for position, value in enumerate(body.arguments):
         column = {instance.arguments[position] for instance in body.family.bodies}

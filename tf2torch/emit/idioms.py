@@ -22,6 +22,7 @@ from tf2torch.ops.elementwise import Cast, Pointwise
 from tf2torch.ops.joining import Stack
 from tf2torch.ops.reductions import Reduce
 from tf2torch.ops.reshaping import Reshape, Transpose
+from tf2torch.ops.resizing import RepeatElements
 from tf2torch.ops.values import Item, scalar_in
 from tf2torch.passes.in_place import InPlace
 
@@ -155,6 +156,14 @@ def _rearrangement(node: Node, source: Source) -> Idiom:
 
 def _repeated(node: Node, source: Source) -> Idiom:
     """A new axis, repeated and merged into the one before it."""
+    if isinstance(node.op, RepeatElements) and not node.output.order:  # it is no image
+        calls = (
+            f".repeat_interleave({n}, dim={i})"
+            for i, n in enumerate(node.op.counts)
+            if n != 1
+        )
+        first, *others = calls
+        return None if others else ("{}" + first, node.inputs[0])
     spread = source(node.inputs[0]) if isinstance(node.op, Reshape) else None
     added = (
         source(spread.inputs[0])

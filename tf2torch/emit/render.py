@@ -11,12 +11,15 @@ from typing import Any
 
 import jinja2
 
+from tf2torch.contracts.errors import Refusal
 from tf2torch.emit.definitions import (
     STOCK_IMPORTS,
+    Definition,
     free_names,
     import_lines,
     needed_definitions,
 )
+from tf2torch.emit.names import all_global_names, global_names
 from tf2torch.emit.tracing import for_tracing
 
 _LATE_MARK = "# MORE DEFINITIONS"
@@ -60,7 +63,11 @@ def render_python(
     source = _environment().get_template(template).render(**context)
     head, _, tail = source.partition(f"\n{_LATE_MARK}\n")
     early_names, late_names = _global_names(head), _global_names(tail)
-    early = needed_definitions(early_names)
+    later = all_global_names() - global_names()
+    aliased = [
+        name[:-1] for name in early_names if name.endswith("_") and name[:-1] in later
+    ]
+    early = needed_definitions([*early_names, *aliased])
     late = [d for d in needed_definitions([*late_names, *extras]) if d not in early]
     imports = {
         STOCK_IMPORTS[name]
@@ -72,6 +79,9 @@ def render_python(
     texts = [definition.text for definition in early]
     if is_traced and texts != (texts := for_tracing(ast.parse(head), early)):
         imports.add(STOCK_IMPORTS["torch"])
+
+    texts += [f"{name}_ = {name}  # an argument has its name" for name in aliased]
+    _check_classes(ast.parse(head), [*early, *late])
 
     # The copied definitions are formatted already, and are most of a small file.
     text = black.format_str(
@@ -87,6 +97,14 @@ def render_python(
             parts = [before, *copied, *after]
             text = _joined(list(filter(None, parts))).rstrip() + "\n"
     return text
+
+
+def _check_classes(module: ast.Module, copied: Sequence[Definition]) -> None:
+    own = {tree.name for tree in module.body if isinstance(tree, ast.ClassDef)}
+    for name in own & {getattr(definition.tree, "name", "") for definition in copied}:
+        raise Refusal(
+            f"This module needs a helper that is called {name}. Give its own class another name with --class-name."
+        )
 
 
 def _global_names(source: str) -> list[str]:

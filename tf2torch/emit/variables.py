@@ -6,7 +6,7 @@ import bisect
 import heapq
 from collections.abc import Iterable, Mapping
 
-from tf2torch.emit.names import global_names
+from tf2torch.emit.names import all_global_names
 from tf2torch.ir.graph import Value
 from tf2torch.modules.names import numbered
 
@@ -28,7 +28,7 @@ class Locals:
         self._lasting = sorted(
             at for v, at in defined_at.items() if last_use.get(v, 0) > at + 1
         )
-        self.reserved = global_names() | set(reserved)
+        self.reserved = all_global_names() | set(reserved)
         self.names: dict[Value, str] = {}
         self.bound: dict[str, Value] = {}  # what each name certainly holds now
         self._busy_until: dict[str, int] = {}

@@ -12,6 +12,7 @@ from tf2torch.modules.compact import SMALL_CLASS, group_by_structure
 from tf2torch.modules.merging import Merger, even_out_results
 from tf2torch.modules.names import snake_case
 from tf2torch.modules.scopes import (
+    Attributes,
     Paths,
     attribute_name,
     authored_paths,
@@ -30,7 +31,7 @@ _KEPT_STOCK_NAMES = ("dense", "layer_norm")
 
 def authors_modules(body: Body) -> list[str]:
     """The outermost scopes that hold several layers, if there are several scopes."""
-    paths = authored_paths(body.steps)
+    paths = authored_paths(body.steps, {})
     layers = [path for member, path in paths.items() if member.is_major]
     scopes = Counter(path[:n] for path in layers for n in range(1, len(path)))
     large = [
@@ -42,8 +43,8 @@ def authors_modules(body: Body) -> list[str]:
     return list(names) if large[1:] else []
 
 
-def group_as_authored(body: Body) -> None:
-    paths = authored_paths(body.steps)
+def group_as_authored(body: Body, attributes: Attributes) -> None:
+    paths = authored_paths(body.steps, attributes)
     grouper = _Grouper(body, max(map(len, paths.values()), default=0) >= DEEP_TREE)
     grouper.carve_all(body, paths, 0)
     merger = Merger()

@@ -34,6 +34,8 @@ _SPELLED: dict[tuple[str, ...], str] = {
     ("self",): "SelfAttention",
     ("attn",): "Attention",
     ("mlp",): "MLP",
+    ("self", "attn"): "SelfAttention",
+    ("ffn",): "FeedForward",
 }
 _COUNTS = {1: "Single", 2: "Double", 3: "Triple"}
 _SAYS_NOTHING = re.compile(

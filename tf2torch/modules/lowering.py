@@ -17,7 +17,7 @@ from tf2torch.modules.members import LONGEST_LITERAL
 from tf2torch.modules.outlines import layer_outline, outline
 from tf2torch.modules.sizes import Nearest, SizeSources, formula
 from tf2torch.modules.steps import Body, Member, Step, slot
-from tf2torch.ops.control import LoopEnd, LoopStart, State, Store
+from tf2torch.ops.control import Element, LoopEnd, LoopStart, Select, State, Store
 from tf2torch.ops.linear import Linear, MatMul
 from tf2torch.ops.reach import unconditional
 from tf2torch.ops.reshaping import Reshape
@@ -35,12 +35,16 @@ _FOLDED_READ = re.compile(r"/read/_\d+__cf__\d+$")  # what an optimiser made of 
 _PARTITION = re.compile(r"/part_\d+$")
 
 
-def lower(graph: Graph, is_authored: bool = False) -> Body:
+def lower(
+    graph: Graph, is_authored: bool = False, sees_through_loops: bool = False
+) -> Body:
     """In the authored style, a variable is stored once however many layers use it."""
     nodes = graph.nodes()
     # Stores come last, so that every read of a variable sees what the call began with.
     nodes.sort(key=lambda node: (node is graph.result, isinstance(node.op, Store)))
     lowering = _Lowering(nodes, is_authored)
+    if sees_through_loops:
+        lowering.unconditional |= _before_loops(nodes, lowering.unconditional)
     steps = [lowering.step(node) for node in nodes if not isinstance(node.op, Input)]
     needed: set[Value] = set()
     kept = []
@@ -57,6 +61,21 @@ def lower(graph: Graph, is_authored: bool = False) -> Body:
     return Body(
         list(graph.inputs), kept[::-1], settings=settings, is_authored=is_authored
     )
+
+
+def _before_loops(nodes: list[Node], always: set[Node]) -> set[Node]:
+    """The nodes that every call runs once, to make what a loop then runs over."""
+    starts = {node.inputs[0].node for node in always if isinstance(node.op, LoopEnd)}
+    found = set[Node]()
+    for node in reversed(nodes):
+        if isinstance(node.op, Element) and node.inputs[1].node in starts:
+            found.add(node.inputs[0].node)
+        elif node in found and isinstance(node.op, LoopEnd):
+            starts.add(start := node.inputs[0].node)
+            found.update(x.node for x in start.inputs)
+        elif node in found and not isinstance(node.op, Select):
+            found.update(x.node for x in node.inputs)
+    return found
 
 
 class _Lowering:

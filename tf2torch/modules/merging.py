@@ -66,4 +66,4 @@ def _look(body: Body, steps: Sequence[Step]) -> Hashable:
 def _name(member: Member) -> Hashable:
     """Until the members are named, the numbers in their authors' names may differ."""
     holder = member.holder and _name(member.holder)
-    return member.name or re.sub(r"\d", "", member.given), member.role, holder
+    return member.name or re.sub(r"_?\d", "", member.given), member.role, holder

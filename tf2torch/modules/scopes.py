@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from tf2torch.modules.author_names import Words, common_start, has_weights, is_stock
 from tf2torch.modules.names import snake_case
@@ -12,9 +12,14 @@ from tf2torch.modules.steps import Member, Step, flat_steps
 
 # For each member, its scopes and then its own name, as TensorFlow spells them.
 Paths = dict[Member, Words]
+# For each checkpoint key of a SavedModel, the Python attributes that lead to it.
+Attributes = Mapping[str, Words]
 DEEPEST = 12  # scopes, one inside another
 _PLUMBING = re.compile(
     r"(stateful_)?partitioned_call(_\d+)?|import|stack_bidirectional_rnn"
+)
+_INSIDE_A_LAYER = re.compile(
+    r"(Tensordot|BiasAdd|moments|batchnorm|einsum|convolution|cond|while)(_\d+)?"
 )
 _KERAS_ATTENTION = re.compile(r"multi_head_attention(_\d+)?")
 _INDEXED = re.compile(r"(.+)_\._(\d+)")  # an item of a list, as transformers names it
@@ -22,12 +27,26 @@ _USE = re.compile(r"_\d+$")  # TensorFlow numbers a scope from its second use on
 _USES = re.compile(r"(_\d+)+$")
 
 
-def authored_paths(steps: Sequence[Step]) -> Paths:
+class Alias(str):
+    """A scope as the nodes spell it, with the Python attribute that held its layer."""
+
+    attribute: str
+
+
+def spoken(part: str) -> str:
+    return part.attribute if isinstance(part, Alias) else part
+
+
+def authored_paths(steps: Sequence[Step], attributes: Attributes) -> Paths:
     calls: dict[Member, list[Step]] = defaultdict(list)
     for step in steps:
         if step.member and has_weights(step.member) and not step.member.tied_to:
             calls[step.member].append(step)
     paths = {member: _own_path(member) for member in calls}
+    layers = [member for member in calls if member.layer]
+    if len(layers) > 2 and len({paths[member] for member in layers}) == 1:
+        # Keras 3 exports every variable under the model's name alone.
+        paths |= {m: _layer_scopes(calls[m][0]) or paths[m] for m in layers}
     is_unwrapped = _drop_the_models_name(paths, calls)
     outer = {m: _outer_scopes(paths[m], calls[m]) for m in calls if m.layer}
     # A scope lies only in those that all its layers run in.
@@ -45,8 +64,37 @@ def authored_paths(steps: Sequence[Step]) -> Paths:
     for member, parts in outer.items():
         bare = (_USE.sub("", p) if stems[_USE.sub("", p)] == 1 else p for p in parts)
         paths[member] = (*bare, *paths[member])
+    if 2 * sum(is_stock(paths[member][-1]) for member in layers) > len(layers):
+        paths |= {m: _with_attributes(paths[m], m, attributes) for m in layers}
     paths = {member: _tidied(path) for member, path in paths.items()}
     return paths if is_unwrapped else without_wrappers(paths)[0]
+
+
+def _layer_scopes(step: Step) -> Words:
+    """Its node's scopes, less those of the ops inside the layer."""
+    parts = node_scopes(step)
+    inner = (i for i, part in enumerate(parts) if i and _INSIDE_A_LAYER.fullmatch(part))
+    return parts[: next(inner, len(parts))]
+
+
+def _with_attributes(path: Words, member: Member, attributes: Attributes) -> Words:
+    """Layers that the author left unnamed go by the attributes that held them."""
+    weights = member.layer.parameters.values() if member.layer else ()
+    keys = (source.arguments[0] for weight in weights for source in weight.sources)
+    names: list[str] = []
+    for name in attributes.get(next(keys, ""), ())[:-1]:
+        names[-1:] = (
+            [f"{names[-1]}_._{name}"]
+            if name.isdecimal() and names
+            else [*names[-1:], name]
+        )
+    outer = len(path) - len(names)  # the model's own name is no attribute
+    if outer not in (0, 1):
+        return path
+    aliases = [Alias(part) for part in path[outer:]]
+    for alias, name in zip(aliases, names):
+        alias.attribute = name or str(alias)
+    return (*path[:outer], *aliases)
 
 
 def _own_path(member: Member) -> Words:
@@ -82,18 +130,17 @@ def _tidied(path: Words) -> Words:
     parts: list[str] = []
     for position, part in enumerate(path, 1):
         # A network that was built again has a further number on each name.
-        part = (
-            stem
-            if is_stock(stem := _USES.sub("", part)) and stem != _USE.sub("", part)
-            else part
-        )
-        word = snake_case(part)
-        is_noise = _PLUMBING.fullmatch(word) or (
-            is_stock(part) and not _KERAS_ATTENTION.fullmatch(word)
-        )
+        stem = _USES.sub("", part)
+        if (
+            is_stock(stem)
+            and stem != _USE.sub("", part)
+            and not isinstance(part, Alias)
+        ):
+            part = stem
+        is_noise = _PLUMBING.fullmatch(snake_case(part)) or not attribute_name(part)
         if part.isdecimal() and parts:
             parts[-1] += f"_._{part}"
-        elif position == len(path) or not is_noise or _INDEXED.fullmatch(part):
+        elif position == len(path) or not is_noise:
             parts.append(part)
     return tuple(parts[-DEEPEST:])
 
@@ -118,17 +165,16 @@ def find(scope: str, parts: Words, start: int = 0) -> int | None:
 
 
 def is_indexed(part: str) -> bool:
-    return bool(_INDEXED.fullmatch(part))
+    return bool(_INDEXED.fullmatch(spoken(part)))
 
 
 def attribute_name(part: str) -> str:
     """Empty where the name is a library's, and says less than the layer's role."""
-    word = snake_case(part, "block")
+    word = snake_case(spoken(part), "block")
     if _KERAS_ATTENTION.fullmatch(word):
         return "attention"
-    return (
-        "" if (is_stock(part) and not is_indexed(part)) or not part.strip("_") else word
-    )
+    is_given = is_indexed(part) or spoken(part) != part or not is_stock(part)
+    return word if is_given and part.strip("_") else ""
 
 
 def numbering(name: str) -> tuple[str, int | None]:
