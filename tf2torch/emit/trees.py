@@ -12,6 +12,7 @@ from tf2torch.emit.tracing import with_exact_types
 INDENT = "    "
 _MIRRORED: dict[type, type] = {ast.Eq: ast.Eq, ast.NotEq: ast.NotEq}
 _MIRRORED |= {ast.Lt: ast.Gt, ast.Gt: ast.Lt, ast.LtE: ast.GtE, ast.GtE: ast.LtE}
+_FACTORIES = ("zeros", "ones", "empty", "rand", "randn")
 Tree = TypeVar("Tree")
 Rule = Callable[[Any], Any]
 
@@ -133,6 +134,11 @@ def _as_people_write(node: ast.AST) -> ast.AST:
             ],
         ) if ast.dump(model) == ast.dump(same):
             return ast.Call(ast.Attribute(model, f"new_{maker}"), arguments, [])
+        # torch.fx cannot trace a run-time size as the first of several arguments.
+        case ast.Call(
+            ast.Attribute(ast.Name("torch"), maker), [first, _, *_]
+        ) if maker in _FACTORIES and not isinstance(first, ast.Constant):
+            node.args = [together(node.args)]
     return node
 
 

@@ -1,10 +1,9 @@
-"""What the file tells of a module's interface, beyond its endpoints."""
+"""Put a SavedModel's inputs, which its signature sorts, back in the author's order."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tf2torch.frontend.lifter import Subject
 from tf2torch.sources.model import TfModel
 from tf2torch.tfgraph.nodes import Tensor
 
@@ -29,14 +28,3 @@ def order_of_call(model: TfModel, inputs: Sequence[Tensor]) -> list[int]:
                     dict.fromkeys(passed[name] for name in node.input if name in passed)
                 )
     return list(range(len(inputs)))
-
-
-def has_other_results(subject: Subject) -> bool:
-    """Whether the default outputs pass over a tensor in which the graph ends."""
-    others = {
-        Tensor.parse(c.tensor).node
-        for c in subject.endpoints.candidates
-        if not c.chosen
-    }
-    read = (tensor.node for node in subject.nodes.values() for tensor in node.inputs)
-    return bool(others.difference(read))
