@@ -113,7 +113,9 @@ def train_op_of(loss, pick):
     rate = RATES[pick("rate", *RATES)](step)
     optimizer = OPTIMISERS[pick("optimiser", *OPTIMISERS)](rate)
     weights = tf1.trainable_variables()[pick("frozen", 0, 0, 0, 1) :]
-    gradients = CLIPS[pick("clip", None, None, *CLIPS)](tf.gradients(loss, weights))
+    # Ungated, an update may change a weight while another gradient still reads it.
+    gradients = tf.gradients(loss, weights, gate_gradients=True)
+    gradients = CLIPS[pick("clip", None, None, *CLIPS)](gradients)
     with tf.control_dependencies(tf1.get_collection("update_ops")):
         return optimizer.apply_gradients(zip(gradients, weights), step)
 
