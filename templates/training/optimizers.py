@@ -91,13 +91,13 @@ class TensorFlowRMSprop(ParameterwiseOptimizer):
         super().__init__(
             params, {"lr": lr, "rho": rho, "epsilon": epsilon, "momentum": momentum}
         )
-        self.centered, self.initial_slots = centered, {"mean_square": initial_square}
+        self.centered, self.initial_square = centered, initial_square
+        self.initial_slots = {"mean_square": initial_square}
 
     def descent(
         self, grad: Tensor, state: dict[str, Tensor], group: Mapping[str, Any]
     ) -> Tensor:
-        initial = self.initial_slots["mean_square"]
-        variance = optimizer_slot(state, "mean_square", grad, initial)
+        variance = optimizer_slot(state, "mean_square", grad, self.initial_square)
         variance.lerp_(grad.square(), 1 - group["rho"])
         if self.centered:
             mean = optimizer_slot(state, "mean_gradient", grad)
@@ -123,6 +123,13 @@ class FormulaOptimizer(torch.optim.Optimizer):
         super().__init__(params, settings)
         self.settings, self.lookups = list(settings), lookups
         self.orders: dict[Tensor, Tensor] = {}
+        self.offsets: dict[Tensor, Tensor] = {}
+
+    def unfold(self, p: Tensor, blocks: list[float]) -> None:
+        """Have `updated` see a parameter less what is folded into each of its blocks."""
+        self.offsets[p] = (
+            p.new_tensor(blocks).repeat_interleave(p.numel() // len(blocks)).view_as(p)
+        )
 
     def arrange(self, p: Tensor, view: Callable[[Tensor], Tensor]) -> None:
         """Have `updated` see a parameter, its gradient and its slots through `view`."""
@@ -138,6 +145,8 @@ class FormulaOptimizer(torch.optim.Optimizer):
     @torch.no_grad()
     def move(self, p: Any, settings: dict[str, Any]) -> None:
         state, order = self.state[p], self.orders.get(p)
+        if p in self.offsets:
+            p -= self.offsets[p]
         for name, fill in self.initial_slots.items():
             if name not in state:
                 state[name] = p.clone() if fill is None else torch.full_like(p, fill)
@@ -152,3 +161,5 @@ class FormulaOptimizer(torch.optim.Optimizer):
                 old.copy_(each)
             else:
                 old.put_(order, each)
+        if p in self.offsets:
+            p += self.offsets[p]

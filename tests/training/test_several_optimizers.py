@@ -155,6 +155,7 @@ def test_two_processes_take_the_steps_of_one_with_two_optimizers(tmp_path):
         torch.testing.assert_close(tuned, trainer.net.state_dict())
 
 
+@pytest.mark.slow
 def test_one_optimizer_on_two_losses_shares_its_slots(tmp_path):
     def build():
         logits, optimizer = classifier(), adam()
@@ -166,7 +167,9 @@ def test_one_optimizer_on_two_losses_shares_its_slots(tmp_path):
     assert state["beta1_power"] == pytest.approx(0.5**17)
 
 
-@pytest.mark.parametrize("gated", ["gradients", "update"])
+@pytest.mark.parametrize(
+    "gated", ["gradients", pytest.param("update", marks=pytest.mark.slow)]
+)
 def test_a_train_op_that_waits_for_another_runs_it(gated, tmp_path):
     """As in pix2pix, whose backward pass sees the critic's new weights."""
 
@@ -185,7 +188,9 @@ def test_a_train_op_that_waits_for_another_runs_it(gated, tmp_path):
     assert "self.step_discriminator(z, real)" in resumed.source
 
 
-@pytest.mark.parametrize("at", ["between", "real"])
+@pytest.mark.parametrize(
+    "at", ["between", pytest.param("real", marks=pytest.mark.slow)]
+)
 def test_a_loss_that_holds_a_gradient(at, tmp_path):
     def build():
         gan = Gan()
@@ -223,6 +228,7 @@ def test_several_rates_on_one_loss_are_one_step(tmp_path):
     assert type(trainer.optimizer2).__name__ == "TensorFlowAdam"
 
 
+@pytest.mark.slow
 def test_train_ops_of_another_network_are_left_out(tmp_path):
     def build():
         taking_turns()
@@ -271,6 +277,7 @@ def test_towers_that_share_out_a_batch(kind, outputs, tmp_path):
     assert len(conversion.outputs) == outputs
 
 
+@pytest.mark.slow
 def test_towers_with_batches_of_their_own_take_one_batch(tmp_path):
     *_, checkpoint = saved_run(lambda: towers("fed"), tmp_path, 2)
     conversion = port(checkpoint, tmp_path, outputs=["logits"], verify=True).conversion

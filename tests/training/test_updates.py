@@ -9,6 +9,7 @@ from resuming import (
     classifier,
     cross_entropy,
     embedding_classifier,
+    lstm,
     made_up_feed,
     minimising,
     port,
@@ -63,6 +64,7 @@ def case(name, *values, marks=()):
             "proximal",
             own(lambda: train.ProximalAdagradOptimizer(0.1, 0.2, 0.05, 0.1)),
             "GraphProximalAdagrad",
+            marks=slow,
         ),
         case(
             "proximal_sgd",
@@ -74,8 +76,9 @@ def case(name, *values, marks=()):
             "dual",
             own(lambda: train.AdagradDAOptimizer(0.1, step(), 0.2, 0.01, 0.1)),
             "GraphAdagradDA",
+            marks=slow,
         ),
-        case("momentum", own(rising_momentum), "GraphMomentum"),
+        case("momentum", own(rising_momentum), "GraphMomentum", marks=slow),
         case(
             "amsgrad",
             keras(lambda: legacy.Adam(0.05, 0.8, 0.5, 0.01, True)),
@@ -106,7 +109,7 @@ def spelled(update, network=classifier):
     """`update` gives the assignments for one variable and its gradient."""
 
     def build():
-        loss, variables = cross_entropy(network()), tf1.trainable_variables()
+        loss, variables = tf.reduce_mean(network() ** 2), tf1.trainable_variables()
         gradients = tf.tuple(tf.gradients(loss, variables))
         rate = train.polynomial_decay(0.05, step(), 10, 0.01)
         assignments = [update(v, g, rate) for v, g in zip(variables, gradients)]
@@ -144,6 +147,14 @@ def test_adamw_in_primitive_ops_is_one_class_with_two_groups(before, tmp_path):
     assert resumed.source.count("def updated") == 1
 
 
+def test_a_decay_leaves_out_the_forget_bias_that_is_folded_in(tmp_path):
+    def decaying(v, gradient, rate):
+        return v.assign(0.9 * v - rate * gradient)
+
+    assert ".unfold(" in resume(spelled(decaying, lstm), tmp_path).source
+
+
+@slow
 def test_an_update_may_take_each_variables_norm(tmp_path):
     def lamb(v, gradient, rate):
         return bert(v, gradient, rate, lambda v, d: tf.norm(v) / (tf.norm(d) + 0.1))
@@ -151,6 +162,7 @@ def test_an_update_may_take_each_variables_norm(tmp_path):
     assert resume(spelled(lamb), tmp_path).source.count("def updated") == 1
 
 
+@slow
 def test_weights_that_are_clipped_after_the_update(tmp_path):
     def build():
         loss, train_op = minimising(cross_entropy(classifier(resource=True)))
@@ -200,6 +212,7 @@ def test_an_update_along_an_axis_sees_tensorflows_arrangement(tmp_path):
     assert source.count(".arrange(") == 2
 
 
+@slow
 def test_a_variable_that_is_given_zeros_for_a_gradient(tmp_path):
     def build():
         loss, _ = cross_entropy(classifier()), variable("unused", 2)
@@ -258,6 +271,7 @@ def test_a_sparse_gradient_is_clipped_before_repeats_are_summed(
     )
 
 
+@slow
 def test_an_update_that_decays_only_the_rows_that_are_used(tmp_path):
     """As tf.contrib's AdamW does, before Adam moves every row."""
 
@@ -274,6 +288,7 @@ def test_an_update_that_decays_only_the_rows_that_are_used(tmp_path):
     assert "torch.where(used" in resume(build, tmp_path, 1).source
 
 
+@slow
 def test_a_limit_that_follows_the_gradients_norm(tmp_path):
     def transform(gs):
         usual = tf1.Variable(0.1, False, name="usual", use_resource=False)
@@ -319,6 +334,7 @@ def test_gradients_that_add_up_over_batches(tmp_path):
     resumed.assert_weights(session.run(variables), 2e-5)
 
 
+@slow
 def test_gradients_that_one_op_applies_every_other_step(tmp_path):
     def build():
         loss, variables = cross_entropy(classifier(True)), tf1.trainable_variables()
@@ -349,6 +365,7 @@ def test_gradients_that_one_op_applies_every_other_step(tmp_path):
         tf1.enable_control_flow_v2()
 
 
+@slow
 def test_dynamic_loss_scaling(tmp_path):
     def build():
         scale = tf1.mixed_precision.DynamicLossScale(4.0, increment_period=2)
@@ -420,6 +437,7 @@ def test_spectral_norm_updates_its_vector(tmp_path):
     ]
 
 
+@slow
 def test_an_average_of_the_loss_is_a_known_difference(tmp_path):
     def build():
         loss = cross_entropy(classifier())

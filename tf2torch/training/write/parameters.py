@@ -72,6 +72,13 @@ def constant_blocks(
     )
 
 
+def folded_blocks(weight: Weight) -> list[float] | None:
+    """The constants that a weight adds to the equal blocks of its one variable."""
+    is_whole = [source.size for source in weight.sources] == [weight.size]
+    is_shifted = is_whole and only_moves(weight, _SHIFTS)
+    return constant_blocks(weight, [[0] * 4]) if is_shifted else None
+
+
 class Parameters:
     def __init__(self, stored: Sequence[StoredTensor]) -> None:
         tied: dict[object, StoredTensor] = {}
@@ -103,20 +110,12 @@ class Parameters:
     def unshifted(self, key: str) -> str | None:
         """A variable's elements, where its one parameter also holds a forget bias."""
         parts = self.of_variable(key)
-        if len(parts) != 1 or not only_moves(parts[0].weight, _SHIFTS):
+        if len(parts) != 1 or not (blocks := folded_blocks(parts[0].weight)):
             return None
-        (entry,) = parts
-        if [source.size for source in entry.weight.sources] != [entry.weight.size]:
-            return None
-        blocks, held = constant_blocks(entry.weight, [[0] * 4]), self.one(
-            entry.key, entry.is_parameter
-        )
-        column = [[value] for value in blocks or ()]
-        return (
-            f"({held}.view({len(column)}, -1) - {held}.new_tensor({column}))"
-            if blocks
-            else None
-        )
+        held, column = self.one(parts[0].key, parts[0].is_parameter), [
+            [x] for x in blocks
+        ]
+        return f"({held}.view({len(column)}, -1) - {held}.new_tensor({column}))"
 
     def one(self, key: str, is_parameter: bool = True) -> str:
         return f"self.net.get_{'parameter' if is_parameter else 'buffer'}({key!r})"

@@ -14,7 +14,12 @@ from tf2torch.modules.names import Namespace
 from tf2torch.tfgraph.nodes import Tensor
 from tf2torch.training.read.optimizers import NO_RATE, Optimizer, Rate
 from tf2torch.training.read.steps import Kept, Plan
-from tf2torch.training.write.parameters import Parameters, only_moves, view_calls
+from tf2torch.training.write.parameters import (
+    Parameters,
+    folded_blocks,
+    only_moves,
+    view_calls,
+)
 
 _LOCALS = ("loss", "group", "p", "scheduled_rate")
 
@@ -109,16 +114,17 @@ class Shared:
         name = self.parameters.attribute(f"{prefix}optimizer")
         self.optimizers[name] = optimizer
         made = f"self.{name} = {kind}({', '.join([self._groups(optimizer), *listed])})"
-        return name, [
-            made,
-            *(self._views(name, optimizer) if optimizer.needs_axes else ()),
-        ]
+        return name, [made, *self._views(name, optimizer)]
 
     def _views(self, attribute: str, optimizer: Optimizer) -> Iterator[str]:
+        """The lines that show an update each parameter as its variable was."""
         for key in optimizer.variables:
-            (entry,) = self.parameters.of_variable(key)
-            if calls := view_calls(entry, entry.weight.base):
-                yield f"self.{attribute}.arrange({self.parameters.one(entry.key)}, lambda p: p{calls})"
+            for entry in self.parameters.of_variable(key):
+                weight, held = entry.weight, self.parameters.one(entry.key)
+                if optimizer.needs_axes and (calls := view_calls(entry, weight.base)):
+                    yield f"self.{attribute}.arrange({held}, lambda p: p{calls})"
+                if key in optimizer.needs_values and not only_moves(weight):
+                    yield f"self.{attribute}.unfold({held}, {folded_blocks(weight)})"
 
     def _define(self, header: str, lines: Iterable[str]) -> None:
         self.definitions += [header, *(f"    {line}" for line in lines)]
@@ -159,7 +165,9 @@ def _fault(optimizer: Optimizer, key: str, weight: Weight, parts: int) -> str | 
         sources.intersection(g) and sources.difference(g) for g in groups
     ):
         return "joins variables that are updated differently"
-    if key in optimizer.needs_values and not only_moves(weight):
+    if key in optimizer.needs_values and not (
+        only_moves(weight) or folded_blocks(weight)
+    ):
         return "has a constant folded into it, which the update would also act on"
     if optimizer.needs_whole and parts + len(sources) > 2:
         return "is not one whole variable, whose norm the update takes"

@@ -175,7 +175,8 @@ def _read_before_writing(nodes: Nodes, step: Step, left_alone: Collection[str]) 
     TensorFlow 1 leaves that order open, so a penalty may read a weight that has moved.
     """
     before = (n for name in step.training_writes for n in nodes[name].dependencies())
-    early = ancestors(nodes, before) - step.training_writes
+    loss = [step.loss.node] if step.loss else []
+    early = ancestors(nodes, [*before, *loss]) - step.training_writes
     late = [name for name in step.writes if name not in early]
     guards, looping, after = Conds(nodes).guards, inside_loops(nodes), set(late)
     for node in forward_order(nodes):
@@ -184,7 +185,7 @@ def _read_before_writing(nodes: Nodes, step: Step, left_alone: Collection[str]) 
     operands = [tensor.node for name in late for tensor in nodes[name].inputs[1:]]
     awaited = [
         name
-        for name in ([step.loss.node] if step.loss else []) + operands
+        for name in loss + operands
         if not (name in after or guards[name] or name in looping)
     ]
     barrier = f"{OWN}computed_{len(nodes)}"
