@@ -58,7 +58,8 @@ def test_noise_leaves_one_select_each(library):
     converted = convert(model, flat=True)
     forward = converted.source.partition("def forward")[2]
     assert forward.count("self.training") == 2
-    assert [forward.count(call) for call in ("self.fc", "tanh", "sigmoid")] == [4, 1, 1]
+    calls = ("self.fc1(", "self.fc2(", "self.fc3(", "self.fc4(", "tanh", "sigmoid")
+    assert [forward.count(call) for call in calls] == [1] * 6
     x = normal(3, 7, 5)
     assert_close(converted(x)[0], model(x))
     converted.model.train()
