@@ -33,6 +33,12 @@ class Lookups(torch.overrides.TorchFunctionMode):
             table, ids = (args[1], args[0]) if func is F.embedding else args[::2]
             for i in (i for i, own in enumerate(self.tables) if own is table):
                 result.register_hook(lambda g, i=i: self.noted.append((i, ids, g)))
+        elif func is F.embedding_bag and result.requires_grad:
+            # TensorFlow has added up a bag's repeats. A share of 0 marks padding.
+            (ids, table), shares = args[:2], kwargs["per_sample_weights"]
+            ids = ids.flatten() if shares is None else ids[shares != 0]
+            for i in (i for i, own in enumerate(self.tables) if own is table):
+                self.noted.append((i, ids, table.new_zeros(len(ids), table.shape[1])))
         return result
 
     @cached_property

@@ -16,6 +16,7 @@ from resuming import (
     resume,
     saved_run,
 )
+from tf2torch.templates.training.lookups import Lookups
 
 train, legacy = tf1.train, tf_keras.optimizers.legacy
 slow = pytest.mark.slow
@@ -299,6 +300,17 @@ def test_a_limit_that_follows_the_gradients_norm(tmp_path):
         "self.usual = "
         in resume(applying(transform, momentum, embedding_classifier), tmp_path).source
     )
+
+
+def test_a_bag_uses_its_rows_but_not_its_padding():
+    bag = torch.nn.EmbeddingBag(4, 2, mode="sum")
+    with Lookups([bag.weight], bag) as lookups:
+        total = bag(
+            torch.tensor([[2, 0], [3, 2]]), None, torch.tensor([[1.0, 0], [1, 1]])
+        )
+    total.sum().backward()
+    assert lookups.used(bag.weight).flatten().tolist() == [False, False, True, True]
+    assert lookups.parts(bag.weight)[0].equal(bag.weight.grad)
 
 
 def accumulating(loss, variables):

@@ -75,7 +75,7 @@ class Batches:
         _, batch = calls[0]
         ports = {port.name: port for step in self._steps for port in step.ports}
         shapes = ", ".join(
-            f"{name} {list(as_argument(port, batch[name]).shape)}"
+            f"{name} {list(np.transpose(batch[name], port.permutation or range(batch[name].ndim)).shape)}"
             for name, port in ports.items()
         )
         origin = "your data" if self._data else f"made-up {mould.spread.label} values"
@@ -166,7 +166,9 @@ class Batches:
         record = self._record
         given = tuple(batch[port.name].shape for port in record.inputs)
         if given not in self._outputs:
-            arguments = [as_argument(port, batch[port.name]) for port in record.inputs]
+            arguments = [*self._run.made_by_features(batch).values()] or [
+                as_argument(port, batch[port.name]) for port in record.inputs
+            ]
             with torch.no_grad():
                 results = copy.deepcopy(self._run.module).eval()(*arguments)
             results = results if isinstance(results, tuple) else (results,)

@@ -27,7 +27,7 @@ from tf2torch.verification.process import ReferenceProcess
 from tf2torch.verification.trainer.chance import Chance
 from tf2torch.verification.trainer.slots import SlotKey, SlotPlaces, slot_tensors
 from tf2torch.verification.trainer.steps import Arrays
-from tf2torch.verification.trainer.tensorflow_run import Call, Course
+from tf2torch.verification.trainer.tensorflow_run import Batch, Call, Course
 
 # A gradient this much smaller than the largest may be round-off, as a bias before a norm has.
 NEGLIGIBLE_GRADIENT = 1e-4
@@ -67,6 +67,12 @@ class TorchRun:
             raise WrongInterface(f"the Trainer has no method {method}")
         parameter = inspect.signature(function).parameters.get(argument)
         return parameter is not None and parameter.annotation in (float, "float")
+
+    def made_by_features(self, batch: Batch) -> dict[str, torch.Tensor]:
+        """The module's arguments, where TensorFlow is fed raw inputs in their place."""
+        if (features := getattr(self.script, "features", None)) is None:
+            return {}
+        return dict(features([batch[port.name] for port in self.script.record.inputs]))
 
     def tensorflows(self, course: Course, moment: int) -> dict[str, NDArray[Any]]:
         """TensorFlow's weights as the module holds them, by state_dict key."""
@@ -119,14 +125,19 @@ class TorchRun:
 
     def _call(self, trainer: Any, call: Call, shaker: _Shaker) -> float:
         step, batch = call
-        arguments = {
+        inputs = {port.name for port in self.script.record.inputs}
+        made = self.made_by_features(batch)
+        arguments: dict[str, Any] = {
             port.name: (
                 float(batch[port.name])
                 if self.takes_float(step.method, port.name)
                 else shaker.shaken(as_argument(port, batch[port.name]), port)
             )
             for port in step.ports
+            if not (made and port.name in inputs)
         }
+        taken = inspect.signature(getattr(trainer, step.method)).parameters
+        arguments |= {name: value for name, value in made.items() if name in taken}
         with torch.enable_grad(), module_draws(self.chance.draws):
             loss = getattr(trainer, step.method)(**arguments)
         if not isinstance(loss, torch.Tensor | float):
