@@ -40,12 +40,15 @@ def test_each_model_is_found_once(tmp_path):
         "labels.pbtxt": "item {",
         "settings.json": '{"rate": 1}',
         "pair/model.json": '{"class_name": "Sequential"}',
+        "twice/model.json": '{"class_name": "Sequential"}',
         "web/model.json": '{"modelTopology": {}}',
     }
     for name, text in (dict.fromkeys(names, "") | texts).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text, encoding="utf-8")
     h5py.File(tmp_path / "pair" / "weights.h5", "w").close()
+    with h5py.File(tmp_path / "twice" / "model.h5", "w") as whole:
+        whole.attrs["model_config"] = "{}"
     (tmp_path / "loop").symlink_to(tmp_path)
     models = find_models(tmp_path, tmp_path / "out")
     folders = folder_names(models, tmp_path, set())
@@ -60,6 +63,7 @@ def test_each_model_is_found_once(tmp_path):
         "run/net1.meta": "run/net1",
         "run/net2.meta": "run/net2",
         "run/export/1": "run/export/1",
+        "twice/model.h5": "twice/model",
         "web/model.json": "web/model",
     }
 

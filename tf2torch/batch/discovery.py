@@ -19,6 +19,7 @@ _STEP = re.compile(r"\d+(\.\d+)?")
 _ARCHITECTURE = re.compile(
     rb'"(class_name|modelTopology|weightsManifest)\\?"\s*:|"format"\s*:\s*"\w+-model"'
 )
+_WEB = re.compile(rb'"(modelTopology|weightsManifest)"')
 _TEXT_GRAPH = re.compile(rb"^\W*(node|graph_def|meta_info_def)\s*[{:]", re.MULTILINE)
 
 
@@ -57,6 +58,11 @@ def _in_folder(folder: Path, names: list[str]) -> list[Path]:
     checkpoints = list(_latest_checkpoints(folder, names))
     architectures = [
         file for file in files if file.suffix == ".json" and _holds(file, _ARCHITECTURE)
+    ]
+    # Authors often save the architecture once more, beside a file that is whole.
+    whole = {f.stem for f in files if f.suffix in _HDF5 and not _is_weights_only(f)}
+    architectures = [
+        file for file in architectures if file.stem not in whole or _holds(file, _WEB)
     ]
     models = [*checkpoints, *architectures]
     for file in files:
