@@ -23,7 +23,9 @@ def test_links_lead_somewhere(page):
     assert not [target for target in targets if not (page.parent / target).exists()]
 
 
-@pytest.mark.parametrize("command", ["convert", "inspect", "verify", "migrate", "convert-all"])
+@pytest.mark.parametrize(
+    "command", ["convert", "inspect", "verify", "migrate", "convert-all"]
+)
 def test_every_flag_is_documented(command, capsys):
     with pytest.raises(SystemExit):
         main([command, "--help"])
@@ -31,5 +33,7 @@ def test_every_flag_is_documented(command, capsys):
         "--help",
         "--output",
     }
-    page = "".join((ROOT / "docs" / name).read_text() for name in ("command-line.md", "folders.md"))
+    page = "".join(
+        (ROOT / "docs" / name).read_text() for name in ("command-line.md", "folders.md")
+    )
     assert not [flag for flag in flags if f"`{flag}" not in page]

@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 from harness import tf1, variable
-from projects import project
+from projects import batch_norm, project
 
 
 def test_masked_logits_do_not_hide_an_error_in_the_others(tmp_path):
@@ -38,4 +38,16 @@ def test_ids_that_are_floats_excuse_no_error(tmp_path):
 
     made = project(tmp_path, build)
     made.after_init("self.register_forward_hook(lambda _, a, y: y * 1.01)")
+    assert made.verify().status == "differs"
+
+
+def test_tensorflows_own_round_off_in_a_long_sum_is_no_fault(tmp_path):
+    def build():
+        x = tf1.placeholder(tf.float32, [6, 512, 512, 1], name="x")
+        tf.identity(batch_norm(tf.nn.relu(x), training=True), name="out")
+
+    made = project(tmp_path, build)
+    result = made.verify()
+    assert result.status == "verified" and result.outputs[0].error > 1e-4
+    made.after_init("self.register_forward_hook(lambda _, a, y: y * 1.02)")
     assert made.verify().status == "differs"

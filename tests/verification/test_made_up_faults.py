@@ -84,6 +84,10 @@ def offsets_positions():
     return tf.gather(table, positions) * tf.gather(table, positions + 9)
 
 
+def takes_a_scalar_of_unknown_rank():
+    return floats(3, 5) / tf.exp(tf1.placeholder(tf.float32, name="step"))
+
+
 def reads_the_hot_position():
     _, hot = tf.unstack(tf.where(floats(None, 6) > 0), axis=1)
     return floats(None, 3, name="y") * tf.gather(variable("table", 6, 3), hot)
@@ -95,6 +99,7 @@ def reads_the_hot_position():
         takes_the_batch_size,
         takes_the_image_shape,
         offsets_positions,
+        takes_a_scalar_of_unknown_rank,
         reads_the_hot_position,
     ],
 )

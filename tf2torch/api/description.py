@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import re
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from tf2torch.contracts.options import Options
@@ -96,23 +98,20 @@ class Description:
             )
         return ports
 
+    @functools.cached_property
+    def _index_limits(self) -> dict[int, dict[Dim, None]]:
+        """By each value's id, the bounds that its uses as indices set."""
+        limits: dict[int, dict[Dim, None]] = defaultdict(dict)
+        for node in reversed(self.nodes):
+            handed_on = limits[id(node.output)] if node.op.kind in _KEEP_INDICES else {}
+            for position, value in enumerate(node.inputs):
+                own = node.op.index_limit(node, position)
+                limits[id(value)] |= handed_on | ({} if own is None else {own: None})
+        return limits
+
     def _limit(self, indices: Value) -> int | str | None:
         """The bound of an input that is used as indices. Keras feeds ids as floats."""
-        limits, pending, seen = [], [indices], {id(indices)}
-        for value in pending:
-            for user in value.users:
-                positions = [i for i, x in enumerate(user.inputs) if x is value]
-                limits += [
-                    user.op.index_limit(user, position) for position in positions
-                ]
-                if (
-                    positions
-                    and user.op.kind in _KEEP_INDICES
-                    and id(user.output) not in seen
-                ):
-                    seen.add(id(user.output))
-                    pending.append(user.output)
-        known = [limit for limit in limits if limit is not None]
+        known = self._index_limits.get(id(indices), {})
         fixed = [limit for limit in known if isinstance(limit, int)]
         # A sequence length may equal its axis' size, but one that is smaller serves too.
         free = (self._size(limit) or self._size(limit - 1) for limit in known)
@@ -229,13 +228,11 @@ def _stems(endpoints: Sequence[Endpoint], nodes: Nodes, fallback: str) -> list[s
             [word for word in words if not _is_generic(word, len(endpoints) == 1)]
             or [fallback]
         )
+    # A word tells a path from its rivals, which end alike, if one of them lacks it.
+    having = Counter((path[-1], word) for path in paths for word in set(path))
     stems = []
     for path in paths:
-        rivals = [
-            other for other in paths if other is not path and other[-1] == path[-1]
-        ]
-        telling = [
-            word for word in path[:-1] if any(word not in other for other in rivals)
-        ]
+        rivals = having[path[-1], path[-1]]
+        telling = [word for word in path[:-1] if having[path[-1], word] < rivals]
         stems.append(snake_case("_".join([*telling[:1], path[-1]]), fallback))
     return stems

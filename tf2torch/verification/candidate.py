@@ -241,7 +241,10 @@ def _watch_variance(path: str, layer: Any, seen: Observations) -> Any:
         if layer.running_var is not None and layer.momentum is not None and arguments:
             x = arguments[0].detach()
             variance = x.transpose(0, 1).flatten(1).var(dim=1, correction=0)
-            seen.repeats[path] += layer.momentum * (key in seen.starts)
+            mean = x.transpose(0, 1).flatten(1).mean(dim=1)
+            for name, new in (("running_mean", mean), ("running_var", variance)):
+                move = layer.momentum * (new - getattr(layer, name)).abs().max()
+                seen.races[f"{path}.{name}"].append(float(layer.momentum * move))
             start = seen.starts.setdefault(key, _observed(layer.running_var)).values
             so_far = seen.alternatives[key].values if key in seen.alternatives else 0
             step = _observed(variance).values - start - so_far

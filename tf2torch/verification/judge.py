@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -33,6 +34,8 @@ NEAR_TIES = 1e-3  # the share of an argmax or a threshold that round-off may fli
 STATISTIC_TOLERANCE = 5e-3
 JITTER_ULPS = 4
 JITTER_RUNS = 3
+# TensorFlow adds up a channel's values one by one, and loses an ulp for about this many.
+VALUES_PER_ULP = 1000
 JITTER_MARGIN = 8
 LOOSEST_PROOF = 0.2  # agreement within a wider tolerance than this proves nothing
 # A gradient this much smaller than the largest is round-off, as a bias before a norm has.
@@ -133,6 +136,7 @@ class Judge:
         if not all(each.agrees for each in found.values()):
             epsilon = self.reference.precision.epsilon
             for ulps in shakes if epsilon else ():
+                ulps = max(ulps, _longest_sum(got) // VALUES_PER_ULP * trial.training)
                 _widen(found, measure, got, run(ulps * epsilon))
                 if all(each.agrees for each in found.values()):
                     break
@@ -160,13 +164,13 @@ class Judge:
         want = measure.want[key]
         error = measure.distance(key, got.values[key], want)
         tolerance = measure.tolerance(key)
-        layer = key.name.rpartition(".")[0]
-        if key.subject == "statistic" and (race := got.repeats.get(layer)):
-            # Each of TensorFlow's updates may or may not see the one before it.
-            tolerance += 2 * race
+        if key.subject == "statistic" and len(race := got.races.get(key.name, ())) > 1:
+            # Each of TensorFlow's updates may or may not see each other one.
+            size = float(np.abs(want.values).max()) or 1.0
+            tolerance += (len(race) - 1) * sum(race) / size
             judgement.notes.append(
                 "Where a batch norm runs more than once, TensorFlow's updates of its "
-                "statistics race, and agree only to within twice its momentum."
+                "statistics race, and agree only as far as their order does not matter."
             )
         if key in got.alternatives and error is not None and error > tolerance:
             second = measure.distance(key, got.alternatives[key], want)
@@ -281,6 +285,19 @@ class _Measure:
     def distance(self, key: Key, got: Observed, want: Observed) -> float | None:
         least = self._least_gradient if key.subject == "gradient" else 0
         return distance(got, want, least_scale=least, skip_nan=self._skip_nan)
+
+
+def _longest_sum(got: Observations) -> int:
+    """The most values that a batch norm took the statistics of, in one channel."""
+    means = (
+        (value, got.values.get(Key("statistic", f"{key.name}.running_mean")))
+        for key, value in got.values.items()
+        if key.subject == "layer"
+    )
+    counts = (
+        math.prod(x.shape) // (mean.values.size or 1) for x, mean in means if mean
+    )
+    return max(counts, default=0)
 
 
 def _credit_tails(

@@ -53,8 +53,8 @@ class Observations:
     # Second readings that are right too, by a known difference between the libraries.
     alternatives: dict[Key, Observed] = field(default_factory=dict)
     starts: dict[Key, Observed] = field(default_factory=dict)  # of those statistics
-    # By batch norm: its momentum, once for each call after the first.
-    repeats: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+    # By statistic, for each call of its layer: how far that update can shift another.
+    races: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
     frozen: set[str] = field(default_factory=set)  # parameters that take no gradient
     drawn: list[Drawn] = field(default_factory=list)  # in the first call
     unshared: bool = False  # whether it drew numbers that TensorFlow was not given

@@ -17,7 +17,9 @@ from tf2torch.contracts.errors import Refusal
 from tf2torch.contracts.record import Port, Record
 from tf2torch.contracts.verification import Unverifiable
 from tf2torch.sources.model import TfModel
+from tf2torch.tfgraph.inline import flatten
 from tf2torch.tfgraph.nodes import Tensor
+from tf2torch.tfgraph.residuals import residual_kernels
 from tf2torch.verification.inputs.sparse import fit_sparse_inputs
 from tf2torch.verification.observations import Inputs
 
@@ -76,7 +78,12 @@ def size_choices(record: Record, training: bool = False) -> list[Sizes]:
         for batch, size in ((2, 32), (3, 64), (1, 224))
     ]
     choices: list[Sizes] = []
-    for sizes in record.sample_sizes or guesses:
+    # The guesses make all sizes equal, which suits inputs that must fit one another.
+    is_related = sum(any(isinstance(n, str) for n in each[1:]) for each in shapes) > 1
+    for sizes in [
+        *record.sample_sizes,
+        *guesses * (is_related or not record.sample_sizes),
+    ]:
         sizes = guesses[0] | sizes
         if training:  # the statistics of two or three values are mostly round-off
             sizes |= {
@@ -136,9 +143,10 @@ def _with_sizes(record: Record, inputs: Inputs) -> Inputs:
 
 
 def _made_up(port: Port, sizes: Sizes, spread: Spread, rng: Generator) -> NDArray[Any]:
+    unknown = [] if spread.has_low_ids else [None, None]  # a scalar, or else a matrix
     shape = tuple(
         size if isinstance(size, int) else sizes[size] if size else 16 if axis else 2
-        for axis, size in enumerate([None, None] if port.shape is None else port.shape)
+        for axis, size in enumerate(unknown if port.shape is None else port.shape)
     )
     if math.prod(shape) > MOST_INPUT_VALUES:
         raise Unverifiable(
@@ -243,7 +251,8 @@ def made_up_weights(model: TfModel) -> dict[str, NDArray[Any]]:
     """Weights that keep activations near 1, and whose vectors can serve as variances."""
     rng = np.random.default_rng(0)
     weights = {}
-    for variable in model.variables.values():
+    branches = residual_kernels(flatten(model.graph, (), keep_rest=True))
+    for name, variable in model.variables.items():
         shape = variable.whole_shape or variable.shape
         if "float" not in variable.dtype:
             values = np.zeros(shape)
@@ -254,6 +263,8 @@ def made_up_weights(model: TfModel) -> dict[str, NDArray[Any]]:
             )
             if len(shape) > 2:  # a ReLU halves the variance
                 values *= math.sqrt(2)
+            if name in branches:  # or each residual block would double the variance
+                values /= 4
         elif OFFSET.search(variable.label):
             values = rng.uniform(0.01, 0.1, shape)
         else:
