@@ -206,6 +206,19 @@ def test_a_loss_that_holds_a_gradient(at, tmp_path):
     assert "create_graph=True" in resume(build, tmp_path, outputs=["fake"]).source
 
 
+@pytest.mark.slow
+def test_a_chain_of_three_runs_each_once(tmp_path):
+    def build():
+        logits, losses, steps = classifier(resource=True), [], []
+        for index, weight in enumerate(tf1.trainable_variables()):
+            losses.append(tf.reduce_mean((logits - index) ** 2))
+            with tf.control_dependencies(steps[-1:]):
+                steps.append(adam().minimize(losses[-1], var_list=[weight]))
+        return losses, steps
+
+    assert resume(build, tmp_path).source.count("self.step_") == 2
+
+
 def test_several_rates_on_one_loss_are_one_step(tmp_path):
     def build():
         loss, (first, second, third) = (

@@ -292,12 +292,12 @@ def test_an_update_that_decays_only_the_rows_that_are_used(tmp_path):
 @slow
 def test_a_limit_that_follows_the_gradients_norm(tmp_path):
     def transform(gs):
-        usual = tf1.Variable(0.1, False, name="usual", use_resource=False)
+        usual = tf1.Variable(0.1, False, name="lambda", use_resource=False)
         limit = usual.assign(0.5 * usual + 0.25 * tf.linalg.global_norm(gs))
         return tf.clip_by_global_norm(gs, limit)[0]
 
     assert (
-        "self.usual = "
+        "self.lambda_ = "
         in resume(applying(transform, momentum, embedding_classifier), tmp_path).source
     )
 

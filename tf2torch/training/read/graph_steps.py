@@ -64,9 +64,7 @@ class GraphSteps:
         self.moving = Counter(
             variable
             for op in ops
-            for variable in {
-                finder.writes[n] for n in ported if n in op.run | op.accumulating
-            }
+            for variable in {finder.writes[n] for n in ported if op.runs(n)}
         )
         self.readings = [self._lift(op, ported) for op in ops]
         self.numbers = Numbers(self.variables, self._counter())
@@ -148,6 +146,11 @@ class GraphSteps:
 
         def still(name: str) -> float | None:
             moves = self.variables[name].shape or name in self.moving or name in slots
+            if not moves and any(map(op.runs, self.finder.writers.get(name, ()))):
+                raise Refusal(
+                    f"The optimiser reads {name!r}, which the network itself changes. "
+                    "Convert without --training."
+                )
             return None if moves else self.saved.number(name)
 
         def lifted(run: Collection[str], gradients: dict[Tensor, Type]) -> Updates:
@@ -157,7 +160,7 @@ class GraphSteps:
             )
 
         types = {tensor: self._type(name) for name, tensor in op.gradients.items()}
-        writes = [name for name in ported if name in op.run | op.accumulating]
+        writes = [name for name in ported if op.runs(name)]
         if op.accumulating:
             return Reading(writes, lifted(op.run, {}), lifted(op.accumulating, types))
         return Reading(writes, lifted(op.run, types), None)

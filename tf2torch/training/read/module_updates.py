@@ -66,7 +66,7 @@ class ModuleUpdates:
     def arranged(self, step: TrainStep, op: TrainOp, loss: GraphLoss) -> TrainStep:
         if len(self.ops) == 1:
             return _running(step, list(self.sources))
-        own = [name for name in self.sources if name in op.run | op.accumulating]
+        own = [name for name in self.sources if op.runs(name)]
         results = self._results(loss, own)
         computed = set[str]().union(*(self.outputs[position] for position in results))
         made = [name for name, needs in self.sources.items() if needs <= computed]

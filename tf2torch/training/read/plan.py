@@ -90,7 +90,8 @@ def _plan(
     steps = []
     for op, loss, reading in zip(ops, losses, reader.readings):
         step = _step(subject, op, loss, reading, reader)
-        earlier = [f"step_{topics[other]}" for other in op.earlier]
+        indirect = {each for other in op.earlier for each in other.earlier}
+        earlier = [f"step_{topics[o]}" for o in op.earlier if o not in indirect]
         steps.append(
             module.arranged(replace(step, topic=topics[op], earlier=earlier), op, loss)
         )

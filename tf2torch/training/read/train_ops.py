@@ -33,6 +33,9 @@ class TrainOp:
     towers: int = 1  # that its one term stands for
     splits_batch: bool = False  # whether they share out one batch
 
+    def runs(self, name: str) -> bool:
+        return name in self.run or name in self.accumulating
+
 
 class TrainOps:
     def __init__(self, subject: Subject) -> None:
@@ -78,6 +81,12 @@ class TrainOps:
                 twin.passes += op.passes
             else:
                 ops.append(op)
+        for op in ops:
+            before = ancestors(self.nodes, op.updates)
+            op.earlier = [
+                o for o in ops if o is not op and before.issuperset(o.updates)
+            ]
+        ops.sort(key=lambda op: len(op.earlier))
         for op in ops:
             self._complete(op, ops)
         return ops
@@ -169,7 +178,6 @@ class TrainOps:
     def _complete(self, op: TrainOp, ops: list[TrainOp]) -> None:
         before = ancestors(self.nodes, op.updates)
         others = [other for other in ops if other is not op]
-        op.earlier = [other for other in others if before.issuperset(other.updates)]
         foreign = [
             n for other in others if other not in op.earlier for n in other.updates
         ]

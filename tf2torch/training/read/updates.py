@@ -127,9 +127,8 @@ class Updates:
             chain and chain[-1].kind in SCALINGS and not _is_measured(chain[-1].result)
         ):
             chain.pop()
-        final, rows = chain[-1].result if chain else gradient, _clips_rows(
-            gradient, chain, update
-        )
+        final = chain[-1].result if chain else gradient
+        rows = _clips_rows(gradient, chain, update)
         applied = [(n, n.op.rule) for n in update if isinstance(n.op, Apply)]
         for node, _ in applied:
             spell_out(node, self.own)

@@ -84,9 +84,8 @@ class StepWriter:
         # DistributedDataParallel expects one loss, and a call of `forward`.
         callee, passed = "self.net" if shared.is_several else "self.model", inputs
         if call:
-            callee, passed = f"self.net.{call.method}", [
-                inputs[i] for i in call.arguments
-            ]
+            callee = f"self.net.{call.method}"
+            passed = [inputs[i] for i in call.arguments]
             inputs = [inputs[i] for i in sorted({*call.arguments, *self.step.inputs})]
             outputs = [outputs[i] for i in call.results]
         invocation = f"{callee}({', '.join(port.name for port in passed)})"
@@ -141,59 +140,43 @@ class StepWriter:
         return [*methods, Method(self.method, self._declared(self.required), lines)]
 
     def _update(self) -> Update:
-        step, setup, apply, names = self.step, list[str](), list[str](), list[str]()
-        clips = list(step.clips)
+        step, settings = self.step, self.settings
+        setup, apply, clips = list[str](), list[str](), list(step.clips)
+        clearing = [] if step.topic else ["self.model.zero_grad()"]
         for optimizer in step.optimizers:
             name, making = self.shared.optimizer(optimizer, self.prefix, self.lookups)
-            names.append(f"self.{name}")
-            setting = self._setting(names[-1], optimizer)
-            what = "rest" if optimizer.algorithm.scheduled else "learning rate"
-            setup += [f"# `{self.method}` sets the {what}."] * bool(
-                making and setting
-            ) + making
-            run = (
-                f"{self.lookups}.step({names[-1]})"
-                if optimizer.lazy
-                else f"{names[-1]}.step()"
-            )
-            if optimizer.lazy and len(optimizer.lazy) < len(optimizer.lookups):
-                run = f"{self.lookups}.step({names[-1]}, {self.shared.listed(optimizer.lazy, 'lazy')})"
-            apply += [*setting, run]
-            clips += [
-                replace(c, variables=tuple(optimizer.variables))
-                for c in optimizer.clips
-            ]
-        clipping = [
-            line for clip in clips for line in clipping_lines(clip, self.settings)
-        ]
-        clearing = (
-            [f"{name}.zero_grad()" for name in names]
-            if step.topic
-            else ["self.model.zero_grad()"]
-        )
-        after = list[str]()
+            setting = self._setting(f"self.{name}", optimizer)
+            if making and setting:
+                what = (
+                    "settings that change"
+                    if optimizer.algorithm.scheduled
+                    else "learning rate"
+                )
+                setup.append(f"# `{self.method}` sets the {what}.")
+            setup += making
+            apply += [*setting, self._stepping(f"self.{name}", optimizer)]
+            clearing += [f"self.{name}.zero_grad()"] * bool(step.topic)
+            keys = tuple(optimizer.variables)
+            clips += [replace(clip, variables=keys) for clip in optimizer.clips]
+        clipping = [line for clip in clips for line in clipping_lines(clip, settings)]
+        backward, after = self._backward(), list[str]()
         for average in step.averages:
-            lines = average_lines(average, self.settings)
-            clipping, after = (
-                (clipping + lines, after)
-                if average.is_early
-                else (clipping, after + lines)
-            )
-        after += change_lines(step.changes, self.settings)
+            lines = clipping if average.is_early else after
+            lines += average_lines(average, settings)
+        after += change_lines(step.changes, settings)
         after += ["self.global_step += 1"] * step.counts
-        backward = self._backward()
-        if step.accumulation is None:
-            backward[:0] = clearing
-        else:
-            after[:0] = clearing
-        return Update(
-            self.listed,
-            setup,
-            backward,
-            [*self.settings.measures[True], *clipping, *self.settings.measures[False]],
-            apply,
-            after,
-        )
+        # Gradients that add up over batches are cleared once they are applied.
+        (backward if step.accumulation is None else after)[:0] = clearing
+        clipping = [*settings.measures[True], *clipping, *settings.measures[False]]
+        return Update(self.listed, setup, backward, clipping, apply, after)
+
+    def _stepping(self, attribute: str, optimizer: Optimizer) -> str:
+        if not optimizer.lazy:
+            return f"{attribute}.step()"
+        if len(optimizer.lazy) == len(optimizer.lookups):
+            return f"{self.lookups}.step({attribute})"
+        tables = self.shared.listed(optimizer.lazy, "lazy")
+        return f"{self.lookups}.step({attribute}, {tables})"
 
     def _setting(self, attribute: str, optimizer: Optimizer) -> list[str]:
         algorithm = optimizer.algorithm
@@ -203,9 +186,8 @@ class StepWriter:
             for name, rate in rates.items()
             if rate.constant is None and rate != NO_RATE
         ]
-        return [f"for group in {attribute}.param_groups:", *_indented(lines)] * bool(
-            lines
-        )
+        header = f"for group in {attribute}.param_groups:"
+        return [header, *_indented(lines)] if lines else []
 
     def _by_shares(self) -> list[str]:
         """Each process stands for as many towers as there are to go round."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import keyword
 import math
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -19,6 +20,7 @@ from tf2torch.ops.axes import inverse
 _MOVES = (*VIEWS, "narrow", "blocks", "flip", "concat", "variable")
 _SHIFTS = (*_MOVES, "+", "pad", "full", "literal")
 _OPERATORS = {"+": "__add__", "-": "__sub__", "*": "__mul__", "**": "__pow__"}
+_MEMBERS = "model net kept global_step loss step accumulate state_dict load_state_dict"
 LARGEST_COMPUTED = 1 << 16
 MOST_BLOCKS = 8
 
@@ -90,7 +92,7 @@ class Parameters:
             for source in entry.weight.sources:
                 self._by_variable[source.arguments[0]].append(entry)
         self._lists: dict[frozenset[str], str] = {}
-        self._names = Namespace({"model", "net", "global_step", "loss", "step"})
+        self._names = Namespace({*_MEMBERS.split(), *keyword.kwlist})
         self.setup: list[str] = []  # the constructor's lines for the lists in use
         self.numbers: dict[str, str] = {}  # the attributes that hold scalar variables
 
@@ -160,9 +162,9 @@ class Parameters:
             for e in self.of_variable(source.arguments[0])
         )
         entry = next((e for e in held if e.weight.base == weight.base), None)
-        return entry and self.one(entry.key, entry.is_parameter) + view_calls(
-            entry, weight
-        )
+        if entry is None:
+            return None
+        return self.one(entry.key, entry.is_parameter) + view_calls(entry, weight)
 
 
 def view_calls(entry: StoredTensor, weight: Weight) -> str:

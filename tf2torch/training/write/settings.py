@@ -11,8 +11,8 @@ from tf2torch.training.write.loss_code import Network
 from tf2torch.training.write.shared import Shared
 
 _MEASURES = {
-    "norm": "nn.utils.get_total_norm(g for {}).item()",
-    "finite": "all(g.isfinite().all() for {})",
+    "norm": "nn.utils.get_total_norm({} for {}).item()",
+    "finite": "all({}.isfinite().all() for {})",
 }
 
 
@@ -44,10 +44,10 @@ class Settings:
             if argument not in self._measured:
                 self._measured[argument] = local = self.network.names.claim(name)
                 listed = self.shared.listed(argument.sources, "measured")
-                every = f"p in {listed} if (g := p.grad) is not None"
+                every = "p.grad", f"p in {listed} if p.grad is not None"
                 if self.lookups and argument.is_early:
-                    every = f"p in {listed} for g in {self.lookups}.parts(p)"
-                measure = _MEASURES[argument.kind].format(every)
+                    every = "g", f"p in {listed} for g in {self.lookups}.parts(p)"
+                measure = _MEASURES[argument.kind].format(*every)
                 self.measures[argument.is_early].append(f"{local} = {measure}")
             return self._measured[argument]
         source, *dtype = argument.sources

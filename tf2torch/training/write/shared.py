@@ -7,6 +7,7 @@ from typing import Any
 
 from tf2torch.contracts.errors import Refusal
 from tf2torch.contracts.record import Port, Record
+from tf2torch.emit.definitions import definitions
 from tf2torch.emit.names import global_names
 from tf2torch.emit.printer import literal
 from tf2torch.ir.weights import Weight
@@ -54,7 +55,10 @@ class Shared:
         return port.name in self.fed
 
     def local_names(self) -> Namespace:
-        inputs = (port.name for port in self.record.inputs)
+        inputs = [port.name for port in self.record.inputs]
+        inputs += [
+            name for name, d in definitions().items() if ".training." in d.module
+        ]
         return Namespace({*global_names(), *_LOCALS, *inputs, *self.arguments.values()})
 
     def listed(self, variables: Iterable[str], name: str) -> str:
@@ -113,8 +117,8 @@ class Shared:
         listed[:0] = [lookups] * algorithm.takes_lookups
         name = self.parameters.attribute(f"{prefix}optimizer")
         self.optimizers[name] = optimizer
-        made = f"self.{name} = {kind}({', '.join([self._groups(optimizer), *listed])})"
-        return name, [made, *self._views(name, optimizer)]
+        line = f"self.{name} = {kind}({', '.join([self._groups(optimizer), *listed])})"
+        return name, [line, *self._views(name, optimizer)]
 
     def _views(self, attribute: str, optimizer: Optimizer) -> Iterator[str]:
         """The lines that show an update each parameter as its variable was."""

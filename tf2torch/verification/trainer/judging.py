@@ -116,7 +116,9 @@ class Judge:
         epsilon = self._precision.epsilon
         shake = min(SHAKE_ULPS * epsilon, max(epsilon, WIDEST_SHAKE))
         # What round-off could tip over, one of two opposite shakes does tip over.
-        for sign in (1, -1) if doubtful else ():
+        for sign in (1, -1):
+            if all(found[subject].agrees for subject in doubtful):
+                break
             for subject, value in self._values(Ledger(), sign * shake):
                 if subject in doubtful:
                     noise = doubtful[subject].distance(value)
