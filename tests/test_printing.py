@@ -164,3 +164,20 @@ def test_a_later_helper_renames_no_argument():
     assert [port.name for port in convert(function).conversion.inputs] == [
         "divide_exactly"
     ]
+
+
+def test_many_frozen_parameters_of_one_name_are_frozen_in_a_loop():
+    def build(x):
+        for index in range(12):
+            bias = variable(f"conv2d_{index}/bias", 3, trainable=index > 5)
+            x = (
+                tf.nn.relu(conv(x, index) + bias)
+                if index != 6
+                else tf.nn.max_pool2d(x, 1, 1, "VALID")[:, 1:]
+            )
+        return x
+
+    net = compare(build, IMAGE, gradients=False, tolerance=1e-4)
+    frozen = [name for name, p in net.model.named_parameters() if not p.requires_grad]
+    assert [name.rpartition(".")[2] for name in frozen] == ["bias"] * 6
+    assert net.source.count("requires_grad_") == 1

@@ -12,8 +12,9 @@ from tf2torch.emit.freezing import freezing_lines, reach, tying_lines
 from tf2torch.emit.function import Context, printed_lines
 from tf2torch.emit.hints import argument_names, standing_names, value_hints
 from tf2torch.emit.names import all_global_names
-from tf2torch.emit.parameters import Constructor, Parameter, setting_type
+from tf2torch.emit.parameters import Constructor
 from tf2torch.emit.printer import MARK, Part, Printed
+from tf2torch.emit.signatures import Parameter, setting_type
 from tf2torch.emit.trees import parse
 from tf2torch.emit.variants import (
     class_steps,

@@ -54,10 +54,30 @@ def freezing_lines(root: Body) -> dict[Family, list[str]]:
             keys = [key for key in shared if any((m, key) in left for m in column)]
             lines[family] += _freeze(column[0].name, column[0], keys)
             left -= {(member, key) for member in column for key in keys}
+    for block in root.members:
+        lines[root.family] += _freeze_by_name(block, left)
     for path, member in walk(root):
         keys = [key for key in _frozen_keys(member) if (member, key) in left]
         lines[root.family] += _freeze(path, member, keys)
     return lines
+
+
+def _freeze_by_name(block: Member, left: set[tuple[Member, str]]) -> list[str]:
+    """One loop for all of a block's parameters with one ending, which then leave `left`."""
+    endings: dict[str, list[tuple[Member, str]]] = defaultdict(list)
+    for path, member in walk(block.block) if block.block else ():
+        for key in member.layer.parameters if member.layer else ():
+            endings[f"{path.rpartition('.')[2]}.{key}"].append((member, key))
+    frozen = {ending: uses for ending, uses in endings.items() if left.issuperset(uses)}
+    if sum(map(len, frozen.values())) <= len(frozen) + 3:
+        return []
+    left.difference_update(*frozen.values())
+    first, *others = (f".{ending}" for ending in frozen)
+    return [
+        f"for name, p in self.{block.name}.named_parameters({block.name!r}):",
+        f"    if name.endswith({(first, *others) if others else first!r}):",
+        f"        p{_FREEZE}",
+    ]
 
 
 def _freeze(path: str, member: Member, keys: list[str]) -> list[str]:

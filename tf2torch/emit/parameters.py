@@ -3,48 +3,18 @@
 from __future__ import annotations
 
 import itertools
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 from tf2torch.emit.constructors import REQUIRED, Construct, argument_text
 from tf2torch.emit.names import global_names
+from tf2torch.emit.signatures import Column, Parameter, names_a_width
 from tf2torch.ir.op import Code
-from tf2torch.ir.symbols import Atom, Expr, Setting
+from tf2torch.ir.symbols import Expr
 from tf2torch.modules.names import Namespace
-
-Column = dict[int, Any]  # an argument's value in each instance that has it
-_WIDTH = re.compile(
-    r".*(channels|features|_size|_dim|_shape|num_parameters)|groups|size\d"
-)
-
-
-@dataclass(eq=False)
-class Parameter:
-    origin: str  # the argument that first needed it
-    values: Column
-    default: Any = REQUIRED
-    attribute: str = ""  # that first needed it
-    name: str = ""
-
-    @property
-    def is_width(self) -> bool:
-        return _is_width(self.origin)
-
-    @property
-    def annotation(self) -> str:
-        values = [
-            *self.values.values(),
-            *[self.default] * (self.default is not REQUIRED),
-        ]
-        return " | ".join(sorted(set(map(_type_text, values)), key=str.swapcase))
-
-
-def _is_width(argument: str) -> bool:
-    return argument != "kernel_size" and bool(_WIDTH.fullmatch(argument))
 
 
 def _is_whole(parameter: Parameter, column: Column) -> bool:
@@ -52,26 +22,6 @@ def _is_whole(parameter: Parameter, column: Column) -> bool:
     return all(
         type(value) is type(parameter.values.get(i)) is int
         for i, value in column.items()
-    )
-
-
-def setting_type(setting: Atom | None) -> str:
-    return (
-        "bool"
-        if isinstance(setting, Setting) and type(setting.default) is bool
-        else "float"
-    )
-
-
-def _type_text(value: Any) -> str:
-    if isinstance(value, tuple):
-        return f"tuple[{', '.join(map(_type_text, value))}]"
-    if isinstance(value, list):
-        return f"list[{_type_text(value[0])}]" if value else "list[float]"
-    if isinstance(value, Expr):
-        return setting_type(value.atom)
-    return {Code: "torch.dtype", type(None): "None"}.get(
-        type(value), type(value).__name__
     )
 
 
@@ -92,9 +42,8 @@ class Choice:
     """The ways in which one attribute is constructed, each with its instances."""
 
     variants: list[tuple[Construct, list[int]]]
-    tests: list[Callable[[], str]] = field(
-        default_factory=list
-    )  # one for each but the last
+    # One for each but the last.
+    tests: list[Callable[[], str]] = field(default_factory=list)
 
 
 class Constructor:
@@ -109,29 +58,22 @@ class Constructor:
         self.parameters: list[Parameter] = []
         groups = [_grouped(constructs) for constructs in attributes]
         self.choices = [Choice([]) for _ in attributes]
-        # Attributes that are alike everywhere come first, so that variants reuse their parameters.
-        for index in sorted(
-            range(len(groups)),
-            key=lambda i: len({c.role for c in attributes[i].values()} & {"shortcut"}),
-        ):
+        # Shortcuts come last, so that they reuse the main path's parameters.
+        is_shortcut = [
+            any(c.role == "shortcut" for c in a.values()) for a in attributes
+        ]
+        for index in sorted(range(len(groups)), key=is_shortcut.__getitem__):
             for group in groups[index]:
-                self.choices[index].variants.append(
-                    (self._generalised(group, attributes[index]), list(group))
-                )
+                construct = self._generalised(group, attributes[index])
+                self.choices[index].variants.append((construct, list(group)))
             for parameter in self.parameters:
                 parameter.attribute = parameter.attribute or names[index]
         for choice, name in zip(self.choices, names):
-            for position, (_, instances) in enumerate(choice.variants[:-1]):
-                later = [
-                    i for _, others in choice.variants[position + 1 :] for i in others
-                ]
-                choice.tests.append(
-                    self.test(
-                        instances,
-                        later,
-                        f"{'plain' if position == 0 else 'other'}_{name}",
-                    )
-                )
+            instances = [own for _, own in choice.variants]
+            for position, own in enumerate(instances[:-1]):
+                later = list(itertools.chain(*instances[position + 1 :]))
+                flag = f"{'other' if position else 'plain'}_{name}"
+                choice.tests.append(self.test(own, later, flag))
 
     def _generalised(
         self, group: Mapping[int, Construct], everywhere: Mapping[int, Construct]
@@ -220,7 +162,7 @@ class Constructor:
         alike = [
             p
             for p in self.parameters
-            if p.origin == name or (p.is_width and _is_width(name))
+            if p.origin == name or (p.is_width and names_a_width(name))
         ]
         for parameter in reversed(alike):
             yield parameter, "{}", lambda value: value
@@ -242,31 +184,15 @@ class Constructor:
     ) -> Callable[[], str]:
         """A condition that holds in the chosen instances and in none of the others."""
         complete = [p for p in self.parameters if len(p.values) == self.count]
-        facts: list[tuple[str, tuple[Parameter, ...], Callable[[int], bool]]] = []
-        for p in complete:
-            if p.origin == "stride":
-                facts.append(("{} == 1", (p,), lambda i, v=p.values: v[i] == 1))  # type: ignore[misc]
-                facts.append(("{} != 1", (p,), lambda i, v=p.values: v[i] != 1))  # type: ignore[misc]
-        widths = [
-            p
-            for p in complete
-            if p.is_width and all(type(v) is int for v in p.values.values())
+        facts = [
+            fact for fact in _facts(complete, chosen[0]) if fact.instances >= {*chosen}
         ]
-        for p in widths[1:]:
-            ratio = widths[0].values[chosen[0]] // max(p.values[chosen[0]], 1)
-            form = "{} == {}" if ratio == 1 else f"{{}} == {ratio} * {{}}"
-            if ratio in (1, 2, 4):
-                facts.append((form, (widths[0], p), lambda i, v=p.values, r=ratio: widths[0].values[i] == r * v[i]))  # type: ignore[misc]
-        facts = [fact for fact in facts if all(map(fact[2], chosen))]
-        for size in (1, 2):
-            for combination in itertools.combinations(facts, size):
-                if not any(
-                    all(holds(i) for _, _, holds in combination) for i in others
-                ):
-                    return lambda: " and ".join(
-                        form.format(*(p.name for p in ps))
-                        for form, ps, _ in combination
-                    )
+        for few in (
+            *itertools.combinations(facts, 1),
+            *itertools.combinations(facts, 2),
+        ):
+            if not set(others).intersection(*(fact.instances for fact in few)):
+                return lambda: " and ".join(fact.use.text() for fact in few)
         values = {i: i in chosen for i in range(self.count)}
         parameter = Parameter(flag, values, 2 * len(chosen) >= self.count)
         self.parameters.append(parameter)
@@ -335,6 +261,27 @@ class Constructor:
             defaults,
             {p.name: p.values.get(instance, p.default) for p in self.parameters},
         )
+
+
+class _Fact(NamedTuple):
+    """A test of the parameters, and the instances in which it holds."""
+
+    use: _Use
+    instances: set[int]
+
+
+def _facts(parameters: Sequence[Parameter], example: int) -> Iterator[_Fact]:
+    for p in (p for p in parameters if p.origin == "stride"):
+        plain = {i for i, stride in p.values.items() if stride == 1}
+        yield _Fact(_Use(p, "{} == 1"), plain)
+        yield _Fact(_Use(p, "{} != 1"), set(p.values) - plain)
+    widths = [p for p in parameters if p.is_width and _is_whole(p, p.values)]
+    for p in widths[1:]:
+        first = widths[0]
+        if (ratio := first.values[example] // max(p.values[example], 1)) in (1, 2, 4):
+            form = "{} == {}" if ratio == 1 else f"{{}} == {ratio} * {{}}"
+            holding = {i for i, n in p.values.items() if first.values[i] == ratio * n}
+            yield _Fact(_Use(first, form, p), holding)
 
 
 def _grouped(constructs: Mapping[int, Construct]) -> list[dict[int, Construct]]:

@@ -24,6 +24,8 @@ from tf2torch.modules.steps import Body, Member, Step
 from tf2torch.ops.attention import Attention
 
 MOST_SCOPES = 200  # side by side. Each costs a pass over their module's steps.
+# More scopes than this with one layer each say nothing of blocks, and structure does.
+MOST_UNITS = 16
 # In a tree this deep the author wrote a class for each scope, even of one layer.
 DEEP_TREE = 5
 _KEPT_STOCK_NAMES = ("dense", "layer_norm")
@@ -132,9 +134,20 @@ class _Grouper:
             children: dict[str, Paths] = defaultdict(dict)
             for member, path in rest.items():
                 children[path[0]][member] = path[1:]
+            units = {
+                s
+                for s, inner in children.items()
+                if sum(m.is_major for m in inner) == 1
+            }
+            plain = (
+                units
+                if len(units) > MOST_UNITS and not any(map(is_indexed, units))
+                else ()
+            )
             for scope, inner in children.items():
                 carved = None
-                if len(children) <= MOST_SCOPES and self._is_module(scope, inner):
+                is_open = len(children) <= MOST_SCOPES and scope not in plain
+                if is_open and self._is_module(scope, inner):
                     carved = Carver(body, self.scopes, depth).carve(scope, set(inner))
                 if carved:
                     blocks[carved[0]] = (*around, scope)

@@ -37,6 +37,7 @@ _SPELLED: dict[tuple[str, ...], str] = {
     ("self", "attn"): "SelfAttention",
     ("ffn",): "FeedForward",
 }
+LONGEST = 4  # words of a scope that names a class
 _COUNTS = {1: "Single", 2: "Double", 3: "Triple"}
 _SAYS_NOTHING = re.compile(
     r"(block|unit|layer|stage|module|conv|fc|dense|res|net|h|v)?\d*[a-z]?"
@@ -125,7 +126,9 @@ def _scope_name(family: Family) -> str | None:
         for b in family.bodies
     }
     words = common_start([tuple(name.split("_")) for name in names])
-    if not all(_SAYS_NOTHING.fullmatch(word) for word in words):
+    if len(words) <= LONGEST and not all(
+        _SAYS_NOTHING.fullmatch(word) for word in words
+    ):
         return _SPELLED.get(words, camel_case("_".join(words), "Block"))
     inner = [f for f in map(family_of, body.steps) if f and f.kind == "scope"]
     noun = "Layer" if words == ("layer",) else "Block"

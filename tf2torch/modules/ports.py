@@ -5,11 +5,14 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import islice
 
 from tf2torch.ir.graph import Graph, Node, Value, in_order
 from tf2torch.modules.author_names import is_stock
 from tf2torch.modules.blocks import is_pointwise
 from tf2torch.modules.scopes import attribute_name
+from tf2torch.ops.attention import Attention
+from tf2torch.ops.creation import OneHot
 from tf2torch.ops.elementwise import Cast
 from tf2torch.ops.gathering import Embedding
 from tf2torch.ops.recurrent import Cell, Recurrent
@@ -21,6 +24,7 @@ _NAMELESS = re.compile(
     r"(x|inputs?|outputs?|input_layer|activation|softmax|sigmoid|tanh|arg_max|lambda"
     r"|concatenate|flatten|tensor|unknown|strided_slice|truediv|sub|sum|mean)_?\d*(_\d+)*"
 )
+FARTHEST_MASK = 12  # values between an input and the mask that is made of it
 _BY_RANK = {3: "sequence", 4: "image", 5: "volume"}
 
 
@@ -122,11 +126,23 @@ def _input_role(value: Value) -> str:
         return user.op.form.state_names[user.op.states(user).index(read)]
     if _is_looked_up(value) or _is_looked_up(read):
         return "token_ids"
-    if value.dtype == "bool":
+    if value.dtype == "bool" or _masks_attention(value):
         return "mask"
-    return _BY_RANK.get(
-        len(value.shape or ()), "indices" if "int" in value.dtype else "features"
-    )
+    if "int" in value.dtype and len(value.shape or ()) < 3:
+        return "ids" if user and isinstance(user.op, OneHot) else "indices"
+    is_picture = len(value.shape or ()) == 3 and not value.order and value.dims[2] == 3
+    return "image" if is_picture else _BY_RANK.get(len(value.shape or ()), "features")
+
+
+def _masks_attention(value: Value) -> bool:
+    """Whether it reaches attention as the mask, before it meets a weight."""
+    reached = [value]
+    for x in islice(reached, FARTHEST_MASK):
+        for user in (u for u in x.users if x in u.inputs):
+            if isinstance(user.op, Attention):
+                return x in user.inputs[3:]
+            reached += user.outputs if user.op.layer(user) is None else ()
+    return False
 
 
 def _output_role(value: Value) -> str:

@@ -180,5 +180,5 @@ def attribute_name(part: str) -> str:
 def numbering(name: str) -> tuple[str, int | None]:
     """`layer_3` and `h3` as a stem and a number."""
     found = re.fullmatch(r"(.*[a-z])_?(\d{1,4})", name)
-    is_version = re.search(r"(^|_)v\d+$", name)
+    is_version = re.search(r"((^|_)v|\dx)\d+$", name)  # or a kernel's size
     return (found[1], int(found[2])) if found and not is_version else (name, None)

@@ -16,6 +16,9 @@ from tf2torch.ops.joining import Stack
 from tf2torch.ops.lists import StackItems
 
 SHORTEST_LOOP = 3
+SHORTEST_RENUMBERED = (
+    8  # for `conv[0]` in place of `conv1`, where no one loop calls them
+)
 
 
 def collapse_series(body: Body, indexed: set[Member]) -> None:
@@ -54,6 +57,8 @@ def _collapse(
         body.family.kind = "sequence"  # `block1/unit_1` gives `block1.0`
     elif stacks is not None:
         _repeat(body, calls, stacks).given = stem
+    elif is_counted_from_one and len(items) < SHORTEST_RENUMBERED:
+        return
     else:
         family = Family("list")
         family.bodies = [Body([], [], family, items)]
