@@ -11,10 +11,17 @@ from tf2torch.templates.weights.lazy import LazyArrays
 
 
 def tfjs_document(path: str | Path) -> tuple[Path, dict[str, Any]]:
-    """The model.json that a path names or holds, and what it says."""
+    """The model.json that a path names or holds, and what it says.
+
+    Before version 1.0 the graph was a .pb file, and its weights were listed beside it.
+    """
     file = Path(path, "model.json") if Path(path).is_dir() else Path(path)
+    old = file.with_name("weights_manifest.json")
+    if old.is_file() and (file.suffix == ".pb" or not file.exists()):
+        file = old
     try:
-        return file, dict(json.loads(file.read_bytes()))
+        document = json.loads(file.read_bytes())
+        return file, {"weightsManifest": document} if file == old else dict(document)
     except (ValueError, TypeError, RecursionError) as error:
         raise ValueError(f"{file} is cut short or damaged ({error}).") from None
 
@@ -70,7 +77,7 @@ def tfjs_values(stored: Any, entry: Mapping[str, Any]) -> Any:
 
 def tfjs_weights(file: Path, manifest: Any) -> dict[str, Any]:
     """The weights of a group lie end to end, across its shards."""
-    weights, seen = {}, set()
+    weights, seen = {}, set[Path]()
     for group in manifest:
         shards = [tfjs_shard(file.parent, name) for name in group["paths"]]
         if len(seen) + len(shards) != len(seen := seen | set(shards)):

@@ -128,7 +128,8 @@ class TfliteSubgraph:
         # To the subgraph's ops, its arguments are results and its results are operands.
         border = tflite_schema.OperatorT()
         border.inputs, border.outputs = self.subgraph.outputs, self.subgraph.inputs
-        self.ops, self.unpacked = {"SUBGRAPH": [border]}, {}
+        self.ops = {"SUBGRAPH": [border]}
+        self.unpacked: dict[int, int] = {}  # for each unpacked tensor, the stored one
         for operator in self.subgraph.operators or ():
             kind = tflite_op_name(model, operator)
             self.ops.setdefault(kind, []).append(operator)

@@ -252,7 +252,6 @@ def test_every_op_that_cannot_be_converted_is_listed_at_once(tmp_path):
         "CustomSin",
         "with shuffled weights",
         "SKIP_GRAM",
-        "--outputs t2:0",
     ):
         assert words in str(refusal.value)
     assert (

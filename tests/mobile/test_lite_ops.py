@@ -300,8 +300,9 @@ def test_noise_is_drawn_anew(tmp_path):
         picks = tf.random.categorical(x, 2)
         return x + tf.random.normal([3, 4]) + tf.random.uniform([3, 4]), picks
 
-    model = convert(written(tmp_path, lite(noisy, (3, 4))), tmp_path).model
-    x = torch.zeros(3, 4)
+    converted = convert(written(tmp_path, lite(noisy, (3, 4))), verify=True)
+    assert converted.conversion.verification.status != "differs"
+    model, x = converted.model, torch.zeros(3, 4)
     assert not torch.equal(model(x)[0], model(x)[0])
 
 

@@ -6,7 +6,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tensorflow as tf
 import torch
+from google.protobuf import json_format
 from harness import convert, import_file
 from lite_files import values
 from torch import nn
@@ -98,6 +100,27 @@ def test_strings_as_the_first_converters_wrote_them(tmp_path):
     source.write_text(source.read_text().replace('"U0FNRQ=="', str(list(b"SAME"))))
     (got,) = convert(source)(ramp(2, 6, 6, 2))
     np.testing.assert_allclose(got, RECORDED["graph"]["float32"], atol=1e-5)
+
+
+def test_the_format_from_before_model_json(tmp_path):
+    source = write_graph_model(tmp_path / "web")
+    document = json.loads(source.read_text())
+    graph = json_format.ParseDict(document["modelTopology"], tf.compat.v1.GraphDef())
+    source.with_name("tensorflowjs_model.pb").write_bytes(graph.SerializeToString())
+    source.unlink()
+    with pytest.raises(Refusal, match="weights_manifest"):
+        convert(source.parent)
+    source.with_name("weights_manifest.json").write_text(
+        json.dumps(document["weightsManifest"])
+    )
+    converted = convert(source.parent, tmp_path)
+    np.testing.assert_allclose(
+        converted(ramp(2, 6, 6, 2))[0], RECORDED["graph"]["float32"], atol=1e-5
+    )
+    assert (
+        script_state(tmp_path, source.parent).keys()
+        == converted.model.state_dict().keys()
+    )
 
 
 def replaced(old, new):

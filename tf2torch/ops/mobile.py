@@ -202,6 +202,11 @@ def lift_detections(tf: TfOp) -> list[Value]:
         scores = sliced(scores, [WHOLE, WHOLE, Span(1, None, 1)])
     decode = DecodeBoxes(tuple(map(short_float, attrs["scales"])))
     boxes = tf.add(decode, with_rank(offsets, 3), with_shape(anchors, [None, 4]))
-    thresholds = (short_float(attrs[name]) for name in ("min_score", "max_overlap"))
-    op = BestDetections(attrs["limit"], *thresholds, attrs["labels"], attrs["class_limit"])  # type: ignore[call-arg]
+    op = BestDetections(
+        attrs["limit"],
+        short_float(attrs["min_score"]),
+        short_float(attrs["max_overlap"]),
+        attrs["labels"],
+        attrs["class_limit"],
+    )
     return tf.add_many(op, boxes, scores)

@@ -22,6 +22,7 @@ from tf2torch.sources.model import TfModel
 from tf2torch.sources.originals import Arrays
 from tf2torch.sources.tflite.running import Interpreted
 from tf2torch.tfgraph.nodes import Tensor
+from tf2torch.tfgraph.traits import is_random
 from tf2torch.verification import samples
 from tf2torch.verification.generated import Script, as_tensor
 from tf2torch.verification.measure import distance, is_informative, observe
@@ -58,13 +59,20 @@ def compare_in_steps(
     if {port.graph_tensor for port in script.record.inputs} != keys.keys():
         note = f"The graph stood in for {_TITLE}, with no rounding: the module has other inputs."
         return dataclasses.replace(smooth, notes=[*smooth.notes, note])
+    if any(is_random(node.op) for node in model.graph.node):
+        reason = f"{_TITLE} cannot be given the module's random numbers"
+        return dataclasses.replace(
+            smooth, status="not verified", reason=reason, checks=[]
+        )
     calls = [data] if data else _made_up(model.in_integers, script, keys)
     named = [keys[port.graph_tensor] for port in script.record.inputs]
     try:
         wanted = process.call(model.in_integers, [dict(zip(named, x)) for x in calls])
     except TensorFlowError as error:
         reason = f"{_TITLE} cannot run the file: {error}"
-        return dataclasses.replace(smooth, status="not verified", reason=reason)
+        return dataclasses.replace(
+            smooth, status="not verified", reason=reason, checks=[]
+        )
 
     steps = _Steps(model, model.in_integers, script)
     led, free = copy.deepcopy(module).eval(), copy.deepcopy(module).eval()

@@ -3,12 +3,26 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Any
 
 from tf2torch.contracts.errors import Refusal
 from tf2torch.contracts.options import Options
 from tf2torch.sources.model import TfModel
 from tf2torch.sources.tfjs.graph_models import from_graph_model
 from tf2torch.sources.tfjs.layers_models import from_layers_model
+
+
+def _old_document(file: Path) -> tuple[Path, dict[str, Any]]:
+    from google.protobuf import json_format
+
+    from tf2torch.templates.weights.reading_graph import parse_graph_file
+    from tf2torch.templates.weights.tfjs_reading import tfjs_document
+
+    if not file.with_name("weights_manifest.json").is_file():
+        raise ValueError(f"{file} needs the weights_manifest.json that lay beside it.")
+    listing, document = tfjs_document(file)
+    topology = json_format.MessageToDict(parse_graph_file(file))
+    return listing, {**document, "modelTopology": topology}
 
 
 def from_tfjs(file: Path, options: Options) -> TfModel:
@@ -23,7 +37,9 @@ def from_tfjs(file: Path, options: Options) -> TfModel:
             "A TensorFlow.js model brings its own weights, so --checkpoint does not apply. For those of another such model, run the weight script on it."
         )
     try:
-        _, document = tfjs_document(file)
+        listing, document = (
+            tfjs_document(file) if file.suffix != ".pb" else _old_document(file)
+        )
         topology, manifest = document["modelTopology"], document.get("weightsManifest")
         is_graph = "node" in topology
         # A graph's constants are among its weights, so it cannot do without them.
@@ -48,7 +64,7 @@ def from_tfjs(file: Path, options: Options) -> TfModel:
         raise Refusal(
             f"{file} is not a whole TensorFlow.js model ({error!r:.200}). Download or copy it again."
         ) from None
-    model.path, model.files = file, (file, *shards)
+    model.path, model.files = file, tuple(dict.fromkeys([file, listing, *shards]))
     model.weights_path = None if model.weights is None else file
     writers = (document.get(key) for key in ("generatedBy", "convertedBy"))
     model.written_by = (

@@ -95,7 +95,7 @@ def from_tflite(file: Path, options: Options) -> TfModel:
         model.differences.append(_INTEGERS)
     else:
         title = "the TFLite interpreter" + " in floats" * is_hybrid
-        model.original = Original(title, interpreted.load)
+        model.original = Original(title, interpreted.load, is_traced=True)
     return model
 
 
@@ -166,7 +166,7 @@ def _translate(contents: Contents, options: Options, is_plain: bool) -> _Transla
         shared.batched = next(value for t, value in fed.items() if len(t.shape) > 1)
     subgraph.translate(body)
 
-    returned = {}
+    returned: dict[str, str] = {}
     for key, tensor in outputs.items():
         value = border[results.index(tensor)]
         if subgraph.effects or str(value) in returned.values() or tensor in fed:

@@ -58,7 +58,7 @@ class Interpreted:
     def _content(self) -> bytes:
         from tf2torch.templates.weights.tflite_reading import tflite_bytes
 
-        return _in_floats(tflite_bytes(self.file, self.member))
+        return _runnable(tflite_bytes(self.file, self.member))
 
     def _run(
         self, content: bytes, calls: Sequence[Arrays], settings: Mapping[str, Any]
@@ -157,14 +157,22 @@ def hybrid_operands(model: Any) -> Iterator[tuple[Any, Any, int]]:
                         yield subgraph, operator, position
 
 
-def _in_floats(content: bytes) -> bytes:
-    """Have the interpreter unpack 8-bit weights, where it would round activations to them."""
+def _runnable(content: bytes) -> bytes:
+    """The file, changed so that ops in floats are given their 8-bit weights unpacked.
+
+    The interpreter would otherwise round their activations, which the module does not.
+    """
     import flatbuffers
     from tensorflow.lite.python import schema_py_generated as schema
 
     from tf2torch.templates.weights.tflite_reading import tflite_model
 
     model = tflite_model(content)
+    if any(
+        (code.customCode or b"").startswith(b"Flex")
+        for code in model.operatorCodes or ()
+    ):
+        raise RuntimeError("it is not given Flex ops, which can read and write files")
     # Early converters gave a depthwise bias the axis of its filter, which is now refused.
     misfits = [
         tensor.quantization

@@ -44,8 +44,9 @@ def collected_lists(loop: Call, test: Subgraph, step: Subgraph) -> Iterator[Coll
         if not (trips and is_stored) or test.users[test.border.outputs[slot]]:
             continue
         last = step.producers.get(step.border.tensor(slot))
-        found = last and _write(step, slot, last)
-        if not found or len(step.users[last.outputs[0]]) > 1 or before.is_scaled:
+        if last is None or len(step.users[last.outputs[0]]) > 1 or before.is_scaled:
+            continue
+        if (found := _write(step, slot, last)) is None:
             continue
         # Every item must be written, so that what the tensor began with does not matter.
         is_filled = (
@@ -117,7 +118,7 @@ def _leading(step: Subgraph, vector: LiteTensor, rest: int) -> LiteTensor | None
     if joined.kind == "PACK":
         return joined.tensor(0)
     first = _made_by(step, joined.tensor(0), "RESHAPE", "EXPAND_DIMS")
-    return first and first.tensor(0)
+    return first.tensor(0) if first else None
 
 
 def _write(step: Subgraph, slot: int, last: Call) -> Collected | None:
@@ -130,7 +131,7 @@ def _write(step: Subgraph, slot: int, last: Call) -> Collected | None:
         return None
     if last.kind == "DYNAMIC_UPDATE_SLICE" and last.tensor(0) is before:
         index = _leading(step, last.tensor(2), 0)
-        return index and Collected(slot, item, index, [item, last])
+        return Collected(slot, item, index, [item, last]) if index else None
     head, tail = (_made_by(step, last.tensor(side), "SLICE") for side in (0, 2))
     if last.kind != "CONCATENATION" or last.option("axis") or not (head and tail):
         return None

@@ -123,7 +123,7 @@ class Subgraph:
         kind = "Flex" if call.kind.startswith("Flex") else call.kind
         if kind not in self.shared.translators:
             raise Unsupported("")
-        made = self.shared.translators[kind](call)
+        count, made = len(self.body.nodes), self.shared.translators[kind](call)
         results = [made] if isinstance(made, Operand) else made
         if len(results) != len(call.outputs):
             raise ValueError(f"a {call.kind} op has {len(call.outputs)} results")
@@ -138,11 +138,10 @@ class Subgraph:
             y = activated(self.body, y, self._postponed.get(call, fused))
             if call in self._postponed or not is_on_grid(call, tensor, y):
                 y = rounded(call, position, y)
-            self.define(tensor, y, is_alone=len(results) == 1)
+            is_new = len(results) == 1 and len(self.body.nodes) > count
+            self._define(tensor, y, is_new)
 
-    def define(
-        self, tensor: LiteTensor, value: Operand, is_alone: bool = False
-    ) -> None:
+    def _define(self, tensor: LiteTensor, value: Operand, is_new: bool) -> None:
         """Give the value the tensor's name, which --inputs and --outputs may ask for."""
         name = tensor_name(tensor.name)
         if (
@@ -150,7 +149,7 @@ class Subgraph:
             or value.node in self.shared.roundings
         ):
             self.values[tensor] = value
-        elif is_alone:
+        elif is_new:
             self.values[tensor] = self.body.renamed(value, name)
         else:
             self.values[tensor] = self.body("Snapshot", value, name=name)

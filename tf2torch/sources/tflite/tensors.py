@@ -69,21 +69,23 @@ def describe_tensor(model: Any, index: int, tensor: Any) -> LiteTensor:
     if has_data or len(declared) != len(sizes):
         declared = sizes
     scales = tensor.quantization.scale if tensor.quantization else None
-    is_scaled = scales is not None and bool(scales.any()) and "int" in dtype
-    is_scaled &= dtype in _ROUNDED or has_data
-    grid = None
-    if is_scaled and dtype in _ROUNDED and len(scales) == 1:
-        zero_points = tensor.quantization.zeroPoint
-        grid = Grid(
-            dtype,
-            float(scales[0]),
-            numbers(zero_points[:1] if zero_points is not None else [0])[0],
-        )
-        if not has_data and not (
-            0 < grid.scale < 1e30 and abs(grid.zero_point) < 2**16
-        ):
-            raise ValueError(f"tensor {name!r} has no usable scale and zero point")
+    is_scaled = scales is not None and bool(scales.any())
+    is_scaled &= dtype in _ROUNDED or (has_data and "int" in dtype)
+    grid = _grid(dtype, tensor.quantization) if is_scaled else None
+    if (
+        grid
+        and not has_data
+        and not (1e-30 < grid.scale < 1e30 and abs(grid.zero_point) < 2**16)
+    ):
+        raise ValueError(f"tensor {name!r} has no usable scale and zero point")
     shape = tuple(None if size < 0 else size for size in declared)
     return LiteTensor(
         index, name, dtype, shape, grid, is_scaled, has_data, bool(tensor.isVariable)
     )
+
+
+def _grid(dtype: str, quantization: Any) -> Grid | None:
+    if dtype not in _ROUNDED or len(quantization.scale) != 1:
+        return None
+    zero_point = 0 if quantization.zeroPoint is None else int(quantization.zeroPoint[0])
+    return Grid(dtype, float(quantization.scale[0]), zero_point)
