@@ -99,7 +99,8 @@ def tflite_values(model: Any, tensor: Any, is_hybrid: bool) -> Any:
     data = np.zeros(0, np.uint8) if data is None else data
     shape = [] if tensor.shape is None else tensor.shape.tolist()
     grid = tensor.quantization
-    is_scaled = grid is not None and grid.scale is not None and grid.scale.any()
+    is_zeros = dtype in ("int8", "uint8", "int16") and not data.any()
+    is_scaled = grid and grid.scale is not None and (grid.scale.any() or is_zeros)
     if dtype == "int4":
         pairs = np.stack([data << 4, data], 1).view(np.int8) >> 4
         values = pairs.ravel()[: math.prod(shape)]

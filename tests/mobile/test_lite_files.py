@@ -163,6 +163,34 @@ def test_one_dimensional_layers_and_their_names(tmp_path):
     assert converted.trainable == model.count_params()
 
 
+@pytest.mark.covers("TFLiteParameter")
+@pytest.mark.parametrize("batch", [1, None])
+def test_norms_keep_their_weights_trainable(tmp_path, batch):
+    import tf_keras as keras
+
+    layers = keras.layers
+    model = keras.Sequential(
+        [
+            layers.Normalization(
+                mean=[1, 2, 3], variance=[4, 5, 6], input_shape=(5, 3)
+            ),
+            layers.Dense(6, "relu"),
+            layers.BatchNormalization(),
+            layers.Activation("tanh"),
+            layers.LayerNormalization(),
+        ]
+    )
+    model.set_weights(
+        [values(*w.shape, seed=n) ** 2 for n, w in enumerate(model.weights)]
+    )
+    converted = verified(tmp_path, lite(model, (batch, 5, 3)))
+    assert [layer.normalized_shape for layer in converted.layers(nn.LayerNorm)] == [
+        (6,)
+    ]
+    assert converted.trainable == (3 * 6 + 6) + 2 * 6 + 2 * 6
+    assert converted.model(torch.ones(4, 5, 3)).shape == (4, 5, 6)
+
+
 def test_the_weight_script_reads_the_network_however_it_is_stored(tmp_path):
     state = convert(written(tmp_path, network()), tmp_path).model.state_dict()
     script = import_file(tmp_path / "net_weights.py")

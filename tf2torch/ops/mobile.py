@@ -16,6 +16,7 @@ from tf2torch.ops.pooling import Pool
 from tf2torch.ops.registry import TfOp, lifts
 from tf2torch.ops.reshaping import with_rank, with_shape
 from tf2torch.ops.slicing import WHOLE, Span, sliced
+from tf2torch.ops.values import stored
 
 QUANTIZE = Setting("quantize", True)
 
@@ -47,6 +48,13 @@ def lift_rounding(tf: TfOp) -> Value:
     if not is_stored or tf.attrs["levels"] not in ("int8", "uint8", "int16"):
         raise Unsupported("its grid is not one that TensorFlow Lite stores")
     return tf.add(RoundToGrid(tf.attrs["levels"], QUANTIZE.expr), x, scale, zero_point)
+
+
+@lifts("TFLiteParameter", limits="Marks a constant as one that the model learnt.")
+def lift_parameter(tf: TfOp) -> Value:
+    if (weight := tf.inputs[0].weight) is None:
+        return tf.inputs[0]
+    return stored(tf.graph, replace(weight, trainable=True))
 
 
 @dataclass(frozen=True)

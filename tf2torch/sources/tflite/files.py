@@ -119,7 +119,14 @@ def _refusing_damage(file: Path, explain: bool = False) -> Iterator[None]:
 
 def translators() -> Mapping[str, Translate]:
     """By the kind of op. Each of these modules registers its own as it is imported."""
-    for module in ("control", "custom", "layers", "recurrent", "tensor_ops"):
+    for module in (
+        "control",
+        "custom",
+        "layers",
+        "recurrent",
+        "reshaping",
+        "tensor_ops",
+    ):
         importlib.import_module(f"tf2torch.sources.tflite.{module}")
     return TRANSLATORS
 

@@ -9,10 +9,16 @@ import re
 
 _MADE_UP = re.compile(r"(arith|std|tfl|tf)\.\w+|Const\w*|unknown\w*|\d*")
 _CALLS = re.compile(r"(Stateful)?PartitionedCall(_\d+)?/")
+_NUMBERED_TWICE = re.compile(
+    r"(?:(?<=_\d)|(?<=_\d\d))_[12](?=/)"
+)  # as Keras 3's dense_3_1
+_ARITHMETIC = re.compile(
+    r"(/(ReadVariableOp|BiasAdd|batchnorm|Cast|Reshape|[Mm]ul|[Aa]dd)(_\d+)?)+$"
+)
 # What follows the layer's scope in the name of its weight, or of its main node.
 _WITHIN_LAYER = re.compile(
     r"/(Conv[123]D(?!_\d+[a-z_/])|conv[123]d_transpose|convolution|depthwise(?!_\w)|MatMul"
-    r"|Tensordot|separable_conv[12]d|embedding_lookup|conv1d(?=\d*$)|[Kk]ernel|weights"
+    r"|Tensordot|[Ee]insum(?!_dense)|separable_conv[12]d|embedding_lookup|conv1d(?=\d*$)|[Kk]ernel|weights"
     r"|(depth|point)wise_(weights|kernel)|embeddings(?=$|/Read)|[Aa]lpha)[^/]*(/[^/]*)?$"
 )
 
@@ -26,8 +32,14 @@ def layer_scope(weight: str, result: str, stock: str) -> str:
     # A shared bias lends its other users' names to a result, ahead of the layer's own.
     names = [*weight.split(";"), *reversed(result.split(";"))]
     names = [_CALLS.sub("", name) for name in names if not _MADE_UP.fullmatch(name)]
+    names = [_NUMBERED_TWICE.sub("", name) for name in names]
     for name in names:
         if ends := list(re.finditer(f"(?={_WITHIN_LAYER.pattern})", name)):
-            return name[: ends[-1].start()].removesuffix("/Tensordot") or stock
-    scopes = (name.rpartition("/")[0] for name in names)
+            return (
+                name[: ends[-1].start()]
+                .removesuffix("/Tensordot")
+                .removesuffix("/einsum")
+                or stock
+            )
+    scopes = (_ARITHMETIC.sub("", name.rpartition("/")[0]) for name in names)
     return next(filter(None, scopes), stock)

@@ -25,6 +25,7 @@ from tf2torch.tfgraph.nodes import op_definition
 
 # The activation of these is their cell's, and is not applied to their result.
 _RECURRENT = ("LSTM", "RNN", "SVDF")
+_WEIGHTED = (*_RECURRENT, "CONV_2D", "CONV_3D", "_CONV", "CONNECTED", "MATMUL", "WHILE")
 
 
 @dataclass
@@ -78,6 +79,10 @@ class Subgraph:
             self.calls.append(call := self._call(kind, counts[kind], operator))
             self.producers.update(dict.fromkeys(call.outputs, call))
             counts[kind] += 1
+        self.learnt: set[LiteTensor | None] = set()  # what some layer's weights affect
+        for call in self.calls:
+            if call.kind.endswith(_WEIGHTED) or not self.learnt.isdisjoint(call.inputs):
+                self.learnt.update(call.outputs)
         for call in (*self.calls, self.border):
             for tensor in call.inputs:
                 self.users[tensor].append(call)

@@ -5,22 +5,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from tf2torch.contracts.errors import Unsupported
 from tf2torch.sources.tflite.calls import Call, translates
 from tf2torch.sources.tflite.nodes import Operand
-from tf2torch.sources.tflite.tensors import numbers
+from tf2torch.sources.tflite.norms import layer_norm, learnt_role
 from tf2torch.tfgraph.nodes import attr_kinds
 
 # Each row: the op, TensorFlow's op on the same operands, and its attributes. An
 # attribute is an option of the op, or `#n`, the dtype of its result n.
 _ROWS = """
-ABS Abs | ADD AddV2 | ATAN2 Atan2 | BITWISE_XOR BitwiseXor | CEIL Ceil | COS Cos
+ABS Abs | ATAN2 Atan2 | BITWISE_XOR BitwiseXor | CEIL Ceil | COS Cos
 ELU Elu | EQUAL Equal | EXP Exp | FLOOR Floor | FLOOR_DIV FloorDiv | FLOOR_MOD FloorMod
 GREATER Greater | GREATER_EQUAL GreaterEqual | LESS Less | LESS_EQUAL LessEqual | LOG Log
 LOGICAL_AND LogicalAnd | LOGICAL_NOT LogicalNot | LOGICAL_OR LogicalOr | LOGISTIC Sigmoid
-LOG_SOFTMAX LogSoftmax | MAXIMUM Maximum | MINIMUM Minimum | MUL Mul | NEG Neg
+LOG_SOFTMAX LogSoftmax | MAXIMUM Maximum | MINIMUM Minimum | NEG Neg
 NOT_EQUAL NotEqual | POW Pow | RELU Relu | RELU6 Relu6 | RIGHT_SHIFT RightShift
 ROUND Round | RSQRT Rsqrt | SIGN Sign | SIN Sin | SQRT Sqrt | SQUARE Square | SUB Sub
 SQUARED_DIFFERENCE SquaredDifference | TANH Tanh | SELECT Select | SELECT_V2 SelectV2
@@ -36,7 +34,7 @@ TOPK_V2 TopKV2 index_type=#1 | UNIQUE Unique out_idx=#1 | WHERE Where
 BUCKETIZE Bucketize boundaries=boundaries | ONE_HOT OneHot axis=axis
 SHAPE Shape out_type=#0 | RANK Rank | FILL Fill | RANGE Range | ZEROS_LIKE ZerosLike
 BROADCAST_ARGS BroadcastArgs | BROADCAST_TO BroadcastTo | TILE Tile
-EXPAND_DIMS ExpandDims | SQUEEZE Squeeze squeeze_dims=squeezeDims | TRANSPOSE Transpose
+EXPAND_DIMS ExpandDims | SQUEEZE Squeeze squeeze_dims=squeezeDims
 SPLIT Split num_split=numSplits | SPLIT_V SplitV num_split=numSplits
 UNPACK Unpack num=num axis=axis | PADV2 PadV2 | REVERSE_V2 ReverseV2
 REVERSE_SEQUENCE ReverseSequence seq_dim=seqDim batch_dim=batchDim
@@ -92,6 +90,24 @@ def _attribute(call: Call, option: str, kind: str) -> Any:
         vector = call.option(option, None)
         return [] if vector is None else vector.tolist()
     return {"bool": bool, "int": int, "float": float}[kind](call.option(option))
+
+
+@translates("ADD", "MUL")
+def add_or_multiply(call: Call) -> Operand:
+    tf, op = call.tf, "AddV2" if call.kind == "ADD" else "Mul"
+    if (role := learnt_role(call)) is None:
+        return tf(op, *call.operands)
+    call.name_layer(1, "layer")
+    weight = call.weight(role, 1)
+    if not call.subgraph.shared.is_plain:
+        node = tf.node(tf.inner("parameter"), "TFLiteParameter", [weight])
+        (weight,) = tf.results(node, [weight.dtype])
+    return tf(op, call[0], weight)
+
+
+@translates("TRANSPOSE")
+def transpose(call: Call) -> Operand:
+    return layer_norm(call) or call.tf("Transpose", *call.operands)
 
 
 @translates("DIV")
@@ -164,83 +180,6 @@ def pad(call: Call) -> Operand:
 def mirror_pad(call: Call) -> Operand:
     mode = ("REFLECT", "SYMMETRIC")[call.option("mode")]
     return call.tf("MirrorPad", *call.operands, mode=mode)
-
-
-@translates("RESHAPE")
-def reshape(call: Call) -> Operand:
-    tf, x = call.tf, call[0]
-    if call.has(1) and len(call.tensor(1).shape) == 1:
-        if (array := call.array(1)) is None:
-            return tf("Reshape", x, call[1])
-        sizes = array.tolist()
-    else:
-        sizes = numbers(call.option("newShape", None))
-        sizes = [] if sizes == [0] else sizes  # as old files spell a scalar
-    if not call.subgraph.follows_batch(call.tensor(0)) or min(sizes, default=0) < 1:
-        return tf("Reshape", x, sizes)
-    # With a batch of 1 the converter loses sight of the batch axis. These spellings are
-    # the same there, and let the frontend prove that any batch will do.
-    before = list(call.tensor(0).shape)
-    if (
-        len(before) > 2
-        and before != sizes == [before[1], before[0], *before[2:]]
-        and 1 in before[:2]
-    ):
-        return tf("Transpose", x, [1, 0, *range(2, len(before))])
-    is_merged = before[0] != 1 or sizes[0] != 1
-    return tf("Reshape", x, [-1, *sizes[1:]] if is_merged else sizes)
-
-
-def _is_whole_batch(call: Call, start: Any, stop: Any) -> bool:
-    """Whether a slice takes 0:1 of a first axis of size 1."""
-    x = call.tensor(0)
-    is_known = start is not None and stop is not None and start.size * stop.size > 0
-    return bool(
-        is_known
-        and call.subgraph.follows_batch(x)
-        and (x.shape[0], start.flat[0], stop.flat[0]) == (1, 0, 1)
-    )
-
-
-@translates("SLICE")
-def slice_by_size(call: Call) -> Operand:
-    start, sizes = call.array(1), call.array(2)
-    if not _is_whole_batch(call, start, sizes):
-        return call.tf("Slice", *call.operands)
-    return call.tf("Slice", call[0], start, np.r_[-1, sizes[1:]])
-
-
-@translates("STRIDED_SLICE")
-def strided_slice(call: Call) -> Operand:
-    x, start, stop, steps = call.operands
-    masks = {
-        f"{word}_mask": call.option(f"{option}Mask")
-        for word, option in (
-            *((word, word) for word in ("begin", "end", "ellipsis")),
-            ("new_axis", "newAxis"),
-            ("shrink_axis", "shrinkAxis"),
-        )
-    }
-    if call.option("offset"):
-        stop = call.tf("AddV2", start, stop)
-    is_plain = not any(
-        masks[f"{m}_mask"] & 1 for m in ("ellipsis", "new_axis", "shrink_axis")
-    )
-    if is_plain and _is_whole_batch(call, call.array(1), call.array(2)):
-        masks["end_mask"] |= int(call.array(3) is not None and call.array(3)[0] == 1)
-    return call.tf("StridedSlice", x, start, stop, steps, **masks)
-
-
-@translates("DYNAMIC_UPDATE_SLICE")
-def update_slice(call: Call) -> Operand:
-    tf, (x, part, start) = call.tf, call.operands
-    sizes = tf("Shape", part)
-    last = tf("Sub", tf("Shape", x), sizes)
-    start = tf.clamp(tf("Cast", start, DstT="int32"), 0, last)
-    steps = [1] * len(call.tensor(0).shape)
-    return tf(
-        "TensorStridedSliceUpdate", x, start, tf("AddV2", start, sizes), steps, part
-    )
 
 
 def _is_either_soft_or_hard(call: Call) -> bool:

@@ -64,12 +64,16 @@ def describe_tensor(model: Any, index: int, tensor: Any) -> LiteTensor:
         raise ValueError(f"tensor {name!r} has over {MOST_AXES} axes")
     dtype, sizes = TFLITE_TYPES[tensor.type], numbers(tensor.shape)
     data = model.buffers[tensor.buffer].data if model.buffers else None
-    has_data = data is not None and len(data) > 0 and not tensor.isVariable
+    data = np.zeros(0) if data is None else data
+    has_data = len(data) > 0 and not tensor.isVariable
     declared = numbers(tensor.shapeSignature)
     if has_data or len(declared) != len(sizes):
         declared = sizes
     scales = tensor.quantization.scale if tensor.quantization else None
-    is_scaled = scales is not None and bool(scales.any())
+    is_zeros = (
+        has_data and dtype in _ROUNDED and not data.any()
+    )  # which may have a scale of 0
+    is_scaled = scales is not None and bool(scales.any() or is_zeros)
     is_scaled &= dtype in _ROUNDED or (has_data and "int" in dtype)
     grid = _grid(dtype, tensor.quantization) if is_scaled else None
     if (
