@@ -93,7 +93,7 @@ def tflite_densified(values: Any, shape: list[int], sparsity: Any) -> Any:
     return dense
 
 
-def tflite_values(model: Any, tensor: Any, is_hybrid: bool) -> Any:
+def tflite_values(model: Any, tensor: Any, is_symmetric: bool) -> Any:
     """The data of a constant. Numbers stored in few bits come as float32."""
     data, dtype = model.buffers[tensor.buffer].data, TFLITE_TYPES[tensor.type]
     data = np.zeros(0, np.uint8) if data is None else data
@@ -104,7 +104,7 @@ def tflite_values(model: Any, tensor: Any, is_hybrid: bool) -> Any:
     if dtype == "int4":
         pairs = np.stack([data << 4, data], 1).view(np.int8) >> 4
         values = pairs.ravel()[: math.prod(shape)]
-    elif dtype == "uint8" and is_hybrid and is_scaled:
+    elif dtype == "uint8" and is_symmetric and is_scaled:
         values = data.view(np.int8)  # as the first converter stored signed weights
     else:
         values = data.view(ml_dtypes.bfloat16 if dtype == "bfloat16" else dtype)
@@ -116,7 +116,7 @@ def tflite_values(model: Any, tensor: Any, is_hybrid: bool) -> Any:
     along = [1] * len(shape)
     if grid.scale.size > 1:
         along[grid.quantizedDimension if len(shape) > 1 else 0] = -1
-    if grid.zeroPoint is not None and grid.zeroPoint.any() and not is_hybrid:
+    if grid.zeroPoint is not None and grid.zeroPoint.any() and not is_symmetric:
         values = values.astype(np.int32) - grid.zeroPoint.reshape(along)
     return np.asarray(values.astype(np.float32) * grid.scale.reshape(along))
 
@@ -147,6 +147,17 @@ class TfliteSubgraph:
             == tflite_schema.TensorType.FLOAT32
         )
 
+    def is_symmetric(self, kind: str, operator: Any, index: int) -> bool:
+        """Whether the op's kernel takes this weight's zero point to be 0."""
+        if index in self.unpacked:
+            return False
+        tensor = self.subgraph.tensors[index]
+        if tensor.type == tflite_schema.TensorType.INT8 and kind.endswith(
+            ("CONV_2D", "_CONV")
+        ):
+            return bool(index == operator.inputs[1])
+        return self.is_hybrid(kind, operator)
+
     def read(self, kind: str, number: int, field: str, *positions: int) -> Any:
         """The grid of an op's result, or the values of operands, joined end to end."""
         operator, tensors = self.ops[kind][number], self.subgraph.tensors
@@ -164,9 +175,9 @@ class TfliteSubgraph:
                 )
         parts = []
         for index in (operator.inputs[position] for position in positions):
-            is_hybrid = index not in self.unpacked and self.is_hybrid(kind, operator)
+            is_symmetric = self.is_symmetric(kind, operator, index)
             tensor = tensors[self.unpacked.get(index, index)]
-            parts.append(tflite_values(self.model, tensor, is_hybrid))
+            parts.append(tflite_values(self.model, tensor, is_symmetric))
         return np.concatenate(parts) if len(parts) > 1 else parts[0]
 
 

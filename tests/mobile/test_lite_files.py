@@ -23,6 +23,7 @@ from lite_files import (
     unpacked,
     values,
 )
+from tf2torch.templates.weights.tflite_reading import tflite_op_name
 from torch import nn
 
 import tf2torch
@@ -334,6 +335,24 @@ def test_damage_is_refused(tmp_path, damage):
     with pytest.raises(Refusal, match=r"model\.tflite.*damaged.*again"):
         tf2torch.convert(source, tmp_path / "net.py")
     assert list(tmp_path.iterdir()) == [source]
+
+
+def regrid_padding(model, graph):
+    pad = next(op for op in graph.operators if tflite_op_name(model, op) == "PAD")
+    graph.tensors[pad.outputs[0]].quantization.zeroPoint = [0]
+
+
+def fuse_tanh(model, graph):
+    graph.operators[0].builtinOptions.fusedActivationFunction = 4
+
+
+@pytest.mark.parametrize(
+    ("edit", "words"),
+    [(regrid_padding, "another grid"), (fuse_tanh, "activation number 4")],
+)
+def test_what_the_kernels_would_ignore_is_refused(tmp_path, edit, words):
+    with pytest.raises(Refusal, match=words):
+        convert(written(tmp_path, edited(edit)(network("int8"))))
 
 
 def test_a_loop_that_is_its_own_body_is_refused(tmp_path):

@@ -33,6 +33,15 @@ class Call:
         options = self.operator.builtinOptions or self.operator.builtinOptions2
         return getattr(options, name, default)
 
+    @property
+    def activation(self) -> int:
+        """The interpreter ignores a table of options that is another op's."""
+        table = (
+            type(self.operator.builtinOptions).__name__.upper().removesuffix("OPTIONST")
+        )
+        is_own = table in self.kind.replace("_", "")
+        return int(self.option("fusedActivationFunction")) if is_own else 0
+
     def has(self, position: int) -> bool:
         return position < len(self.inputs) and self.inputs[position] is not None
 

@@ -86,6 +86,8 @@ def detections(call: Call) -> Sequence[Operand]:
     is_regular = bool(found.get("use_regular_nms"))
     if is_regular and labels > 1:
         raise Unsupported("with regular suppression and several classes to a box")
+    if labels > classes:  # the interpreter leaves gaps of unset memory
+        raise Unsupported("that gives a box more classes than there are")
     detector = Detector(
         classes,
         limit,
@@ -147,6 +149,11 @@ def _pool_window(call: Call) -> list[int]:
 def pool_with_places(call: Call) -> Sequence[Operand]:
     """Its second result counts, row by row, where in its window each maximum lies."""
     tf, x, (height, width) = call.tf, call[0], _pool_window(call)
+    # XNNPACK and MediaPipe number the places differently.
+    if any(
+        user.kind != "MaxUnpooling2D" for user in call.subgraph.users[call.outputs[1]]
+    ):
+        raise Unsupported("whose places go elsewhere than to MaxUnpooling2D")
     if not call.subgraph.shared.is_plain:
         node = tf.node(tf.inner("pool"), call.kind, [x])
         node.attr["window"].list.i[:] = [height, width]

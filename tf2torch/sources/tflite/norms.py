@@ -32,7 +32,7 @@ def _matches(call: Call, formula: tuple[Any, ...], found: Places) -> bool:
     kind, *operands = formula
     if call.kind != kind or len(call.inputs) != len(operands):
         return False
-    is_plain = not (call.option("fusedActivationFunction") or call.outputs[0].is_scaled)
+    is_plain = not (call.activation or call.outputs[0].is_scaled)
     return is_plain and all(
         _operand_matches(call, position, operand, found)
         for position, operand in enumerate(operands)

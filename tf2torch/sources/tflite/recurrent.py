@@ -33,6 +33,8 @@ class _Cell:
         if len(states) == 1:
             total = self._sum(tf, x, states[0], [0], [1], [2])
             return [self._activated(tf, total)]
+        if not self.call.activation:  # the interpreter then skips part of the cell
+            raise Unsupported("with no activation")
         h, c = states
         i, f, g, o = self._gates(tf, x, h)
         f = tf("Sigmoid", self._adjusted(tf, f, c, 1))
@@ -43,7 +45,7 @@ class _Cell:
         )
         g = self._activated(tf, self._adjusted(tf, g, c, 2))
         c = tf("AddV2", tf("Mul", f, c), tf("Mul", i, g))
-        clip, is_tanh = self.call.option("cellClip"), self._activation == _TANH
+        clip, is_tanh = self.call.option("cellClip"), self.call.activation == _TANH
         # With tanh a step adds at most 1, and a clip that high hides behind the next tanh.
         is_idle = clip <= 0 or (
             is_tanh and most_steps is not None and most_steps <= clip
@@ -55,12 +57,8 @@ class _Cell:
         )
         return [self._projected(tf, h), kept]
 
-    @property
-    def _activation(self) -> int:
-        return int(self.call.option("fusedActivationFunction"))
-
     def _activated(self, tf: Body, x: Operand) -> Operand:
-        return activated(tf, x, self._activation)
+        return activated(tf, x, self.call.activation)
 
     def _has(self, offset: int) -> bool:
         return self.call.has(self.first + offset)
@@ -251,4 +249,4 @@ def svdf(call: Call) -> Operand:
     rank = call.option("rank")
     y = tf("Sum", tf("Reshape", y, [-1, filters // rank, rank]), 2) if rank > 1 else y
     y = tf("BiasAdd", y, call.weight("bias", 3)) if call.has(3) else y
-    return activated(tf, y, call.option("fusedActivationFunction"))
+    return activated(tf, y, call.activation)

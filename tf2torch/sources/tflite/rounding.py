@@ -19,6 +19,7 @@ _PICKING = frozenset(
     REDUCE_MAX REDUCE_MIN RESHAPE RESIZE_NEAREST_NEIGHBOR REVERSE_V2 SLICE SPACE_TO_BATCH_ND
     SPACE_TO_DEPTH SPLIT SPLIT_V SQUEEZE STRIDED_SLICE TILE TRANSPOSE UNPACK""".split()  # noqa: SIM905
 )
+_RESCALING = ("CONCATENATION", "QUANTIZE")
 # Fixed-point multipliers round twice, and some ops use a table.
 MOST_STEPS = {"int8": 2, "uint8": 2, "int16": 64}
 # These round their gates and their state on every step, which the module does not.
@@ -32,6 +33,10 @@ class Rounding(NamedTuple):
     most_steps: int
 
 
+def _differ(a: Grid | None, b: Grid | None) -> bool:
+    return bool(a and b and max(abs(x - y) for x, y in zip(a.ends, b.ends)) > a.scale)
+
+
 def is_on_grid(call: Call, tensor: LiteTensor, value: Operand) -> bool:
     """Whether an op's result needs no rounding."""
     if not tensor.is_scaled:
@@ -39,9 +44,12 @@ def is_on_grid(call: Call, tensor: LiteTensor, value: Operand) -> bool:
     if value.dtype != "float32" or call.kind not in _PICKING:
         return False
     given = [x for x in call.inputs if x is not None and x.dtype == "float32"]
+    # The other kernels copy the integers, which would then stand for other numbers.
+    if call.kind not in _RESCALING and any(_differ(x.grid, tensor.grid) for x in given):
+        raise Unsupported("whose result has another grid than its operand")
     if tensor.grid is None:  # rows of a table that has a scale for each
         return all(x.is_scaled for x in given)
-    return not call.option("fusedActivationFunction") and all(
+    return not call.activation and all(
         x.grid is not None
         and x.grid.ends == tensor.grid.ends
         and x.grid.scale == tensor.grid.scale

@@ -193,6 +193,8 @@ def _runnable(content: bytes) -> bytes:
     for subgraph, operator, position in operands:
         operator.inputs = list(operator.inputs)
         weight = subgraph.tensors[operator.inputs[position]]
+        if weight.quantization and weight.quantization.zeroPoint is not None:
+            weight.quantization.zeroPoint = weight.quantization.zeroPoint * 0  # unread
         if weight.type == schema.TensorType.UINT8:  # as the first converter stored int8
             weight.type = schema.TensorType.INT8
         for code in [densify] * bool(weight.sparsity) + [dequantize]:

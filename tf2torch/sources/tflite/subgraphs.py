@@ -132,9 +132,9 @@ class Subgraph:
         results = [made] if isinstance(made, Operand) else made
         if len(results) != len(call.outputs):
             raise ValueError(f"a {call.kind} op has {len(call.outputs)} results")
-        fused = (
-            0 if kind.endswith(_RECURRENT) else call.option("fusedActivationFunction")
-        )
+        fused = 0 if kind.endswith(_RECURRENT) else call.activation
+        if fused > 3:  # the kernels skip whatever is not a clamp
+            raise Unsupported(f"with activation number {fused}")
         if reshape := self._undoes_second_axis(call):
             self._postponed[reshape] = fused
             self.values[call.outputs[0]] = results[0]

@@ -79,7 +79,7 @@ def describe_tensor(model: Any, index: int, tensor: Any) -> LiteTensor:
     if (
         grid
         and not has_data
-        and not (1e-30 < grid.scale < 1e30 and abs(grid.zero_point) < 2**16)
+        and not (2e-38 < grid.scale < 1e30 and abs(grid.zero_point) < 2**16)
     ):
         raise ValueError(f"tensor {name!r} has no usable scale and zero point")
     shape = tuple(None if size < 0 else size for size in declared)
