@@ -60,6 +60,7 @@ def test_a_layers_model_that_tensorflow_js_wrote(tmp_path):
     torch.testing.assert_close(state, dict(converted.model.state_dict()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("package", "version"), [("tf_keras", "2.15.0"), ("keras", "3.4.1")]
 )
