@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from tf2torch.contracts.errors import Unsupported
+from tf2torch.contracts.inspection import Problem
 from tf2torch.contracts.options import Options
+from tf2torch.features.split import Split, split_features
+from tf2torch.features.stage import Unliftable
 from tf2torch.frontend.advice import refusal
 from tf2torch.frontend.argument_order import order_of_call
 from tf2torch.frontend.build import Lifted, choose_subject, lift
+from tf2torch.frontend.lifter import Subject
 from tf2torch.ir.check import check_graph
 from tf2torch.ir.debug import show_graph
 from tf2torch.ir.op import Order
@@ -38,6 +43,7 @@ class Translation:
     output_orders: list[Order]
     body: Body
     plan: Plan | None  # for --training
+    split: Split | None = None  # for a model with strings, tables or feature columns
 
     def variable_nodes(self) -> list[str]:
         """The variables that the module's weights are made from."""
@@ -47,8 +53,12 @@ class Translation:
 
 
 def translate(model: TfModel, options: Options) -> Translation:
+    subject = choose_subject(model, options)
+    if split := _without_features(subject, options):
+        model, options = split.model, split.options
     plan = plan_training(model, options) if options.training else None
-    subject = plan.subject if plan else choose_subject(model, options)
+    if plan or split:
+        subject = plan.subject if plan else choose_subject(model, options)
     lifted = lift(subject)
     graph = lifted.graph
     show_graph(graph, "lifting")
@@ -56,7 +66,8 @@ def translate(model: TfModel, options: Options) -> Translation:
     if lifted.problems and not (options.allow_unsupported and can_stub):
         raise refusal(lifted, options, can_stub)
 
-    modes = fold_patterns(graph, subject.endpoints.has_switch)
+    has_new_keys = options.style == "authored" or bool(plan and plan.has_new_keys)
+    modes = fold_patterns(graph, subject.endpoints.has_switch, new_keys=has_new_keys)
     show_graph(graph, "patterns")
     if options.style == "authored":
         _take_inputs_as_authored(lifted, options)
@@ -82,7 +93,22 @@ def translate(model: TfModel, options: Options) -> Translation:
         known = read_initialisers(model, subject.nodes)
         body.initialisation, assumed = initialisation(entries(body), known)
         graph.notes.update(dict.fromkeys(assumed))
-    return Translation(lifted, modes, input_orders, output_orders, body, plan)
+    return Translation(lifted, modes, input_orders, output_orders, body, plan, split)
+
+
+def _without_features(subject: Subject, options: Options) -> Split | None:
+    try:
+        return split_features(subject, options)
+    except Unliftable as error:
+        problems = error.problems
+    except Unsupported as error:
+        problems = [
+            Problem("The model", str(error), [subject.endpoints.outputs[0].key])
+        ]
+    if options.allow_unsupported:
+        return None
+    # The cuts that are advised are those of the graph as it stands.
+    raise refusal(replace(lift(subject), problems=problems), options)
 
 
 def _take_inputs_as_authored(lifted: Lifted, options: Options) -> None:

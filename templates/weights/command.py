@@ -20,6 +20,7 @@ def run_command(
     table: Mapping[str, Recipe],
     read: Callable[[Path], Arrays],
     write: Callable[[Path, Arrays, Path], None] | None,
+    vocabularies: Callable[..., dict[Path, str]] | None = None,
 ) -> None:
     parser = argparse.ArgumentParser(description="Convert this network's weights.")
     parser.add_argument("source", type=Path, help="TensorFlow's files")
@@ -36,8 +37,14 @@ def run_command(
             raise ValueError(f"{options.output} exists. Choose another name.")
         if options.to_tensorflow is None:
             state = to_torch(table, read(options.source))
+            given = options.source, state, options.output
+            texts = vocabularies(*given) if vocabularies else {}
+            if taken := list(filter(Path.exists, texts)):
+                raise ValueError(f"{taken[0]} exists. Choose another name.")
             with staging_folder(options.output.parent) as folder:
                 save_state(state, folder / options.output.name)
+                for path, text in texts.items():
+                    (folder / path.name).write_bytes(text.encode())
         elif write is None:
             raise ValueError("It is a frozen graph, with no variables to write to.")
         else:

@@ -19,6 +19,12 @@ from tf2torch.contracts.verification import Verification
 from tf2torch.emit.layer_table import layer_table
 from tf2torch.emit.module import Provenance, module_source
 from tf2torch.emit.weight_script import recipe_text, weight_script
+from tf2torch.features.source import FeatureFile
+from tf2torch.features.vocabularies import (
+    vocabularies_text,
+    vocabulary_notes,
+    vocabulary_places,
+)
 from tf2torch.modules.members import StoredTensor, entries
 from tf2torch.pipeline import translate
 from tf2torch.sources.checks import check_weights
@@ -43,16 +49,43 @@ class Generated:
         )
         self._notes, self._differences = description.notes(), description.differences()
         self.sources: dict[Path, str] = {}  # of the files that users import and edit
+        self._port_features()
         self._trainer = self._port_training()
         arguments = [port.name for port in self._record.inputs]
         self._layers = layer_table(translation.body, arguments, description.shape)
-        provenance = Provenance(self._origin, model.written_by, description.remarks())
+        remarks = description.remarks()
+        if features := self._targets.features:
+            remarks.insert(
+                0, f"Features, in {features.name}, makes these inputs from raw ones."
+            )
+        provenance = Provenance(self._origin, model.written_by, remarks)
         module = module_source(translation.body, self._record, provenance)
         self.sources[targets.module] = module
         digests = {path.name: digest(text) for path, text in self.sources.items()}
         self._record = dataclasses.replace(self._record, digests=digests)
         self._script = weight_script(
             targets.script.name, model, self._stored, self._record, self._layers
+        )
+
+    def _port_features(self) -> None:
+        if (split := self._translation.split) is None:
+            return
+        if split.has_features:
+            file, tables = FeatureFile(split, self._record), vocabularies_text(split)
+            self._targets = targets = self._targets.with_features(tables is not None)
+            assert targets.features is not None
+            name = targets.vocabularies and targets.vocabularies.name
+            self.sources[targets.features] = file.source(targets.module.name, name)
+            if targets.vocabularies and tables:
+                self.sources[targets.vocabularies] = tables
+            self._record = dataclasses.replace(
+                self._record, raw_inputs=file.raw_inputs, decoded=file.decoded
+            )
+            self._differences += file.differences
+        places = vocabulary_places(split, self._stored)
+        self._record = dataclasses.replace(self._record, vocabularies=places)
+        self._notes = list(
+            dict.fromkeys([*split.notes, *self._notes, *vocabulary_notes(split)])
         )
 
     def _port_training(self) -> TrainerPort | None:
@@ -105,6 +138,8 @@ class Generated:
             verification=verification,
             training_steps=record.training_steps,
             source_files=list(model.files),
+            raw_inputs=record.raw_inputs,
+            decoded=record.decoded,
         )
 
 

@@ -7,7 +7,7 @@ import keyword
 import os
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tf2torch.contracts.errors import Refusal
@@ -42,6 +42,9 @@ class Targets:
     trainer: Path | None
     trainer_state: Path | None
     report: Path | None
+    # Known only once the model is translated. See `with_features`.
+    features: Path | None = None
+    vocabularies: Path | None = None
 
     @staticmethod
     def of(
@@ -73,6 +76,13 @@ class Targets:
             trainer if options.training else None,
             trainer.with_suffix(".pt") if resumes else None,
             None if report is None else Path(report),
+        )
+
+    def with_features(self, has_vocabularies: bool) -> Targets:
+        features = self.module.with_name(f"{self.module.stem}_features.py")
+        tables = self.module.with_name(f"{self.module.stem}_vocabularies.json")
+        return replace(
+            self, features=features, vocabularies=tables if has_vocabularies else None
         )
 
     @property

@@ -60,5 +60,9 @@ class Record:
     state: list[str] = field(default_factory=list)  # nodes that assign inference state
     updates: list[str] = field(default_factory=list)  # nodes that move the statistics
     training_steps: list[TrainingStep] = field(default_factory=list)
+    raw_inputs: list[Port] = field(default_factory=list)  # the arguments of `Features`
+    decoded: list[Port] = field(default_factory=list)  # what `Features.decode` gives
+    # Each table's node, where the conversion put it, and where a later file has it.
+    vocabularies: list[dict[str, Any]] = field(default_factory=list)
     # By file name, a digest of each Python file as it was generated, to notice edits.
     digests: dict[str, str] = field(default_factory=dict)

@@ -54,6 +54,8 @@ class Conversion:
     verification: Verification | None  # None with verify=False
     training_steps: list[TrainingStep] = field(default_factory=list)
     source_files: list[Path] = field(default_factory=list)  # all that were read
+    raw_inputs: list[Port] = field(default_factory=list)  # the arguments of `Features`
+    decoded: list[Port] = field(default_factory=list)  # what `Features.decode` gives
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from tf2torch.sources.keras.tracing import (
 )
 from tf2torch.sources.model import TfModel
 from tf2torch.sources.recognise import locate
+from tf2torch.sources.tables import graph_tables
 from tf2torch.sources.tfjs.files import from_tfjs
 from tf2torch.sources.tflite.files import from_tflite
 from tf2torch.sources.train_step import from_train_step, is_train_step
@@ -43,6 +44,7 @@ def load_model(source: object, options: Options) -> TfModel:
         )
     if model.kind in ("graph", "saved model", "function"):
         optimise_sizes(model)
+    model.tables = graph_tables(model.graph, model.path, model.weights) | model.tables
     if options.no_weights:
         model.weights = None
     else:

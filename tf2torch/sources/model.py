@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from tf2torch.sources.keras.compiled import Compiled, Origin, SavedOptimizer
 from tf2torch.sources.originals import Original
+from tf2torch.sources.tables import Table
 
 if TYPE_CHECKING:
     from tensorflow.core.framework.graph_pb2 import GraphDef
@@ -72,6 +73,7 @@ class TfModel:
     signature_keys: tuple[str, ...] = ()
     collections: dict[str, list[str]] = field(default_factory=dict)  # of node names
     variables: dict[str, Variable] = field(default_factory=dict)  # by node name
+    tables: dict[str, Table] = field(default_factory=dict)  # by node name
     weights: Mapping[str, NDArray[Any]] | None = None  # None where there are none
     weights_path: Path | None = None  # what `weight_format.read` was given
     weights_problem: str | None = None  # why none were found

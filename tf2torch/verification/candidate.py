@@ -120,12 +120,16 @@ class Candidate:
             key = Key("output", port.name, port.tensor, call)
             seen.values[key] = _observed(result, port.permutation)
         if call == 0:
-            ports = zip(self._record.inputs, arguments, versions)
+            features = self._script.features
+            taken = features.arguments if features else self._record.inputs
+            ports = zip(taken, arguments, versions)
             seen.overwritten = [p.name for p, x, old in ports if x._version != old]
             seen.drawn = drawn
         return results
 
     def _arguments(self, inputs: Inputs) -> list[torch.Tensor]:
+        if features := self._script.features:
+            return [each.clone() for each in features(inputs).values()]
         return [
             _as_port(port, value) for port, value in zip(self._record.inputs, inputs)
         ]

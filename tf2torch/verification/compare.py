@@ -13,10 +13,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tf2torch.contracts.errors import Refusal
-from tf2torch.contracts.verification import Unverifiable, Verification, WrongInterface
+from tf2torch.contracts.verification import (
+    Comparison,
+    Unverifiable,
+    Verification,
+    WrongInterface,
+)
 from tf2torch.sources.model import TfModel
 from tf2torch.verification import samples
 from tf2torch.verification.conduct import thawed_weights
+from tf2torch.verification.features import (
+    compare_vocabularies,
+    features_path,
+    take_raw_inputs,
+)
 from tf2torch.verification.generated import Script, load_module, made_state, read_state
 from tf2torch.verification.graph import ReferenceGraph
 from tf2torch.verification.judge import Judge, Judgement
@@ -55,6 +65,7 @@ def verify_module(
         raise Refusal(
             "--train compares training behaviour, which --for-inference gave up. Leave --train out, or convert again without --for-inference."
         )
+    take_raw_inputs(script, model, module_path)
     case = _Case(model, module_path, script, weights, train, data)
     try:
         with _plain_torch(), reference_process(seconds) as process:
@@ -138,6 +149,7 @@ class _Case:
         # A Trainer's steps show which weights train, and its optimiser may list others.
         if self.train is not False and not script.options.training:
             trials.judgements.append(Judgement(thawed_weights(module, script, model)))
+        trials.judgements.append(Judgement(self._of_features(trials)))
         result = conclude(
             schedule, [*notes, *reference.notes], " and ".join(reference.titles)
         )
@@ -152,6 +164,20 @@ class _Case:
         if has_trainer and result.status != "differs":
             return joined(result, self._trainer(process, module, source))
         return result
+
+    def _of_features(self, trials: Trials) -> list[Comparison]:
+        record, features = self.script.record, self.script.features
+        found = compare_vocabularies(self.model, record.vocabularies, self.module_path)
+        if features and record.decoded:
+            if self.data:
+                inputs = samples.read_inputs(self.data, record)
+            else:
+                sizes = next(iter(trials.sizes.values()))
+                inputs = samples.made_up_inputs(
+                    record, sizes, trials.spread, trials.rng
+                )
+            found += features.compare_decoded(trials.reference, record, inputs)
+        return found
 
     def _trainer(
         self, process: ReferenceProcess, module: nn.Module, weights: Weights
@@ -247,6 +273,8 @@ def _failure(error: Exception, module_path: Path, script: Script) -> Verificatio
     """What an exception says about the module, by where it was raised."""
     cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:300]}"
     frames = traceback.extract_tb(error.__traceback__)
+    if any(frame.filename == str(features_path(module_path)) for frame in frames):
+        module_path = features_path(module_path)
     lines = [frame.lineno for frame in frames if frame.filename == str(module_path)]
     if isinstance(error, SyntaxError) and error.filename == str(module_path):
         lines.append(error.lineno)

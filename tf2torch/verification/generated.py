@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from torch import nn
 
     from tf2torch.templates.weights.recipes import Recipe
+    from tf2torch.verification.features import RawFeatures
 
 LITERALS = ("FORMAT_VERSION", "CONVERSION", "LAYERS")
 CONVERT_AGAIN = "Run `tf2torch convert` again to write it anew."
@@ -31,6 +32,7 @@ class Script:
 
     def __init__(self, module_path: Path) -> None:
         self.path = module_path.with_name(f"{module_path.stem}_weights.py")
+        self.features: RawFeatures | None = None  # see `take_raw_inputs`
         self._recipes: dict[str, Recipe] | None = None
         try:
             literals = _literals(self.path)
@@ -123,7 +125,9 @@ def _record(fields: dict[str, Any]) -> Record:
         TrainingStep(**_with_ports(step, "inputs", "sample_weights"))
         for step in fields.get("training_steps", [])
     ]
-    fields = _with_ports(fields, "inputs", "outputs", "training_inputs")
+    fields = _with_ports(
+        fields, "inputs", "outputs", "training_inputs", "raw_inputs", "decoded"
+    )
     fields["training_steps"] = steps
     return Record(**fields)
 

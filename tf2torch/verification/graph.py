@@ -11,6 +11,7 @@ from tf2torch.contracts.errors import Refusal
 from tf2torch.contracts.record import Record
 from tf2torch.contracts.verification import Unverifiable
 from tf2torch.sources.model import TfModel
+from tf2torch.sources.tables import TABLE_OPS
 from tf2torch.tfgraph.inline import flatten, to_graph_def
 from tf2torch.tfgraph.nodes import (
     Nodes,
@@ -84,6 +85,8 @@ class ReferenceGraph:
             mode: [behind_calls(flat, tensor, fed) for tensor in tensors]
             for mode, tensors in self._declared.items()
         }
+        decoded = (Tensor.parse(port.graph_tensor) for port in record.decoded)
+        self.decoded = [behind_calls(flat, tensor, fed) for tensor in decoded]
         self._rewired = record.modes == "training" and False in modes
         if self._rewired:
             use_moving_statistics(
@@ -91,7 +94,7 @@ class ReferenceGraph:
             )
         self.nodes = pruned(
             flat,
-            chain(*self.outputs.values(), targets),
+            chain(*self.outputs.values(), targets, self.decoded),
             self.placeholders,
             self._library,
         )
@@ -245,7 +248,9 @@ class ReferenceGraph:
         except (Unverifiable, KeyError):
             return False
         # A call can be handed variables that the pruned flat graph never reads.
-        self.nodes |= {n: node for n, node in own.items() if node.op in VARIABLES}
+        self.nodes |= {
+            n: node for n, node in own.items() if node.op in (*VARIABLES, *TABLE_OPS)
+        }
         self._originals |= {
             name: node
             for name, node in own.items()

@@ -75,6 +75,10 @@ class Reference:
         graph, restored = self.graph, []
         try:
             self.process.call("open", graph.graph_def())
+            tables = self._model.tables.items()
+            self.process.call(
+                "fill", {n: t.read() for n, t in tables if n in graph.nodes}
+            )
             if graph.saver:
                 restored = self.process.call("restore", graph.saver)
                 written = [name for name in self._written if name in restored]

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tf2torch.sources.originals import Original, Results, Runnable, Setup
+from tf2torch.sources.tables import TABLE_OPS, Entries
 from tf2torch.verification.cpu_forms import use_cpu_gradients
 from tf2torch.verification.measure import Observed, observe
 from tf2torch.verification.restoring import Saver, restored_values
@@ -30,8 +31,11 @@ class Runner:
 
         v1 = tf.compat.v1
         self.close()
+        parsed = v1.GraphDef.FromString(graph_def)
+        for table in (node for node in parsed.node if node.op in TABLE_OPS):
+            table.attr["shared_name"].s = table.name.encode()  # or it lasts for one run
         with tf.Graph().as_default() as graph:
-            v1.import_graph_def(v1.GraphDef.FromString(graph_def), name="")
+            v1.import_graph_def(parsed, name="")
         config = v1.ConfigProto(device_count={"GPU": 0}, allow_soft_placement=True)
         # The reference is the file's nodes, not what Grappler makes of them.
         config.graph_options.rewrite_options.disable_meta_optimizer = True
@@ -58,6 +62,25 @@ class Runner:
         """Set the variables that the checkpoint has a value for, and name them."""
         self.assign(values := restored_values(saver))
         return list(values)
+
+    def fill(self, tables: dict[str, Entries]) -> None:
+        import tensorflow as tf
+
+        for name, arrays in tables.items():
+            with self._session.graph.as_default() as graph:
+                node = graph.get_operation_by_name(name)
+                dtypes = (node.get_attr(f"{part}_dtype") for part in ("key", "value"))
+                keys, values = map(tf.compat.v1.placeholder, dtypes)
+                op = "LookupTableImport" + "V2" * node.type.endswith("V2")
+                filling = getattr(tf.raw_ops, op)(
+                    table_handle=node.outputs[0], keys=keys, values=values
+                )
+            self._session.run(filling, dict(zip((keys, values), arrays)))
+
+    def fetch(self, feeds: Arrays, names: list[str]) -> list[NDArray[Any]]:
+        """Whole tensors, which may be strings."""
+        values = self._session.run(names, feeds)
+        return [np.array(x, object if isinstance(x, bytes) else None) for x in values]
 
     def load_original(self, original: Original, setup: Setup) -> None:
         self._original = original.load(setup)

@@ -16,6 +16,8 @@ CONTAINED = re.compile(
     r"|VarIsInitializedOp|IsVariableInitialized|DisableCopyOnRead|TensorArray\w*"
     r"|(Stateful)?PartitionedCall|If|Case|While|Assert|Print|CheckNumerics(V2)?"
     r"|StatelessRandomGet\w+|RngReadAndSkip|CudnnRNN\w*"
+    r"|(Mutable)?HashTable(V2)?|InitializeTable(V2)?|LookupTable\w+|ParseExample(V2)?"
+    r"|String[A-Z]\w+|(Static)?Regex\w+|Unicode\w+|Substr|\w+Join|SparseCross\w*"
     r"|(Addons>)?(GatherTree|Resampler|ImageProjectiveTransform(V2)?)"
 )
 # Ops that reach outside although the registry calls them stateless.

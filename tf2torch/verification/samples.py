@@ -20,6 +20,7 @@ from tf2torch.sources.model import TfModel
 from tf2torch.tfgraph.inline import flatten
 from tf2torch.tfgraph.nodes import Tensor
 from tf2torch.tfgraph.residuals import residual_kernels
+from tf2torch.verification.inputs.drawn import DrawnPort, as_bytes
 from tf2torch.verification.inputs.sparse import fit_sparse_inputs
 from tf2torch.verification.observations import Inputs
 
@@ -152,6 +153,8 @@ def _made_up(port: Port, sizes: Sizes, spread: Spread, rng: Generator) -> NDArra
         raise Unverifiable(
             f"input {port.name}, of shape {list(shape)}, is too large to make up"
         )
+    if isinstance(port, DrawnPort) and port.draw:
+        return port.draw(shape, spread is SPREADS[0], rng)
     dtype = _numpy_dtype(port)
     if (
         dtype.kind == "f" and not shape and port.limit is None
@@ -179,7 +182,7 @@ def _made_up(port: Port, sizes: Sizes, spread: Spread, rng: Generator) -> NDArra
 
 
 def _numpy_dtype(port: Port) -> np.dtype[Any]:
-    return np.dtype("float32" if port.dtype == "bfloat16" else port.dtype)
+    return np.dtype({"bfloat16": "float32", "string": "O"}.get(port.dtype, port.dtype))
 
 
 def read_inputs(path: Path, record: Record) -> Inputs:
@@ -189,10 +192,13 @@ def read_inputs(path: Path, record: Record) -> Inputs:
             arrays = {name: np.asarray(array) for name, array in file.items()}
     except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise Refusal(
-            f"Cannot read {path} as an .npz file ({error}). Write it with numpy.savez, with one numeric array for each input."
+            f"Cannot read {path} as an .npz file ({error}). Write it with numpy.savez, with one array of numbers, or of dtype str, for each input."
         ) from None
     inputs = []
     for port in record.inputs:
+        if isinstance(port, DrawnPort) and port.assemble:
+            inputs.append(port.assemble(arrays, str(path)))
+            continue
         names = [port.name, port.tensor, Tensor.parse(port.tensor).node]
         if len(arrays) == len(record.inputs) == 1:
             names += arrays
@@ -211,10 +217,14 @@ def _fitted(
     """The array in TensorFlow's layout, which it is taken to have wherever it fits."""
     dtype = _numpy_dtype(port)
     whole = array.dtype.kind in "biuf" and np.array_equal(array.astype(dtype), array)
-    if not (whole or np.can_cast(array.dtype, dtype, "same_kind")):
+    is_text = array.dtype.kind in "SU"
+    fits = whole or np.can_cast(array.dtype, dtype, "same_kind")
+    if not fits or is_text != (port.dtype == "string"):
         raise Refusal(
             f"{title} holds {array.dtype} values, and the input takes {port.dtype}."
         )
+    if isinstance(port, DrawnPort) and _fits((*array.shape, 1), port) and port.shape:
+        array = array[..., None]  # a column of a table
     if (
         not _fits(array.shape, port)
         and port.permutation
@@ -233,7 +243,7 @@ def _fitted(
         and len(array)
     ):
         array = array.take(range(record.freed_batch), axis=0, mode="wrap")
-    return array.astype(dtype)
+    return as_bytes(array) if is_text else array.astype(dtype)
 
 
 def _fits(shape: tuple[int, ...], port: Port) -> bool:

@@ -148,6 +148,20 @@ class SavedObjects:
                 found[number] = self.nodes[number].constant.operation
             elif path + _VALUE in by_key:
                 found[number] = by_key[path + _VALUE]
+        return self._tables() | found
+
+    def _tables(self) -> dict[int, str]:
+        """A table has no key. The graph's calls hand it to the functions that captured it."""
+        found = {}
+        for call in self._model.graph.node:
+            name = call.attr["f"].func.name if "f" in call.attr else ""
+            captured = self.traces[name].bound_inputs if name in self.traces else ()
+            given = [each for each in call.input if not each.startswith("^")]
+            for number, node in zip(reversed(captured), reversed(given)):
+                if 0 <= number < len(self.nodes) and self.nodes[number].HasField(
+                    "resource"
+                ):
+                    found[number] = node
         return found
 
     def _paths(self) -> dict[int, str]:

@@ -37,6 +37,7 @@ from tf2torch.sources.keras.tracing import (
     require_tensorflow_backend,
     version_numbers,
 )
+from tf2torch.sources.keras.vocabularies import vocabularies_within
 from tf2torch.sources.keras.wiring import refuse_unconnected
 from tf2torch.sources.model import TfModel
 from tf2torch.sources.weights import attach_weights
@@ -57,7 +58,12 @@ def from_keras_file(path: Path, options: Options) -> TfModel:
         refuse_code(contents.config)
     version = version_numbers(contents.version)
     lambdas = Lambdas(contents.version, {}, options.allow_code)
-    with warnings.catch_warnings(), lambdas.reading(_package(contents)):
+    package = _package(contents)
+    with (
+        warnings.catch_warnings(),
+        lambdas.reading(package),
+        vocabularies_within(package, path if path.is_dir() else path.parent),
+    ):
         warnings.simplefilter("ignore")
         network = _build(path, contents, options)
         if (3,) <= version < (3, 16):

@@ -41,6 +41,12 @@ def keras_weights(network: Any) -> dict[int, KerasWeight]:
     return weights
 
 
+def saved_layers(network: Any) -> list[tuple[Any, str]]:
+    """Each layer that a .keras file has a place for, with that place."""
+    layers = [layer for _, layer in _layers(network)]
+    return [(layers[i], path) for i, path in _saved_paths(network, layers).items()]
+
+
 def layer_table(network: Any, weights: dict[int, KerasWeight]) -> list[dict[str, str]]:
     """Labels and paths, grouped and ordered as an .h5 file lists the weights."""
     groups = [
@@ -49,6 +55,7 @@ def layer_table(network: Any, weights: dict[int, KerasWeight]) -> list[dict[str,
     ]
     grouped = {id(variable) for group in groups for variable in group}
     groups.append([v for v in network.weights if id(v) not in grouped])
+    groups = [[v for v in group if id(v) in weights] for group in groups]
     return [
         {weights[id(v)].label: weights[id(v)].path for v in group}
         for group in groups
@@ -122,6 +129,8 @@ def _layers(network: Any) -> Iterator[tuple[str, Any]]:
 
 def _own_weights(layer: Any) -> list[Any]:
     """In the order that `save_own_variables` numbers them."""
+    if hasattr(layer, "lookup_table"):  # which computes with copies of what it lists
+        return []
     if hasattr(layer, "_trainable_weights"):  # Keras 2
         return [*layer._trainable_weights, *layer._non_trainable_weights]
     return [*layer._trainable_variables, *layer._non_trainable_variables]

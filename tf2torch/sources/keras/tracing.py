@@ -21,7 +21,9 @@ from tf2torch.sources.keras.layers import (
 )
 from tf2torch.sources.keras.origins import origins_of
 from tf2torch.sources.keras.running import function_original, keras_original
+from tf2torch.sources.keras.vocabularies import place_tables
 from tf2torch.sources.model import Signature, TfModel, Variable, WeightFormat
+from tf2torch.sources.tables import Table, captured_table
 
 _SEED = re.compile("seed_generator_state|StateVar")
 _NO_INPUTS = """\
@@ -109,6 +111,7 @@ def from_keras_model(
     )
     model.keras_network, model.keras_origins = network, origins_of(weights.values())
     model.original = keras_original(model, variables, structure, outputs)
+    place_tables(network, nodes, model.tables)
     saved = set(labels.values())
     if zeros := {
         v.key: (v.shape, v.dtype)
@@ -266,7 +269,7 @@ def from_traces(
     for trace in traces:
         for tensor in trace.captured_inputs:
             if id(tensor) not in nodes:
-                nodes[id(tensor)] = _captured_constant(builder, tensor)
+                nodes[id(tensor)] = _captured(builder, tensor, model.tables)
         given = [*placeholders.values(), *(nodes[id(t)] for t in trace.captured_inputs)]
         results.append(
             dict(
@@ -282,18 +285,14 @@ def from_traces(
     return model, nodes, variables
 
 
-def _captured_constant(builder: GraphBuilder, tensor: Any) -> str:
+def _captured(builder: GraphBuilder, tensor: Any, tables: dict[str, Table]) -> str:
     import tensorflow as tf
 
     if tensor.dtype in (tf.resource, tf.variant):
-        # A lookup table, which the frontend refuses only if the outputs need it.
-        node = builder.add("table", "HashTableV2")
-        node.attr["key_dtype"].type = tf.string.as_datatype_enum
-        node.attr["value_dtype"].type = tf.int64.as_datatype_enum
-    else:
-        node = builder.add("Const", "Const")
-        node.attr["dtype"].type = tensor.dtype.as_datatype_enum
-        node.attr["value"].tensor.CopyFrom(
-            tf.make_tensor_proto(tensor.numpy(), tensor.dtype)
-        )
+        return captured_table(builder, tensor, tables)
+    node = builder.add("Const", "Const")
+    node.attr["dtype"].type = tensor.dtype.as_datatype_enum
+    node.attr["value"].tensor.CopyFrom(
+        tf.make_tensor_proto(tensor.numpy(), tensor.dtype)
+    )
     return str(node.name)

@@ -1,0 +1,59 @@
+"""Read net_vocabularies.json, and look things up in its tables."""
+
+import json
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from tf2torch.templates.features.strings import Strings
+from torch import Tensor
+
+
+def read_vocabularies(path: str | Path, **kinds: tuple[Any, type]) -> list[Any]:
+    """The named tables, each checked against the types of its keys and its values.
+
+    A table with keys of None is a plain list.
+    """
+
+    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(table := dict(pairs)) < len(pairs):
+            ((twice, _),) = Counter(key for key, _ in pairs).most_common(1)
+            raise ValueError(f"it lists {twice!r} twice")
+        return table
+
+    def checked(name: str, key: Any, value: type) -> Any:
+        table = tables.get(name) if isinstance(tables, dict) else None
+        if not isinstance(table, dict if key else list):
+            raise ValueError(
+                f"it has no {'table' if key else 'list'} {name!r}"
+            )  # noqa: TRY004
+        for item in table.values() if isinstance(table, dict) else table:
+            if type(item) is not value and (type(item), value) != (int, float):
+                raise ValueError(f"{item!r} in {name!r} is no {value.__name__}")
+        return {int(k): table[k] for k in table} if key is int else table
+
+    try:
+        tables = json.loads(Path(path).read_bytes(), object_pairs_hook=unique)
+        return [checked(name, *types) for name, types in kinds.items()]
+    except ValueError as error:
+        raise ValueError(f"Cannot read {path}, as UTF-8 JSON: {error}.") from None
+
+
+def look_up(
+    keys: Strings | Tensor,
+    table: Mapping[Any, float],
+    default: Any,
+    dtype: torch.dtype = torch.int64,
+) -> Tensor:
+    items = keys.items if isinstance(keys, Strings) else keys.flatten().tolist()
+    found = [table.get(item, default) for item in items]
+    return torch.tensor(found, dtype=dtype).reshape(keys.shape)
+
+
+def look_up_strings(
+    keys: Strings | Tensor, table: Mapping[Any, str], default: str
+) -> Strings:
+    items = keys.items if isinstance(keys, Strings) else keys.flatten().tolist()
+    return Strings([table.get(item, default) for item in items], keys.shape)

@@ -1,0 +1,1 @@
+"""Rewrite sparse and ragged idioms of a TensorFlow graph as ops on padded rows."""
