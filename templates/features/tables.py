@@ -26,9 +26,8 @@ def read_vocabularies(path: str | Path, **kinds: tuple[Any, type]) -> list[Any]:
     def checked(name: str, key: Any, value: type) -> Any:
         table = tables.get(name) if isinstance(tables, dict) else None
         if not isinstance(table, dict if key else list):
-            raise ValueError(
-                f"it has no {'table' if key else 'list'} {name!r}"
-            )  # noqa: TRY004
+            kind = "table" if key else "list"
+            raise ValueError(f"it has no {kind} {name!r}")  # noqa: TRY004
         for item in table.values() if isinstance(table, dict) else table:
             if type(item) is not value and (type(item), value) != (int, float):
                 raise ValueError(f"{item!r} in {name!r} is no {value.__name__}")
