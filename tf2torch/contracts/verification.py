@@ -15,6 +15,7 @@ Quantity = Literal[
     "loss",
     "change",
     "slot",
+    "vocabulary",
 ]
 Check = Literal["eval", "sizes", "train", "gradients", "trainer"]
 

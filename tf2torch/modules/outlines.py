@@ -20,6 +20,7 @@ from tf2torch.ir.op import Op
 from tf2torch.ir.symbols import Dim, Expr, Shape
 from tf2torch.ops.attention import Attention
 from tf2torch.ops.axes import dim_argument
+from tf2torch.ops.bags import EmbeddingBag
 from tf2torch.ops.control import (
     Element,
     LoopEnd,
@@ -81,6 +82,8 @@ def layer_outline(node: Node) -> Outline:
             return x, op.mask
         case BatchNorm(borrowed=True):
             return x, op.mode
+        case EmbeddingBag():
+            return x, *node.inputs[2:]
         case Cell():
             return x, *op.states(node)
         case Recurrent():

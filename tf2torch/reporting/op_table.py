@@ -33,10 +33,12 @@ are not converted: their outputs become inputs.
 
 def op_table() -> str:
     families: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-    for op, entry in sorted(registry().items()):
+    # The others are written by tf2torch itself, and no file holds them.
+    ops = {op: own for op, own in registry().items() if not op.startswith("tf2torch>")}
+    for op, entry in sorted(ops.items()):
         title = entry.family.rpartition(".")[2].replace("_", " ").capitalize()
         families[title][entry.limits].append(op)
-    lines = [_INTRODUCTION.format(count=len(registry()))]
+    lines = [_INTRODUCTION.format(count=len(ops))]
     for title, by_limits in sorted(families.items()):
         lines += [f"## {title}", "", "| Ops | Limits |", "| --- | --- |"]
         lines += [
