@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from tf2torch.contracts.batch import FolderConversion, ModelOutcome
     from tf2torch.contracts.errors import Refusal
     from tf2torch.contracts.inspection import Inspection
+    from tf2torch.contracts.own_ops import op
     from tf2torch.contracts.results import Conversion, Migration
     from tf2torch.contracts.verification import Verification
 
@@ -27,6 +28,7 @@ __all__ = [
     "convert_all",
     "inspect",
     "migrate",
+    "op",
     "verify",
 ]
 # Imported on first use, so that `--help` is instant.
@@ -40,6 +42,7 @@ _MODULES = {
     "Inspection": "contracts.inspection",
     "migrate": "api.migration",
     "Migration": "contracts.results",
+    "op": "contracts.own_ops",
     "verify": "api.verification",
     "Verification": "contracts.verification",
     "Refusal": "contracts.errors",

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -18,7 +20,7 @@ from tf2torch.emit.names import global_names
 from tf2torch.modules.names import camel_case
 from tf2torch.reporting.quiet import import_tensorflow_quietly
 from tf2torch.reporting.terminal import progress
-from tf2torch.sources.load import load_model
+from tf2torch.sources.own.models import opened_model
 from tf2torch.verification.compare import verify_module
 
 
@@ -54,10 +56,10 @@ def convert(
 ) -> Conversion:
     """Write the module `output`, its weight script and its weights, then verify them.
 
-    `source` is a path, a GraphDef, a concrete function or a Keras model. The keywords are
-    the flags of `tf2torch convert`. Raises Refusal, having written nothing, if the model
-    cannot be converted exactly. A result that differs from TensorFlow is not raised: see
-    `.verification.status`.
+    `source` is a path, "FILE.py:FUNCTION", a GraphDef, a concrete function or a Keras
+    model. The keywords are the flags of `tf2torch convert`. Raises Refusal, having written
+    nothing, if the model cannot be converted exactly. A result that differs from
+    TensorFlow is not raised: see `.verification.status`.
     """
     options = Options(
         inputs=_names(inputs),
@@ -96,29 +98,34 @@ def convert(
         Path(each) for each in (source, data) if isinstance(each, str | os.PathLike)
     ]
     check_targets(targets.all, [*named, *map(Path, options.code)], force)
-    with progress("Reading the model"):
-        import_tensorflow_quietly()
-        model = load_model(source, options)
-    check_targets(targets.all, model.files, force)
-    with progress("Converting"):
-        generated = Generated(model, options, targets, class_name)
-    with transaction(force) as files:
-        with progress("Converting the weights"):
-            generated.write(files)
-        verification = None
-        if verify:
-            with progress("Comparing with TensorFlow"):
-                verification = verify_module(
-                    model,
-                    files.staged(targets.module),
-                    weights=targets.weights and files.staged(targets.weights),
-                    data=None if data is None else Path(data),
-                    seconds=time_limit,
+    with contextlib.ExitStack() as stack:
+        with progress("Reading the model"):
+            import_tensorflow_quietly()
+            model = stack.enter_context(opened_model(source, options))
+        check_targets(targets.all, model.files, force)
+        with progress("Converting"):
+            generated = Generated(model, options, targets, class_name)
+        with transaction(force) as files:
+            with progress("Converting the weights"):
+                generated.write(files)
+            verification = None
+            if verify:
+                with progress("Comparing with TensorFlow"):
+                    verification = verify_module(
+                        model,
+                        files.staged(targets.module),
+                        weights=targets.weights and files.staged(targets.weights),
+                        data=None if data is None else Path(data),
+                        seconds=time_limit,
+                    )
+            kept = keep_edited(files, targets.module, generated.sources)
+            conversion = generated.result(verification, targets.warnings() + kept)
+            if model.path is None and isinstance(source, str | os.PathLike):
+                conversion = dataclasses.replace(conversion, source=os.fspath(source))
+            if targets.report:
+                files.write_text(
+                    targets.report, REPORTS[targets.report.suffix](conversion)
                 )
-        kept = keep_edited(files, targets.module, generated.sources)
-        conversion = generated.result(verification, targets.warnings() + kept)
-        if targets.report:
-            files.write_text(targets.report, REPORTS[targets.report.suffix](conversion))
     return conversion
 
 

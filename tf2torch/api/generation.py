@@ -12,6 +12,7 @@ from typing import Any
 from tf2torch.api.description import Description
 from tf2torch.api.edits import digest
 from tf2torch.api.output_files import Transaction
+from tf2torch.api.own_ops import with_own_source
 from tf2torch.api.targets import Targets
 from tf2torch.contracts.options import Options
 from tf2torch.contracts.results import Conversion, WeightEntry
@@ -61,6 +62,8 @@ class Generated:
         provenance = Provenance(self._origin, model.written_by, remarks)
         module = module_source(translation.body, self._record, provenance)
         self.sources[targets.module] = module
+        for path, text in self.sources.items():
+            self.sources[path] = with_own_source(text, model.own_ops.values())
         digests = {path.name: digest(text) for path, text in self.sources.items()}
         self._record = dataclasses.replace(self._record, digests=digests)
         self._script = weight_script(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import os
 import shlex
@@ -24,8 +25,8 @@ from tf2torch.reporting.quiet import import_tensorflow_quietly
 from tf2torch.reporting.terminal import progress
 from tf2torch.sources.checks import check_weights
 from tf2torch.sources.graphs.saved_model import SignatureNeeded
-from tf2torch.sources.load import load_model
 from tf2torch.sources.model import TfModel
+from tf2torch.sources.own.models import opened_model
 from tf2torch.tfgraph.nodes import TfNode
 from tf2torch.tfgraph.traits import PLACEHOLDERS
 
@@ -57,14 +58,19 @@ def inspect(
         allow_code=allow_code,
         code=paths(code),
     )
-    with progress("Reading the model"):
-        import_tensorflow_quietly()
-        try:
-            model = load_model(source, options)
-        except SignatureNeeded as choice:
-            options = dataclasses.replace(options, signature=choice.keys[0])
-            model = load_model(source, options)
-    path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
+    with contextlib.ExitStack() as stack:
+        with progress("Reading the model"):
+            import_tensorflow_quietly()
+            try:
+                model = stack.enter_context(opened_model(source, options))
+            except SignatureNeeded as choice:
+                options = dataclasses.replace(options, signature=choice.keys[0])
+                model = stack.enter_context(opened_model(source, options))
+        path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
+        return _inspection(model, options, path)
+
+
+def _inspection(model: TfModel, options: Options, path: str | None) -> Inspection:
     functions = model.graph.library.function
     basics = Inspection(
         source=path or f"a {model.format}",

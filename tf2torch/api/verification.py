@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import os
 from collections.abc import Sequence
@@ -14,7 +15,7 @@ from tf2torch.contracts.verification import Verification
 from tf2torch.reporting.quiet import import_tensorflow_quietly
 from tf2torch.reporting.terminal import progress
 from tf2torch.sources.checks import check_weights
-from tf2torch.sources.load import load_model
+from tf2torch.sources.own.models import opened_model
 from tf2torch.verification.compare import verify_module
 from tf2torch.verification.generated import Script
 
@@ -45,27 +46,27 @@ def verify(
             f"There is no file {module_path}. Name the module that `tf2torch convert` wrote."
         )
     script = Script(module_path)
-    options = dataclasses.replace(
-        script.options, code=paths(code)
-    )  # never the record's
+    # Only the caller may name code to run, and never the record.
+    options = dataclasses.replace(script.options, code=paths(code))
     if checkpoint is not None:
         options = dataclasses.replace(
             options, checkpoint=os.fspath(checkpoint), no_weights=False
         )
-    with progress("Reading the model"):
-        import_tensorflow_quietly()
-        model = load_model(source, options)
-        if not options.no_weights:
-            keys = script.sources()
-            check_weights(
-                model, [n for n, v in model.variables.items() if v.key in keys]
+    with contextlib.ExitStack() as stack:
+        with progress("Reading the model"):
+            import_tensorflow_quietly()
+            model = stack.enter_context(opened_model(source, options))
+            if not options.no_weights:
+                keys = script.sources()
+                check_weights(
+                    model, [n for n, v in model.variables.items() if v.key in keys]
+                )
+        with progress("Comparing with TensorFlow"):
+            return verify_module(
+                model,
+                module_path,
+                weights=None if weights is None else Path(weights),
+                train=train,
+                seconds=time_limit,
+                data=None if data is None else Path(data),
             )
-    with progress("Comparing with TensorFlow"):
-        return verify_module(
-            model,
-            module_path,
-            weights=None if weights is None else Path(weights),
-            train=train,
-            seconds=time_limit,
-            data=None if data is None else Path(data),
-        )

@@ -28,3 +28,8 @@ class Options:
     allow_code: bool = False
     style: Literal["compact", "authored"] = "compact"
     code: tuple[str, ...] = ()  # never recorded, so that it runs only when it is named
+
+    @property
+    def runs_code(self) -> bool:
+        """Whether a Keras file's layers may hold Python that is not Keras' own."""
+        return self.allow_code or bool(self.code)

@@ -11,6 +11,7 @@ from tf2torch.contracts.options import Options
 from tf2torch.frontend.build import Lifted, choose_subject, lift
 from tf2torch.frontend.cuts import Cut, possible_cuts, trained_weights
 from tf2torch.ir.graph import in_order
+from tf2torch.sources.own.ops import function_to_fill_in
 
 MOST_NAMED = 4
 MOST_CUTS = 2
@@ -34,10 +35,25 @@ def refusal(lifted: Lifted, options: Options, can_stub: bool = True) -> Refusal:
         if can_stub
         else "  choose --inputs and --outputs that avoid the loop, which no stub can stand for"
     )
+    if functions := _functions_to_fill_in(lifted):
+        lines += ["  write each op in PyTorch, in a file that you give to --code:", ""]
+        heading = ["import tf2torch", "import torch", "from torch import Tensor"]
+        lines += [f"    {line}".rstrip() for line in (*heading, *functions)]
     # Op names and tensor names come from the file, and must not start lines of their own.
     text = "\n".join(line.replace("\n", "\\n") for line in lines)
     causes = dict.fromkeys(f"the op {problem.op}" for problem in lifted.problems)
     return Refusal(text, causes=tuple(causes))
+
+
+def _functions_to_fill_in(lifted: Lifted) -> list[str]:
+    subject, lines = lifted.subject, []
+    nodes = {each.op: subject.nodes.get(each.nodes[0]) for each in lifted.problems}
+    for op, node in list(nodes.items())[:MOST_NAMED]:
+        is_structure = op in subject.ops and subject.ops[op].lift is None
+        if node and not is_structure and op not in subject.model.own_ops:
+            function = function_to_fill_in(node, subject.nodes)
+            lines += ["", *function] if function else []
+    return lines
 
 
 def working_cuts(lifted: Lifted, options: Options) -> Iterator[Options]:

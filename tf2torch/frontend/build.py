@@ -21,6 +21,7 @@ from tf2torch.ir.op import Type
 from tf2torch.ir.symbols import Dim, Expr, Symbol, substitute
 from tf2torch.ops.control import Store, Stub
 from tf2torch.ops.loops import prune_loops
+from tf2torch.ops.own import with_own_ops
 from tf2torch.sources.model import TfModel
 from tf2torch.tfgraph.conds import Conds
 from tf2torch.tfgraph.inline import flatten
@@ -54,9 +55,8 @@ def choose_subject(model: TfModel, options: Options) -> Subject:
     nodes = flatten(model.graph, roots, keep_rest=bool(options.outputs))
     conds = Conds(nodes)
     endpoints = choose_endpoints(nodes, conds, model.signature, options, model)
-    return Subject(
-        model, nodes, conds, endpoints, optional_updates(nodes, model, endpoints)
-    )
+    updates = optional_updates(nodes, model, endpoints)
+    return Subject(model, nodes, conds, endpoints, updates, with_own_ops(model.own_ops))
 
 
 def lift(subject: Subject) -> Lifted:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from numpy.typing import NDArray
 
+from tf2torch.contracts.own_ops import OwnOp
 from tf2torch.sources.keras.compiled import Compiled, Origin, SavedOptimizer
 from tf2torch.sources.originals import Original
 from tf2torch.sources.tables import Table
@@ -86,6 +87,7 @@ class TfModel:
     plain_graph: Callable[[], GraphDef] | None = None
     # Runs a quantised file, and gives each rounded tensor. See sources/tflite/running.py.
     in_integers: Callable[..., Any] | None = None
+    own_ops: dict[str, OwnOp] = field(default_factory=dict)  # by TensorFlow's names
     remarks: list[str] = field(default_factory=list)  # for the module's docstring
     differences: list[str] = field(default_factory=list)  # known, from the original
     keras_network: Any = None  # the Keras model that was traced

@@ -15,8 +15,9 @@ from tf2torch.sources.graphs.saved_traces import method_traces, signature_from_t
 from tf2torch.sources.keras.compiled import unported
 from tf2torch.sources.keras.compiled_losses import LAYER_LOSS
 from tf2torch.sources.keras.compiled_network import LossTracer
-from tf2torch.sources.keras.config import entries, refuse_code, refuse_too_large
+from tf2torch.sources.keras.config import entries, refuse_too_large
 from tf2torch.sources.keras.files import weights_capped
+from tf2torch.sources.keras.needed_code import refuse_code
 from tf2torch.sources.keras.wiring import refuse_unconnected
 from tf2torch.sources.model import TfModel
 from tf2torch.tfgraph.inline import flatten
@@ -211,8 +212,9 @@ def _traced_masks(model: TfModel) -> tuple[Any, list[str], dict[str, str]]:
     import tensorflow as tf
     import tf_keras
 
-    for check in refuse_too_large, refuse_unconnected, refuse_code:
-        check(model.keras_config)
+    refuse_too_large(model.keras_config)
+    refuse_unconnected(model.keras_config)
+    refuse_code(model.keras_config, tf_keras)
     size = sum(math.prod(variable.shape) for variable in model.variables.values())
     with weights_capped(tf_keras, size):
         network = tf_keras.models.model_from_config(copy.deepcopy(model.keras_config))

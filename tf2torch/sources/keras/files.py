@@ -22,14 +22,13 @@ from tf2torch.sources.keras.compiled_network import read_file_training, tracer_f
 from tf2torch.sources.keras.config import (
     BUILD_IT_YOURSELF,
     has_convolutions,
-    refuse_code,
     refuse_too_large,
     restore_old_defaults,
-    unknown_classes,
 )
 from tf2torch.sources.keras.contents import Contents, check_weights_file, read_contents
 from tf2torch.sources.keras.lambdas.layers import Lambdas
 from tf2torch.sources.keras.layers import forget_recorded_modes
+from tf2torch.sources.keras.needed_code import code_needed, refuse_code
 from tf2torch.sources.keras.optimizer import arrange_slots
 from tf2torch.sources.keras.tracing import (
     from_keras_model,
@@ -55,7 +54,7 @@ def from_keras_file(path: Path, options: Options) -> TfModel:
     refuse_too_large(contents.config)
     refuse_unconnected(contents.config)
     if not options.allow_code:
-        refuse_code(contents.config)
+        refuse_code(contents.config, _package(contents))
     version = version_numbers(contents.version)
     lambdas = Lambdas(contents.version, {}, options.allow_code)
     package = _package(contents)
@@ -73,7 +72,7 @@ def from_keras_file(path: Path, options: Options) -> TfModel:
             if options.training and contents.training_config
             else None
         )
-        model, trainable = from_keras_model(network, options.allow_code, tracer)
+        model, trainable = from_keras_model(network, options.runs_code, tracer)
     model.notes += lambdas.notes()
     model.format = _FORMATS[contents.suffix]
     model.written_by, model.path = f"Keras {contents.version}", path
@@ -211,11 +210,11 @@ def _why_it_failed(
         r"(?:Unknown [\w ]+: '?|Unknown \w+ function '|Could not locate \w+ '?)([\w<>.]+)",
         str(error),
     )[:1]
-    if "is not callable" in str(error):  # what an unknown class can come to in Keras 2
-        custom = unknown_classes(contents.config, package)
-    if custom:
-        names = f"object{'s' * (len(custom) > 1)} {', '.join(map(repr, custom)):.300}"
-        return f"The Keras file needs the custom {names}, whose code it does not hold. {BUILD_IT_YOURSELF}"
+    # An unknown class can come to "is not callable" in Keras 2.
+    if re.search("Unknown |Could not locate|is not callable", str(error)) and (
+        needed := code_needed(contents.config, package, custom)
+    ):
+        return needed
     lines = plain_message(error).splitlines()
     cause = (
         " Code in a Keras file loads only in the version of Python that saved it."

@@ -27,9 +27,9 @@ from tf2torch.sources.tables import Table, captured_table
 
 _SEED = re.compile("seed_generator_state|StateVar")
 _NO_INPUTS = """\
-The Keras model does not record its inputs. Wrap it in one that does:
+The Keras model does not record its inputs. Wrap it in one that does, and convert that:
   x = keras.Input(shape)
-  tf2torch.convert(keras.Model(x, model(x)), "net.py")"""
+  model = keras.Model(x, model(x))"""
 
 
 def from_concrete_function(function: Any) -> TfModel:

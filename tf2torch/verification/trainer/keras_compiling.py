@@ -9,7 +9,8 @@ from typing import Any
 from unittest import mock
 
 from tf2torch.contracts.options import Options
-from tf2torch.sources.keras.config import entries, refuse_code
+from tf2torch.sources.keras.config import entries
+from tf2torch.sources.keras.needed_code import refuse_code
 from tf2torch.sources.model import TfModel
 from tf2torch.verification.trainer import older_keras
 
@@ -89,7 +90,7 @@ def compile_as_saved(compiled: Any, model: TfModel, options: Options) -> None:
         if package.saving.get_registered_object(name):
             entry["module"] = None
     if not options.allow_code:
-        refuse_code(config)
+        refuse_code(config, package)
     if is_standalone := older_keras.is_standalone(model):
         older_keras.standalone_settings(config["optimizer_config"]["config"])
         config["loss"] = _renamed(config["loss"])

@@ -94,7 +94,7 @@ def compiled_twin(model: TfModel, options: Options) -> Twin:
                 saved = older_keras.standalone_state(optimizer, saved)
             restore(optimizer, saved)
     mend_nadam(optimizer)
-    has_code = model.path is None or options.allow_code
+    has_code = model.path is None or options.runs_code
     twin = Twin(model, network, compiled, weights, has_code)
     if older_keras.is_standalone(model):
         twin.notes.append(

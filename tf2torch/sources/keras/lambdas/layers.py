@@ -21,6 +21,7 @@ from tf2torch.sources.keras.lambdas.functions import (
 )
 from tf2torch.sources.keras.lambdas.library import Library
 from tf2torch.sources.keras.lambdas.values import Pure, Unreadable
+from tf2torch.sources.own.code import given_names
 
 _FUNCTIONS = ("function", "output_shape", "mask")
 _ABOUT_FUNCTIONS = ("module", "output_shape_module", "mask_module")
@@ -32,7 +33,8 @@ class Lambdas:
     def __init__(
         self, keras_version: str, given: Mapping[str, Any], allow_code: bool
     ) -> None:
-        """`given` holds the names that the user's own code defines."""
+        """`given` holds globals for their code, besides those of --code."""
+        given = {**given_names(), **given}
         self._given, self._allow_code = given, allow_code
         self._library = Library(keras_version, given)
         self._read: dict[str, None] = {}
@@ -46,9 +48,8 @@ class Lambdas:
             with mock.patch.object(package.layers.Lambda, "from_config", build):
                 yield
         except Exception:
-            if (
-                self._refusals
-            ):  # which Keras has wrapped, or replaced with its own error
+            # Keras has wrapped the refusal, or replaced it with its own error.
+            if self._refusals:
                 raise self._refusals[-1] from None
             raise
 
@@ -83,7 +84,7 @@ class Lambdas:
         kind = config.get(f"{role}_type")
         if isinstance(stored, dict) and stored.get("class_name") != "__tuple__":
             kind = "lambda" if stored.get("class_name") == "__lambda__" else "function"
-        if name in self._given and role == "function":
+        if callable(self._given.get(name)) and role == "function":
             return self._given[name]
         if kind == "lambda":
             return self._from_bytecode(name, stored)
