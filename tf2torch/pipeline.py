@@ -85,7 +85,13 @@ def translate(model: TfModel, options: Options) -> Translation:
     show_graph(graph, "layout")
     check_graph(graph)
 
-    body = build_modules(graph, options.flat, options.style)
+    body = build_modules(
+        graph,
+        options.flat,
+        options.style,
+        model.attribute_paths,
+        any(not each.chosen for each in subject.endpoints.candidates),
+    )
     plan = plan and with_calls(plan, body)
     if options.for_inference:
         body.setup = setup_lines(graph)

@@ -97,6 +97,8 @@ class TfModel:
     keras_optimizer: SavedOptimizer | None = None  # read only for --training
     compiled: Compiled | None = None  # likewise
     notes: list[str] = field(default_factory=list)  # for the summary
+    # By checkpoint key, the Python attributes that lead to a SavedModel's variable.
+    attribute_paths: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
     @property
     def reader(self) -> str:

@@ -16,6 +16,7 @@ from tf2torch.contracts.verification import Unverifiable
 from tf2torch.sources.calls import GraphBuilder, unique
 from tf2torch.sources.keras.tracing import plain_message
 from tf2torch.sources.model import TfModel, Variable
+from tf2torch.sources.tables import Table, captured_table
 from tf2torch.tfgraph.inline import flatten
 from tf2torch.tfgraph.nodes import Tensor, ancestors
 from tf2torch.verification.trainer.keras_twin import Twin, compiled_twin
@@ -68,6 +69,7 @@ def keras_steps(
         ChainMap(weights, assembly.values) if is_replaced else assembly.values,  # type: ignore[arg-type]
         tallies=assembly.nodes_of(twin.tallies()),
         notes=twin.notes,
+        tables=assembly.tables,
     )
 
 
@@ -111,6 +113,7 @@ class _Assembly:
         self.graph = scratch.as_graph_def()
         self._builder = GraphBuilder(self.graph)
         self.variables: dict[str, Variable] = {}
+        self.tables: dict[str, Table] = {}
         self.values: dict[str, Any] = {}
         self._nodes: dict[int, str] = {}  # by the id of a captured tensor
         keys = {_handle(variable): key for key, variable in twin.weights.items()}
@@ -154,7 +157,8 @@ class _Assembly:
         import tensorflow as tf
 
         if tensor.dtype in (tf.resource, tf.variant):
-            raise Unverifiable("the training step reads a lookup table")
+            name = captured_table(self._builder, tensor, self.tables)
+            return self._nodes.setdefault(id(tensor), name)
         node = self._builder.add("Const", "Const")
         node.attr["dtype"].type = tensor.dtype.as_datatype_enum
         node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(tensor.numpy()))

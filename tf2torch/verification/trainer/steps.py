@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from tf2torch.contracts.record import Port
 from tf2torch.sources.model import Variable
+from tf2torch.sources.tables import Table
 from tf2torch.tfgraph.nodes import Nodes, Tensor
 from tf2torch.tfgraph.traits import VARIABLES, is_optimiser_step, writes_variable
 from tf2torch.tfgraph.walks import original
@@ -51,6 +52,7 @@ class TrainingGraph:
     # Train ops that no step stands for, each by one of its nodes.
     missed: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    tables: dict[str, Table] = field(default_factory=dict)  # by node
     claimed: set[str] = field(
         default_factory=set
     )  # variables that the Trainer must keep

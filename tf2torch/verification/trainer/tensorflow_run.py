@@ -68,6 +68,10 @@ class TensorFlowRun:
         self._moved -= {graph.variables[name].key for name in graph.tallies}
         try:
             process.call("open", runnable.graph_def())
+            tables = graph.tables.items()
+            process.call(
+                "fill", {n: t.read() for n, t in tables if n in runnable.nodes}
+            )
         except TensorFlowError as error:
             raise Unverifiable(
                 f"TensorFlow cannot load the train op: {error}"

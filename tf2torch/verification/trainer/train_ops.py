@@ -76,6 +76,7 @@ def graph_steps(
             nodes, model, [name for name in model.variables if name in covered]
         ),
         {Tensor.parse(name): value for name, value in switches.items()},
+        tables=model.tables,
         missed=[] if was_chosen else finder.missed(covered, record),
         notes=notes[:1],
         claimed=_claimed(recorded, record, finder.writes),
