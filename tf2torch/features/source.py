@@ -173,7 +173,7 @@ class FeatureFile:
                 "examples = " * bool(optional) + f"count_examples({', '.join(keyed)})"
             )
         for name, raw in raws.items():
-            given = _completed(name, raw, raw.tensor in self._split.multivalent)
+            given = _completed(name, raw, self._split)
             shape = (
                 (None,) if raw.shape is None and raw.dtype == "string" else raw.shape
             )
@@ -273,18 +273,21 @@ def _default(raw: Raw) -> Any:
     return _plain(np.array(items, object).reshape(key.shape).tolist())  # type: ignore[arg-type]
 
 
-def _completed(name: str, raw: Raw, is_multivalent: bool) -> str:
+def _completed(name: str, raw: Raw, split: Split) -> str:
     """The argument, with its defaults and its padding."""
     key = raw.example
     if (default := _default(raw)) is not None:
         return f"with_default({name}, {literal(default)}, examples)"
     if key and key.kind != "dense":
         padding = _plain(PADDING[raw.dtype])
-        # A weight of -1 stays beside its id.
-        dropped = "" if "float" in raw.dtype else f", drop={padding!a}"
+        # Ids keep their places where weights may lie beside them.
+        keys = [each.example for each in split.raws.values() if each.example]
+        has_weights = any(k.kind != "dense" and "float" in k.dtype for k in keys)
+        dropped = "" if has_weights else f", drop={padding!a}"
         return f"even_rows({name}, {padding!a}{dropped})"
     if key and key.shape == (None,) and key.default is not None:
         return f"even_rows({name}, {literal(_plain(key.default.ravel().tolist()[0]))})"
+    is_multivalent = raw.tensor in split.multivalent
     if is_multivalent and raw.shape == (None, None) and raw.dtype in PADDING:
         return f"even_rows({name}, {_plain(PADDING[raw.dtype])!a})"
     return name

@@ -125,7 +125,7 @@ class _Splitter:
         edit, result = self.edit, self.result
         names = raw_names(edit, self.raws)
         self._split_decoder(names)
-        if cut := cut_tensors(edit, self.endpoints.results):
+        if cut := cut_tensors(edit, self.endpoints.results) or self._parsed_numbers():
             self._split_encoder(cut, names)
         elif not (edit.is_changed or result.options.outputs != self._outputs()):
             return None
@@ -139,6 +139,14 @@ class _Splitter:
         result.options = replace(result.options, outputs=self._outputs())
         result.notes += self.subject.endpoints.notes
         return result
+
+    def _parsed_numbers(self) -> list[Tensor]:
+        """The inputs of a network whose tf.Example holds only numbers."""
+        if not any(raw.example for raw in self.raws):
+            return []
+        nodes = self.edit.needed(self.endpoints.results)
+        read = {tensor for node in nodes for tensor in node.inputs}
+        return [raw.tensor for raw in self.raws if raw.tensor in read]
 
     def _outputs(self) -> tuple[str, ...]:
         """As --outputs, unless the signature still tells them."""

@@ -141,13 +141,13 @@ def lift_encoding(tf: TfOp) -> Value:
     return spelled(form, Type(TEXT, tf.inputs[-1].shape), *operands, hint="characters")
 
 
-@lifts_text("StringJoin")
+@lifts_text("StringJoin", "Add")
 def lift_join(tf: TfOp) -> Value:
     parts = [or_text(x) for x in tf.inputs]
     if all(isinstance(part, str) for part in parts):
         parts[0] = tf.inputs[0]
     form, *operands = _call(
-        "join_strings", *parts, separator=tf.attrs["separator"] or None
+        "join_strings", *parts, separator=tf.attrs.get("separator") or None
     )
     return spelled(
         form, Type(TEXT, broadcast_shape(*tf.inputs)), *operands, hint="joined"
