@@ -7,7 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import h5py
-from tf2torch.templates.weights.keras_reading import keras_datasets, read_keras
+from tf2torch.templates.weights.keras_reading import (
+    keras_datasets,
+    open_keras_weights,
+    read_keras,
+)
 from tf2torch.templates.weights.writing_files import fitted, staging_folder
 
 
@@ -35,6 +39,10 @@ def write_keras(
     with staging_folder(out.parent) as folder:
         if source.is_file() and h5py.is_hdf5(source):
             (folder / out.name).write_bytes(updated(source.read_bytes()))
+            return
+        if source.suffix == ".json" or (source / "model.weights.json").is_file():
+            joined = open_keras_weights(source).id.get_file_image()
+            (folder / out.name).write_bytes(updated(joined))
             return
         if source.is_dir():
             files = filter(Path.is_file, source.rglob("*"))

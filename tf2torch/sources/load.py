@@ -12,11 +12,12 @@ from tf2torch.contracts.options import Options
 from tf2torch.sources.graphs.files import from_graph_def, from_meta_graph
 from tf2torch.sources.graphs.optimised_sizes import optimise_sizes
 from tf2torch.sources.graphs.saved_model import from_saved_model
-from tf2torch.sources.keras.files import attach_keras_weights, from_keras_file
+from tf2torch.sources.keras.files import from_keras_file
 from tf2torch.sources.keras.tracing import (
     from_built_keras_model,
     from_concrete_function,
 )
+from tf2torch.sources.keras.weights import attach_keras_weights
 from tf2torch.sources.model import TfModel
 from tf2torch.sources.recognise import locate
 from tf2torch.sources.tables import graph_tables

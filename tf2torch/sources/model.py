@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from tf2torch.contracts.own_ops import OwnOp
 from tf2torch.sources.keras.compiled import Compiled, Origin, SavedOptimizer
+from tf2torch.sources.keras.layers import KerasWeight
 from tf2torch.sources.originals import Original
 from tf2torch.sources.tables import Table
 
@@ -91,6 +92,7 @@ class TfModel:
     remarks: list[str] = field(default_factory=list)  # for the module's docstring
     differences: list[str] = field(default_factory=list)  # known, from the original
     keras_network: Any = None  # the Keras model that was traced
+    keras_weights: dict[str, KerasWeight] = field(default_factory=dict)  # by key
     keras_config: dict[str, Any] | None = None
     keras_training_config: dict[str, Any] | None = None
     keras_origins: dict[str, Origin] = field(default_factory=dict)  # by variable key

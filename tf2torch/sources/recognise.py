@@ -14,9 +14,7 @@ from tf2torch.sources.tfjs.recognise import is_tfjs
 from tf2torch.sources.tflite.recognise import is_tflite
 
 _HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
-_KERAS_JSON = (
-    rb'(\xef\xbb\xbf)?\s*\{\s*"(class_name|module|backend|keras_version|config)"'
-)
+_KERAS_JSON = rb'(\xef\xbb\xbf)?\s*"?\{(\s|\\n)*\\?"(class_name|module|backend|keras_version|config)\\?"'
 _SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 _WANTED = "a GraphDef, a MetaGraph with its checkpoint, a SavedModel, a Keras file, or a TensorFlow Lite or TensorFlow.js model"
 _ORIGINAL = "Give the TensorFlow model that it was made from."

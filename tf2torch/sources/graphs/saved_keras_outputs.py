@@ -16,7 +16,7 @@ from tf2torch.sources.keras.compiled import unported
 from tf2torch.sources.keras.compiled_losses import LAYER_LOSS
 from tf2torch.sources.keras.compiled_network import LossTracer
 from tf2torch.sources.keras.config import entries, refuse_too_large
-from tf2torch.sources.keras.files import weights_capped
+from tf2torch.sources.keras.loading import weights_capped
 from tf2torch.sources.keras.needed_code import refuse_code
 from tf2torch.sources.keras.wiring import refuse_unconnected
 from tf2torch.sources.model import TfModel

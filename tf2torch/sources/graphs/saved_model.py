@@ -22,6 +22,8 @@ from tf2torch.sources.weights import attach_weights
 from tf2torch.tfgraph.traits import VARIABLES
 
 _DEFAULT_SIGNATURES = ("serving_default", "default", "__call__")
+# What TF-Agents, on-device training and Keras' `ExportArchive` call the one that predicts.
+_PREDICTING = ("action", "infer", "predict", "inference", "prediction", "serve")
 
 
 class SignatureNeeded(Refusal):
@@ -115,6 +117,10 @@ def _choose_signature(
     key = options.signature or next((k for k in _DEFAULT_SIGNATURES if k in keys), None)
     if key is None and len(keys) == 1:
         key = keys[0]
+    if key is None and (key := _predicting(keys)):
+        model.notes.append(
+            f"There is no default signature, so {key!r} was converted; --signature chooses another."
+        )
     if key is None and not keys:
         if objects.nodes:
             raise Refusal(
@@ -144,6 +150,14 @@ def _choose_signature(
         model.signature = with_training_trace(model, objects, signature)
     else:
         model.signature = signature_from_traces(model, objects, key)
+
+
+def _predicting(keys: tuple[str, ...]) -> str | None:
+    """The key that is one of the usual words, or else the only one that holds one."""
+    if exact := [word for word in _PREDICTING if word in keys]:
+        return exact[0]
+    holding = [key for key in keys if {*key.lower().split("_")} & {*_PREDICTING}]
+    return holding[0] if len(holding) == 1 else None
 
 
 def _drop_calls(graph: Any, names: set[str]) -> None:

@@ -33,14 +33,3 @@ def refuse_too_large(config: Any) -> None:
         raise Refusal(
             f"The Keras file has {count:,} layers, past the limit of {MOST_KERAS_LAYERS:,}. Convert its parts one by one."
         )
-
-
-def restore_old_defaults(config: Any) -> None:
-    """Spell out what early Keras 2 left unsaid and later versions would read otherwise."""
-    for entry in entries(config):
-        if entry.get("class_name") in ("GRU", "GRUCell"):
-            entry["config"].setdefault("reset_after", False)
-
-
-def has_convolutions(config: Any) -> bool:
-    return any("Conv" in str(entry.get("class_name")) for entry in entries(config))

@@ -12,7 +12,8 @@ from typing import Any
 
 from tf2torch.contracts.errors import Refusal
 from tf2torch.contracts.limits import MOST_ARCHIVE_RATIO
-from tf2torch.sources.keras.config import BUILD_IT_YOURSELF
+from tf2torch.sources.keras.config import BUILD_IT_YOURSELF, entries
+from tf2torch.sources.keras.old.writers import Writer
 
 _ALWAYS_UNPACKED_BYTES = 1 << 26
 
@@ -25,9 +26,16 @@ class Contents:
     training_config: dict[str, Any] | None = None
     optimizer_state: list[Any] = field(default_factory=list)
     weight_bytes: int = 0
+    on_theano: bool = False
+
+    @property
+    def writer(self) -> Writer:
+        return Writer(self.version, self.on_theano)
 
 
-def read_contents(path: Path, with_optimizer: bool) -> Contents:
+def read_contents(
+    path: Path, with_optimizer: bool, checkpoint: str | None = None
+) -> Contents:
     import h5py
 
     with _refusing_damage(path):
@@ -35,20 +43,37 @@ def read_contents(path: Path, with_optimizer: bool) -> Contents:
             return _read_hdf5(path, with_optimizer)
         if path.is_dir() or zipfile.is_zipfile(path):
             return _read_archive(path, with_optimizer)
-        config = json.loads(path.read_bytes())
-        # Only Keras 3 leaves its version out.
-        return Contents(".json", str(config.get("keras_version", "3")), config)
+        config = _decoded(path.read_bytes())
+        version = str(config.get("keras_version") or _unstated_version(config))
+    contents = Contents(".json", version, config)
+    contents.on_theano = config.get("backend") == "theano"
+    if contents.writer.is_keras_1 and checkpoint and h5py.is_hdf5(checkpoint):
+        from tf2torch.templates.weights.keras_old import saved_on_theano
+
+        with _refusing_damage(Path(checkpoint)), h5py.File(checkpoint) as file:
+            contents.on_theano = saved_on_theano(file)
+    return contents
 
 
-def check_weights_file(path: Path, has_convolutions: bool) -> None:
+def _decoded(text: str | bytes) -> dict[str, Any]:
+    """`json.dump(model.to_json(), file)` encodes a config twice."""
+    config = json.loads(text)
+    return dict(json.loads(config) if isinstance(config, str) else config)
+
+
+def _unstated_version(config: dict[str, Any]) -> str:
+    """Keras 3 leaves its version out of an architecture, as Keras 1.0 did."""
+    keys = {key for entry in entries(config) for key in entry}
+    if "W_constraint" in keys or "inner_init" in keys:
+        return "1.0"
+    return "2.4" if "batch_input_shape" in keys else "3"
+
+
+def check_weights_file(path: Path) -> None:
     from tf2torch.templates.weights.keras_reading import open_keras_weights
 
     with _refusing_damage(path), open_keras_weights(path) as file:
         _stored_bytes(path, file)
-        if has_convolutions and _text(file, "backend") == "theano":
-            raise Refusal(
-                f"{path} was trained on Theano, whose convolution kernels are flipped. Load and save it with Keras 2.2 on TensorFlow, which flips them back."
-            )
 
 
 @contextlib.contextmanager
@@ -71,6 +96,7 @@ def _text(file: Any, attribute: str) -> str:
 def _read_hdf5(path: Path, with_optimizer: bool) -> Contents:
     import h5py
 
+    from tf2torch.templates.weights.keras_old import saved_on_theano
     from tf2torch.templates.weights.keras_reading import keras_names
 
     with h5py.File(path) as file:
@@ -79,10 +105,11 @@ def _read_hdf5(path: Path, with_optimizer: bool) -> Contents:
                 f"{path} is an HDF5 file with no network in it, as `save_weights` writes. If you have the architecture as JSON, convert that with --checkpoint {path}. {BUILD_IT_YOURSELF}"
             )
         contents = Contents(
-            ".h5", _text(file, "keras_version") or "1", json.loads(config)
+            ".h5", _text(file, "keras_version") or "1", _decoded(config)
         )
         contents.training_config = json.loads(_text(file, "training_config") or "null")
         contents.weight_bytes = _stored_bytes(path, file)
+        contents.on_theano = saved_on_theano(file)
         if with_optimizer and (group := file.get("optimizer_weights")):
             contents.optimizer_state = [
                 group[name][...] for name in keras_names(group, "weight_names")

@@ -56,11 +56,14 @@ def _other_weights(model: TfModel, variables: Mapping[str, Any]) -> Arrays:
     """Those of --checkpoint, as Keras reads them if it knows the file by its name."""
     if model.weights_path in (None, model.path):
         return {}
+    if "rearranged" in (model.reader_table or {}):  # which Keras would load as they are
+        return model.weights or {}
     network = model.keras_network
     with _on_the_cpu(), put_back(variables.values()), adapted_normalizers(network):
         try:
-            network.load_weights(str(model.weights_path))
-        except (ValueError, OSError):
+            if status := network.load_weights(str(model.weights_path)):
+                status.expect_partial().assert_existing_objects_matched()
+        except (ValueError, OSError, AssertionError, KeyError):
             return model.weights or {}
         return {key: variable.numpy() for key, variable in variables.items()}
 

@@ -110,6 +110,7 @@ def from_keras_model(
         read_keras, write_keras, table
     )
     model.keras_network, model.keras_origins = network, origins_of(weights.values())
+    model.keras_weights = {weight.label: weight for weight in weights.values()}
     model.original = keras_original(model, variables, structure, outputs)
     place_tables(network, nodes, model.tables)
     saved = set(labels.values())

@@ -1,0 +1,225 @@
+"""Layers that compute as those of old Keras did. Importing this loads TensorFlow."""
+
+# mypy: disable-error-code="misc"
+
+from __future__ import annotations
+
+from typing import Any
+
+import tensorflow as tf
+from tf_keras import activations, backend, layers
+
+
+class _Windowed(layers.Layer):
+    """Pads as Theano did, and moves the channels last, where any CPU can work on them."""
+
+    def __init__(self, on_theano: bool, padding: str, **settings: Any) -> None:
+        super().__init__(**settings)
+        self.on_theano, self.padding = on_theano, padding
+
+    def call(self, x: Any) -> Any:
+        if self.data_format == "channels_last":
+            return self.slide(x)
+        rank = x.shape.rank
+        y = self.slide(tf.transpose(x, [0, *range(2, rank), 1]))
+        return tf.transpose(y, [0, rank - 1, *range(1, rank - 1)])
+
+    def slide(self, x: Any) -> Any:
+        raise NotImplementedError
+
+    def padded(
+        self, x: Any, edges: list[tuple[int, int]], value: float = 0
+    ) -> tuple[Any, str]:
+        """`edges` are Theano's. Returns the padding that is left to the op, too."""
+        if not self.on_theano or self.padding == "valid":
+            return x, self.padding.upper()
+        is_even = all(before == after for before, after in edges)
+        if is_even and set(self.strides) == {1} and self.padding == "same":
+            return x, "SAME"
+        return tf.pad(x, [(0, 0), *edges, (0, 0)], constant_values=value), "VALID"
+
+
+class _Convolution(_Windowed):
+    def slide(self, x: Any) -> Any:
+        spans = [(k - 1) * d for k, d in zip(self.kernel_size, self.dilation_rate)]
+        edges = [(n - n // 2, n // 2) for n in spans]
+        if self.padding == "full":
+            edges = [(n, n) for n in spans]
+        x, padding = self.padded(x, edges)
+        y = tf.nn.convolution(
+            x, self.kernel, self.strides, padding, dilations=self.dilation_rate
+        )
+        return self.activation(tf.nn.bias_add(y, self.bias) if self.use_bias else y)
+
+
+class _Pooling(_Windowed):
+    def slide(self, x: Any) -> Any:
+        fronts = (k - 2 if k > 2 and k % 2 else k - 1 for k in self.pool_size)
+        edges = [(n, k - 1 - n) for n, k in zip(fronts, self.pool_size)]
+        if "Max" in type(self).__name__:
+            x, padding = self.padded(x, edges, x.dtype.min)
+            return tf.nn.max_pool(x, self.pool_size, self.strides, padding)
+
+        def mean(values: Any) -> Any:
+            values, padding = self.padded(values, edges)
+            return tf.nn.avg_pool(values, self.pool_size, self.strides, padding)
+
+        if self.on_theano and self.padding == "same":  # the padding does not count
+            return mean(x) / mean(tf.ones_like(x[..., :1]))
+        return mean(x)
+
+
+class OldConv2DTranspose(_Windowed, layers.Conv2DTranspose):
+    """Keras 1 was told the shape of the result."""
+
+    def __init__(self, output_shape: Any = None, **settings: Any) -> None:
+        super().__init__(**settings)
+        is_first = self.data_format == "channels_first"
+        self.sizes = output_shape and (
+            output_shape[-2:] if is_first else output_shape[-3:-1]
+        )
+
+    def slide(self, x: Any) -> Any:
+        given = [x.shape[axis] or tf.shape(x)[axis] for axis in (1, 2)]
+        steps = list(zip(given, self.kernel_size, self.strides))
+        is_same = self.padding == "same"
+        sizes = self.sizes or [
+            n * s + (0 if is_same else max(k - s, 0)) for n, k, s in steps
+        ]
+        if self.on_theano and is_same:
+            y = self._spread(x, [n * s + k - 1 for n, k, s in steps], "VALID")
+            top, left = (k // 2 for k in self.kernel_size)
+            y = y[:, top : top + sizes[0], left : left + sizes[1]]
+        else:
+            y = self._spread(x, sizes, self.padding.upper())
+        return self.activation(y)
+
+    def _spread(self, x: Any, sizes: Any, padding: str) -> Any:
+        shape = [tf.shape(x)[0], *sizes, self.filters]
+        y = tf.nn.conv2d_transpose(x, self.kernel, shape, self.strides, padding)
+        return tf.nn.bias_add(y, self.bias) if self.use_bias else y
+
+
+class OldUpSampling2D(layers.UpSampling2D):
+    """Bilinear, from before pixels had their centres at halves."""
+
+    def call(self, x: Any) -> Any:
+        is_first = self.data_format == "channels_first"
+        x = tf.transpose(x, [0, 2, 3, 1]) if is_first else x
+        sizes = [(x.shape[i] or tf.shape(x)[i]) * self.size[i - 1] for i in (1, 2)]
+        y = tf.compat.v1.image.resize_bilinear(x, sizes)
+        return tf.transpose(y, [0, 3, 1, 2]) if is_first else y
+
+
+class EmbeddingWithDropout(layers.Embedding):
+    """Drops whole words, the same ones throughout a batch."""
+
+    def __init__(self, rate: float, **settings: Any) -> None:
+        super().__init__(**settings)
+        self.rate = rate
+
+    def call(self, x: Any, training: bool = False) -> Any:
+        words = super().call(x)
+        if not training:
+            return words
+        kept = tf.nn.dropout(tf.ones([self.input_dim, 1]), self.rate)
+        return words * tf.gather(kept, tf.cast(x, tf.int32))
+
+
+class SampleNormalization(layers.BatchNormalization):
+    """Keras 1's batch norm in mode 1."""
+
+    def call(self, x: Any, training: bool = False) -> Any:
+        mean, variance = tf.nn.moments(x, [-1], keepdims=True)
+        deviation = tf.sqrt(variance + self.epsilon) + self.epsilon
+        return (x - mean) / deviation * self.gamma + self.beta
+
+
+class BatchOnlyNormalization(layers.BatchNormalization):
+    """Keras 1's batch norm in mode 2, which never uses its moving statistics."""
+
+    def call(self, x: Any, training: bool = False) -> Any:
+        axes = [axis for axis in range(x.shape.rank) if axis not in self.axis]
+        mean, variance = tf.nn.moments(x, axes, keepdims=True)
+        beta, gamma = (tf.reshape(v, mean.shape) for v in (self.beta, self.gamma))
+        return tf.nn.batch_normalization(x, mean, variance, beta, gamma, self.epsilon)
+
+
+class CosineMerge(layers.Dot):
+    def _merge_function(self, inputs: Any) -> Any:
+        a, b = inputs
+        dot = super()._merge_function
+        norms = tf.maximum(tf.sqrt(dot([a, a]) * dot([b, b])), backend.epsilon())
+        return tf.expand_dims(dot([a, b]) / norms, 1)
+
+
+class _DenseKin(layers.Dense):
+    """Early Keras 2 wrote these layers with the arguments of Keras 1."""
+
+    def matrix(self, name: str, *shape: int) -> Any:
+        own = self.kernel_regularizer, self.kernel_constraint
+        regularizer, constraint = own if name == "kernel" else (None, None)
+        return self.add_weight(
+            name, shape, regularizer=regularizer, constraint=constraint
+        )
+
+    def vector(self, name: str, *shape: int) -> Any:
+        own = self.bias_regularizer, self.bias_constraint
+        regularizer, constraint = own if name == "bias" else (None, None)
+        if not self.use_bias:
+            return 0.0
+        return self.add_weight(
+            name, shape, regularizer=regularizer, constraint=constraint
+        )
+
+
+class MaxoutDense(_DenseKin):
+    def __init__(self, nb_feature: int, **settings: Any) -> None:
+        super().__init__(**settings)
+        self.pieces = nb_feature
+
+    def build(self, shape: Any) -> None:
+        self.kernel = self.matrix("kernel", self.pieces, shape[-1], self.units)
+        self.bias = self.vector("bias", self.pieces, self.units)
+
+    def call(self, x: Any) -> Any:
+        return tf.reduce_max(tf.einsum("bi,piu->bpu", x, self.kernel) + self.bias, 1)
+
+
+class Highway(_DenseKin):
+    def __init__(self, transform_bias: Any = None, **settings: Any) -> None:
+        super().__init__(units=1, **settings)
+
+    def build(self, shape: Any) -> None:
+        self.units = width = shape[-1]
+        self.kernel = self.matrix("kernel", width, width)
+        self.carry_kernel = self.matrix("carry_kernel", width, width)
+        self.bias = self.vector("bias", width)
+        self.carry_bias = self.vector("carry_bias", width)
+
+    def call(self, x: Any) -> Any:
+        gate = activations.sigmoid(x @ self.carry_kernel + self.carry_bias)
+        return self.activation(x @ self.kernel + self.bias) * gate + (1 - gate) * x
+
+
+def _windowed(base: type, stem: str) -> list[type]:
+    names = (f"{stem}{rank}D" for rank in (1, 2, 3))
+    return [type(f"Old{name}", (base, getattr(layers, name)), {}) for name in names]
+
+
+OLD_LAYERS = {
+    kind.__name__: kind
+    for kind in (
+        *_windowed(_Convolution, "Conv"),
+        *_windowed(_Pooling, "MaxPooling"),
+        *_windowed(_Pooling, "AveragePooling"),
+        OldConv2DTranspose,
+        OldUpSampling2D,
+        EmbeddingWithDropout,
+        SampleNormalization,
+        BatchOnlyNormalization,
+        CosineMerge,
+        MaxoutDense,
+        Highway,
+    )
+}
