@@ -130,7 +130,11 @@ def _comparison_rows(verification: Verification) -> list[tuple[str, str, str]]:
         failed = [each for each in group if not each.agrees]
         shown = failed[0] if failed else max(group, key=lambda each: each.error or 0)
         noun = NOUNS.get(subject, subject)
-        remark = f"{len(failed)} wrong, first {shown.name}" if failed else ""
+        remark = (
+            f"in {shown.name}: {shown.detail}" if shown.error and shown.detail else ""
+        )
+        if failed:
+            remark = f"{len(failed)} wrong, first {shown.name}"
         bound = "" if failed or not shown.error else " at most"
         rows.append(
             (counted(len(group), noun) + mode, error_text(shown) + bound, remark)
