@@ -258,7 +258,10 @@ def test_what_the_time_limit_cut_off_is_named(tmp_path, monkeypatch):
         return compared
 
     monkeypatch.setattr(Trials, "compare", slow)
-    verification = project(tmp_path, convolutional).verify(train=True)
+    verification = (net := project(tmp_path, convolutional)).verify(train=None)
+    assert verification.status == "verified"
+    assert verification.reason.startswith("eval mode only. Train mode was not compared")
+    verification = net.verify(train=True)
     assert (verification.status, verification.checks) == ("not verified", ["eval"])
     missed = [note.partition(":")[0] for note in verification.notes]
     assert missed[:2] == ["Did not compare a second size", "Did not compare train mode"]

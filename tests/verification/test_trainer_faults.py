@@ -2,6 +2,7 @@
 
 import shutil
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -228,3 +229,45 @@ def test_a_model_in_memory_is_left_as_it_was(tmp_path):
     assert int(model.optimizer.iterations) == 0 and len(model.optimizer.variables) == 1
     assert model.train_function is None and not model.compiled_loss.built
     assert not model.metrics
+
+
+@pytest.mark.parametrize(
+    "package, fuller, named",
+    [
+        (keras, "scale", "scales its loss"),
+        (tf_keras, "scale", "scales its loss"),
+        (keras, "averages", "averages a weight"),
+    ],
+)
+def test_optimiser_state_that_three_steps_do_not_show(package, fuller, named, tmp_path):
+    def make(setting):
+        optimizer = package.optimizers.SGD(0.1, use_ema=setting == "averages")
+        if setting == "scale":
+            optimizer = package.mixed_precision.LossScaleOptimizer(optimizer)
+        dense = package.layers.Dense(2, kernel_initializer="ones", name="dense")
+        model = package.Sequential([package.Input((3,), name="x"), dense], name="m")
+        model.compile(optimizer, "mse")
+        return model
+
+    tf2torch.convert(make(None), tmp_path / "net.py", training=True, verify=False)
+    result = tf2torch.verify(make(fuller), tmp_path / "net.py")
+    assert result.status == "differs" and named in result.reason
+
+
+def test_a_slow_variable_that_the_loss_reads_must_be_kept(tmp_path):
+    def build():
+        x = tf1.placeholder(tf.float32, [None, 4], name="x")
+        y = tf.matmul(x, variable("kernel", 4, 2), name="y")
+        share = tf1.Variable(0.0, False, name="share", use_resource=True)
+        loss = tf.multiply(tf.reduce_mean(y * y), 1 + share, name="loss")
+        train_op = tf1.train.GradientDescentOptimizer(0.1).minimize(loss)
+        with tf.control_dependencies([train_op]):
+            tf.group(share.assign_add(1e-6))
+
+    source, module = save(build, tmp_path), tmp_path / "net.py"
+    conversion = tf2torch.convert(source, module, outputs=["y"], training=True)
+    assert conversion.verification.status == "verified"
+    trainer = tmp_path / "net_training.py"
+    trainer.write_text(trainer.read_text().replace("1e-06", "0.0"))
+    result = tf2torch.verify(source, module)
+    assert result.status == "differs" and "share" in result.reason

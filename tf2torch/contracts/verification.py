@@ -43,7 +43,7 @@ class Verification:
     """The result of `tf2torch.verify`."""
 
     status: Status
-    reason: str = ""  # why it differs or is not verified
+    reason: str = ""  # why it differs or is not verified, or which mode is left out
     comparisons: list[Comparison] = field(default_factory=list)
     trials: list[str] = field(default_factory=list)  # the input shapes that were run
     notes: list[str] = field(default_factory=list)  # what applied

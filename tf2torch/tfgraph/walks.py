@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable
+import re
+from collections.abc import Callable, Collection, Hashable, Iterable
 
 from tf2torch.tfgraph.nodes import Nodes, Tensor, TfNode
 from tf2torch.tfgraph.traits import (
@@ -11,6 +12,7 @@ from tf2torch.tfgraph.traits import (
     FEEDERS,
     MERGES,
     PASS_ON,
+    PLACEHOLDERS,
 )
 
 _DEEPEST_AVERAGE = 5
@@ -102,3 +104,11 @@ def bypass_calls(nodes: Nodes, cut: Collection[Tensor]) -> None:
             # A Merge waits for one input only, so its calls cannot be its controls.
             if node.op not in MERGES:
                 node.inputs, node.controls = direct, node.controls + calls
+
+
+def feed_signature(node: TfNode) -> Hashable:
+    """Equal for the nodes that give each tower its batch."""
+    if node.op in PLACEHOLDERS:
+        stem = re.sub(r"[_\d]+$", "", node.name.rpartition("/")[2])
+        return stem, node.attrs.get("dtype"), node.attrs.get("shape")
+    return node.op, tuple(node.inputs[:1])

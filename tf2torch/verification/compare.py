@@ -156,8 +156,11 @@ class _Case:
         if model.in_integers and result.status != "differs":
             result = compare_in_steps(result, model, script, rounding, inputs, process)
         why = missed.get("train mode") or missed.get("gradients")
-        if self.train and why and result.status == "verified":
-            return dataclasses.replace(result, status="not verified", reason=why)
+        if why and result.status == "verified":
+            if self.train:
+                return dataclasses.replace(result, status="not verified", reason=why)
+            reason = f"eval mode only. Train mode was not compared: {why}"
+            result = dataclasses.replace(result, reason=reason)
         # A user who does not train may have deleted the Trainer.
         trainer = self.module_path.with_name(f"{self.module_path.stem}_training.py")
         has_trainer = script.options.training and (self.train or trainer.exists())

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 from tf2torch.frontend.constants import small_array
 from tf2torch.frontend.lifter import Subject
 from tf2torch.tfgraph.nodes import Nodes, Tensor, TfNode, ancestors
-from tf2torch.tfgraph.traits import BACK_EDGES, FEEDERS, PLACEHOLDERS, VARIABLES
-from tf2torch.tfgraph.walks import forward_order, original
+from tf2torch.tfgraph.traits import BACK_EDGES, FEEDERS, VARIABLES
+from tf2torch.tfgraph.walks import feed_signature, forward_order, original
 from tf2torch.training.read.backward import Term
 from tf2torch.training.read.loss_cut import is_product
 from tf2torch.training.read.train_ops import TrainOp, TrainOps
@@ -23,14 +22,6 @@ _INCIDENTAL = (
     "shared_name",
     "tensor_array_name",
 )
-
-
-def feed_signature(node: TfNode) -> Hashable:
-    """Equal for the nodes that give each tower its batch."""
-    if node.op in PLACEHOLDERS:
-        stem = re.sub(r"[_\d]+$", "", node.name.rpartition("/")[2])
-        return stem, node.attrs.get("dtype"), node.attrs.get("shape")
-    return node.op, tuple(node.inputs[:1])
 
 
 def fold_towers(subject: Subject, finder: TrainOps, ops: Sequence[TrainOp]) -> Subject:

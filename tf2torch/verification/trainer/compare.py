@@ -98,7 +98,7 @@ def _compare(
             continue
         judgement = _judged(run, course, precision, take)
         trial = batches.describe(mould, course.calls)
-        results.append(conclude(judgement, course, graph, reference.runnable, trial))
+        results.append(conclude(judgement, course, graph, reference, trial))
         if results[-1].status != "not verified":
             return results[-1]
         spent.add(mould.spread.label)

@@ -80,6 +80,8 @@ class Judgement:
     # TensorFlow's variables, other than the module's, that the Trainer keeps in step.
     followed: set[str]
     parameters: set[str]  # the module's
+    traceable: set[str]  # its variables, where a slot of theirs could be matched
+    numbers: list[list[float]]  # each scalar of the Trainer's state, over the moments
     notes: list[str] = dataclasses.field(default_factory=list)
 
     def retried(self, others: list[Judgement]) -> Judgement:
@@ -124,7 +126,10 @@ class Judge:
                     noise = doubtful[subject].distance(value)
                     found[subject] = _widened(found[subject], SHAKE_MARGIN * noise)
         found |= self._step_count(ledger)
-        return Judgement(found, self._followed, self._parameters)
+        held = self._parameters.intersection(self._run.script.recipes())
+        traceable = {source for key in held for source in self._run.places.of(key)}
+        numbers = list(ledger.numbers.values())
+        return Judgement(found, self._followed, self._parameters, traceable, numbers)
 
     def _title(self, subject: Subject) -> str:
         if subject.quantity == "slot":

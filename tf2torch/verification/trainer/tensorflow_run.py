@@ -109,6 +109,17 @@ class TensorFlowRun:
             (rows != rows[0]).any() for rows in others
         )
 
+    def loss_depends_on(self, variable: str, course: Course) -> bool:
+        """Whether the course's losses change where a variable starts at another value."""
+        self._restore()
+        (value,) = self._process.call("read", [variable])
+        self._assign([(variable, (value * 1.5 + 0.5).astype(value.dtype))])
+        got, want = (
+            np.array(losses, float)
+            for losses in ([self._step(*call) for call in course.calls], course.losses)
+        )
+        return not np.allclose(got, want, rtol=1e-4, atol=0, equal_nan=True)
+
     def _step(self, step: Step, batch: Batch) -> float | None:
         given = {tensor: batch[p.name] for p, tensor in zip(step.ports, step.fed)}
         given = self._graph.switches | given

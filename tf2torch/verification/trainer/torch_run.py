@@ -49,6 +49,8 @@ class Ledger:
 
     slots: dict[SlotKey, dict[int, NDArray[Any]]] = field(default_factory=dict)
     global_step: int | None = None
+    # Its scalars by path, with a value for each moment.
+    numbers: dict[str, list[float]] = field(default_factory=dict)
 
 
 @dataclass
@@ -147,6 +149,8 @@ class TorchRun:
     def _note_state(self, trainer: Any, ledger: Ledger, moment: int) -> None:
         state = trainer.state_dict()
         ledger.global_step = state.get("global_step")
+        for path, number in _numbers(state):
+            ledger.numbers.setdefault(path, []).append(number)
         for path, key, tensor in slot_tensors(state, self.script.recipes()):
             values = _array(tensor)
             if path.endswith("/average"):  # of the weight, with what is folded into it
@@ -187,6 +191,14 @@ class _Shaker:
 
     def _noise(self, like: torch.Tensor) -> torch.Tensor:
         return torch.empty(like.shape).normal_(generator=self._generator).to(like.dtype)
+
+
+def _numbers(state: Any, path: str = "") -> Iterator[tuple[str, float]]:
+    if isinstance(state, Mapping):
+        for name, inner in state.items():
+            yield from _numbers(inner, f"{path}/{name}")
+    elif isinstance(state, int | float) or getattr(state, "shape", None) in ((), (1,)):
+        yield path, float(state)
 
 
 def _optimizers(trainer: Any) -> list[torch.optim.Optimizer]:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 
 from tf2torch.tfgraph.nodes import Nodes, Tensor, ancestors
 from tf2torch.tfgraph.traits import FEEDERS
-from tf2torch.training.read.towers import feed_signature
+from tf2torch.tfgraph.walks import feed_signature
 
 
 def feed_towers_alike(

@@ -6,14 +6,10 @@ import dataclasses
 
 from tf2torch.contracts.verification import Comparison, Verification
 from tf2torch.verification.trainer.judging import WIDENED, Judgement
-from tf2torch.verification.trainer.keras_steps import OPTIMIZER
+from tf2torch.verification.trainer.left_behind import left_behind
 from tf2torch.verification.trainer.runnable import RunnableGraph
-from tf2torch.verification.trainer.steps import (
-    TrainingGraph,
-    optimiser_operands,
-    variable_writes,
-)
-from tf2torch.verification.trainer.tensorflow_run import Course
+from tf2torch.verification.trainer.steps import TrainingGraph
+from tf2torch.verification.trainer.tensorflow_run import Course, TensorFlowRun
 
 ORDER = ("loss", "change", "slot")  # from a fault's first sign to its last
 
@@ -22,22 +18,27 @@ def conclude(
     judgement: Judgement,
     course: Course,
     graph: TrainingGraph,
-    runnable: RunnableGraph,
+    reference: TensorFlowRun,
     trial: str,
 ) -> Verification:
     comparisons = _worst(list(judgement.comparisons.values()))
-    unheld, unkept = _left_behind(judgement, course, graph, runnable)
-    notes = [*graph.notes, *judgement.notes, *_notes(comparisons, unkept, runnable)]
+    left, runnable = (
+        left_behind(judgement, course, graph, reference),
+        reference.runnable,
+    )
+    notes = [
+        *graph.notes,
+        *judgement.notes,
+        *_notes(comparisons, left.harmless, runnable),
+    ]
     result = Verification("verified", "", comparisons, [trial], notes)
     wrong = [
         (key, each) for key, each in judgement.comparisons.items() if not each.agrees
     ]
     if graph.missed:
         reason = f"the graph also trains with {graph.missed[0]!r}, for which the Trainer has no step"
-    elif unheld:
-        reason = (
-            f"the train op also trains {_some(unheld)}, which the module does not hold"
-        )
+    elif left.unheld:
+        reason = f"the train op also trains {_some(left.unheld)}, which the module does not hold"
     elif wrong and runnable.chance.unshared:
         reason = f"the training step draws random numbers at {runnable.chance.unshared[0]!r}, and the two libraries draw different ones"
         agreeing = [each for each in comparisons if each.agrees]
@@ -46,6 +47,8 @@ def conclude(
         # A slot's subjects have no step of their own.
         _, first = min(wrong, key=lambda p: (p[0].quantity == "slot", p[0].moment))
         reason = _difference(first)
+    elif left.faults:
+        reason = left.faults[0]
     elif _proves_nothing(judgement, course):
         reason = "the training steps moved no weight by more than round-off. Give a real batch, with its labels, to --data"
         return dataclasses.replace(result, status="not verified", reason=reason)
@@ -88,32 +91,6 @@ def _proves_nothing(judgement: Judgement, course: Course) -> bool:
         and key.name in judgement.parameters
     }
     return any(s.training_writes and s.method not in telling for s, _ in course.calls)
-
-
-def _left_behind(
-    judgement: Judgement, course: Course, graph: TrainingGraph, runnable: RunnableGraph
-) -> tuple[list[str], list[str]]:
-    """What TensorFlow moved and PyTorch lacks: trained variables, and then the others."""
-    nodes, writes = runnable.nodes, variable_writes(runnable.nodes)
-    trained = {writes[name] for step in runnable.steps for name in step.training_writes}
-    # An optimiser's slot that matters shows in the weights. Some are only ever written.
-    slots = optimiser_operands(nodes)
-    unheld, unkept = [], []
-    for name, variable in graph.variables.items():
-        rows = course.others.get(variable.key)
-        if (
-            rows is None
-            or variable.key in judgement.followed
-            or (rows == rows[0]).all()
-        ):
-            continue
-        is_slot = name in slots or variable.key.startswith(OPTIMIZER)
-        is_tensor = rows.dtype.kind == "f" and rows.shape[1] > 1 and not is_slot
-        if name in trained or (is_tensor and name in graph.claimed):
-            unheld.append(variable.label)
-        elif is_tensor:
-            unkept.append(variable.label)
-    return unheld, unkept
 
 
 def _notes(
