@@ -1,5 +1,7 @@
 """Small models to save, and a way to run what was read from them."""
 
+import runpy
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -49,6 +51,11 @@ def run_signature(model, *values, training=False):
     signature = model.signature
     outputs = signature.training_outputs if training else signature.outputs
     return run(model, dict(zip(signature.inputs.values(), values)), outputs)
+
+
+def run_script(folder, monkeypatch, *arguments):
+    monkeypatch.setattr(sys, "argv", ["net_weights.py", *map(str, arguments)])
+    runpy.run_path(str(folder / "net_weights.py"), run_name="__main__")
 
 
 def dense(x, width=3, seed=0, **settings):

@@ -123,7 +123,7 @@ def test_the_optimisers_slots_are_tied_to_their_variables(tmp_path, package, suf
     network.save(str(tmp_path / f"m{suffix}"))
     for source in (tmp_path / f"m{suffix}", network):
         model = load(source, training=True)
-        assert model.keras_training_config["loss"] == "mse"
+        assert [loss.title for loss in model.compiled.losses] == ["mean_squared_error"]
         assert model.keras_optimizer.iterations == 1
         m, v = model.keras_optimizer.slots["first/bias"]
         np.testing.assert_array_equal(m, network.optimizer._momentums[1].numpy())

@@ -1,8 +1,5 @@
 """SavedModels and Keras files, from the source to a module that trains, and back."""
 
-import runpy
-import sys
-
 import keras
 import numpy as np
 import pytest
@@ -10,7 +7,7 @@ import tensorflow as tf
 import tf_keras
 import torch
 from harness import assert_close, convert, normal, tf1
-from source_helpers import X, dense, graph_def_of, save_checkpoint
+from source_helpers import X, dense, graph_def_of, run_script, save_checkpoint
 from torch import nn
 
 from tf2torch.contracts.errors import Refusal
@@ -38,11 +35,6 @@ def classifier(package, seed=0, dropout=0.0):
         [w + np.abs(normal(*w.shape, seed=seed)) / 9 for w in network.get_weights()]
     )
     return network
-
-
-def run_script(folder, monkeypatch, *arguments):
-    monkeypatch.setattr(sys, "argv", ["net_weights.py", *map(str, arguments)])
-    runpy.run_path(str(folder / "net_weights.py"), run_name="__main__")
 
 
 both_modes = pytest.mark.parametrize(

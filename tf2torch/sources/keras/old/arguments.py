@@ -93,6 +93,8 @@ def from_keras_1(kind: str, old: Config, data_format: str) -> tuple[str, Config]
 
 
 def _value(key: str, value: Any) -> Any:
+    if key == "atrous_rate" and isinstance(value, int):
+        return [value]
     if key in ("init", "inner_init"):
         return _INITIALIZERS.get(value, value)
     if not key.endswith(("_regularizer", "_constraint")) or not value:

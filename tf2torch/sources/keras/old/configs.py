@@ -7,7 +7,7 @@ import re
 from typing import Any
 
 from tf2torch.contracts.errors import Refusal
-from tf2torch.sources.keras.config import entries
+from tf2torch.sources.keras.config import BUILD_IT_YOURSELF, entries
 from tf2torch.sources.keras.old.arguments import (
     DATA_FORMATS,
     Config,
@@ -16,7 +16,9 @@ from tf2torch.sources.keras.old.arguments import (
 )
 from tf2torch.sources.keras.old.writers import Writer
 
-_WINDOWED = re.compile(r"Conv[123]D|Conv2DTranspose|(Max|Average)Pooling[123]D")
+_WINDOWED = re.compile(
+    r"Conv[123]D|Conv2DTranspose|(Depthwise|Separable)Conv2D|(Max|Average)Pooling[123]D"
+)
 _MODELS = ("Sequential", "Model", "Functional")
 
 
@@ -87,11 +89,27 @@ def _as_it_was_computed(
     if _WINDOWED.fullmatch(kind) and (
         is_padded or (is_first and is_old) or "output_shape" in settings
     ):
+        is_dilated = any(rate != 1 for rate in settings.get("dilation_rate", ()))
+        if kind == "Conv2DTranspose" and (is_dilated or settings.get("output_padding")):
+            raise _unported_padding(kind, settings)
         return f"Old{kind}", settings | {"on_theano": writer.on_theano}
+    if is_padded and "kernel_size" in settings and not _pads_evenly(settings):
+        raise _unported_padding(kind, settings)
     is_bilinear = kind == "UpSampling2D" and settings.get("interpolation") == "bilinear"
     if writer.is_standalone and is_bilinear and not writer.on_theano:
         return "OldUpSampling2D", settings
     return kind, settings
+
+
+def _pads_evenly(settings: Config) -> bool:
+    is_odd = all(size % 2 for size in settings["kernel_size"])
+    return is_odd and set(settings["strides"]) == {1} and settings["padding"] == "same"
+
+
+def _unported_padding(kind: str, settings: Config) -> Refusal:
+    return Refusal(
+        f"The {kind} {settings.get('name')!r:.200} pads as Theano did, which is not ported for such a layer. {BUILD_IT_YOURSELF}"
+    )
 
 
 def _is_listed(entry: Config) -> bool:

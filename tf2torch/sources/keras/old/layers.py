@@ -46,10 +46,30 @@ class _Convolution(_Windowed):
         if self.padding == "full":
             edges = [(n, n) for n in spans]
         x, padding = self.padded(x, edges)
-        y = tf.nn.convolution(
+        y = self.convolve(x, padding)
+        return self.activation(tf.nn.bias_add(y, self.bias) if self.use_bias else y)
+
+    def convolve(self, x: Any, padding: str) -> Any:
+        return tf.nn.convolution(
             x, self.kernel, self.strides, padding, dilations=self.dilation_rate
         )
-        return self.activation(tf.nn.bias_add(y, self.bias) if self.use_bias else y)
+
+
+class OldDepthwiseConv2D(_Convolution, layers.DepthwiseConv2D):
+    def convolve(self, x: Any, padding: str) -> Any:
+        kernel, strides = self.depthwise_kernel, [1, *self.strides, 1]
+        return tf.nn.depthwise_conv2d(
+            x, kernel, strides, padding, None, self.dilation_rate
+        )
+
+
+class OldSeparableConv2D(_Convolution, layers.SeparableConv2D):
+    def convolve(self, x: Any, padding: str) -> Any:
+        kernels = self.depthwise_kernel, self.pointwise_kernel
+        strides = [1, *self.strides, 1]
+        return tf.nn.separable_conv2d(
+            x, *kernels, strides, padding, None, self.dilation_rate
+        )
 
 
 class _Pooling(_Windowed):
@@ -202,6 +222,40 @@ class Highway(_DenseKin):
         return self.activation(x @ self.kernel + self.bias) * gate + (1 - gate) * x
 
 
+class _Learned(layers.Layer):
+    """An activation with a few learned values for each unit."""
+
+    names: tuple[str, ...]
+
+    def __init__(self, shared_axes: Any = None, **settings: Any) -> None:
+        super().__init__(**{k: v for k, v in settings.items() if "_init" not in k})
+        self.supports_masking, self.shared_axes = True, shared_axes or ()
+
+    def build(self, shape: Any) -> None:
+        sizes = [1 if axis in self.shared_axes else n for axis, n in enumerate(shape)]
+        self.values = [self.add_weight(name, sizes[1:]) for name in self.names]
+
+
+class ParametricSoftplus(_Learned):
+    names = ("alphas", "betas")
+
+    def call(self, x: Any) -> Any:
+        alphas, betas = self.values
+        return tf.nn.softplus(betas * x) * alphas
+
+
+class SReLU(_Learned):
+    names = ("t_left", "a_left", "t_right", "a_right")
+
+    def call(self, x: Any) -> Any:
+        left, left_slope, width, right_slope = self.values
+        right = left + tf.abs(width)
+        outside = (
+            tf.nn.relu(x - right) * right_slope - tf.nn.relu(left - x) * left_slope
+        )
+        return tf.minimum(tf.maximum(x, left), right) + outside
+
+
 def _windowed(base: type, stem: str) -> list[type]:
     names = (f"{stem}{rank}D" for rank in (1, 2, 3))
     return [type(f"Old{name}", (base, getattr(layers, name)), {}) for name in names]
@@ -214,6 +268,8 @@ OLD_LAYERS = {
         *_windowed(_Pooling, "MaxPooling"),
         *_windowed(_Pooling, "AveragePooling"),
         OldConv2DTranspose,
+        OldDepthwiseConv2D,
+        OldSeparableConv2D,
         OldUpSampling2D,
         EmbeddingWithDropout,
         SampleNormalization,
@@ -221,5 +277,7 @@ OLD_LAYERS = {
         CosineMerge,
         MaxoutDense,
         Highway,
+        ParametricSoftplus,
+        SReLU,
     )
 }
