@@ -191,6 +191,10 @@ class Bench:
             commands = self._modules(folder, "train", layout)
             compare_speeds(f"Training step, {layout}", commands, self.options.rounds)
 
+    def features(self) -> None:
+        print("\nA text model with a large vocabulary", flush=True)
+        subprocess.run([sys.executable, HERE / "features.py"], check=True)
+
     def other_models(self) -> None:
         for name in ("resnet50", "lstm", "transformer"):
             self.inference(name)
@@ -206,6 +210,7 @@ def main() -> None:
         "other_models",
         "mobile",
         "folder",
+        "features",
     ]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(

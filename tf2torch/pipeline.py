@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from tf2torch.contracts.errors import Unsupported
 from tf2torch.contracts.inspection import Problem
 from tf2torch.contracts.options import Options
+from tf2torch.features.layer_names import name_after_features
 from tf2torch.features.split import Split, split_features
 from tf2torch.features.stage import Unliftable
 from tf2torch.frontend.advice import refusal
@@ -92,6 +93,11 @@ def translate(model: TfModel, options: Options) -> Translation:
         model.attribute_paths,
         any(not each.chosen for each in subject.endpoints.candidates),
     )
+    if split and (split.vocabularies or split.has_features):
+        inputs = lifted.subject.endpoints.inputs
+        name_after_features(
+            body, [e.key.rpartition("/")[2].removesuffix(":0") for e in inputs]
+        )
     plan = plan and with_calls(plan, body)
     if options.for_inference:
         body.setup = setup_lines(graph)

@@ -51,6 +51,17 @@ def look_up(
     return torch.tensor(found, dtype=dtype).reshape(keys.shape)
 
 
+def known_ids(ids: Tensor, words: Strings, vocabulary: str) -> Tensor:
+    """For a model that has no id for unknown words. TensorFlow fails on one too."""
+    if (ids == -1).any():
+        word = words.items[ids.flatten().tolist().index(-1)]
+        raise ValueError(
+            f"{word!r} is not in the vocabulary {vocabulary!r}, "
+            "and the model has no id for unknown words."
+        )
+    return ids
+
+
 def look_up_strings(
     keys: Strings | Tensor, table: Mapping[Any, str], default: str
 ) -> Strings:

@@ -72,6 +72,13 @@ def split_bytes(text: Strings) -> tuple[Strings, Tensor]:
     return joined_rows(rows)
 
 
+def fill_with_word(
+    words: Strings, lengths: Tensor, word: str
+) -> tuple[Strings, Tensor]:
+    """Each row that has no words is given this one."""
+    return joined_rows([row or [word] for row in cut_rows(words.items, lengths)])
+
+
 def to_code_points(
     text: Strings, errors: str = "replace", replace_controls: bool = False
 ) -> tuple[Tensor, Tensor]:

@@ -39,7 +39,7 @@ def to_multi_hot(
 
 
 def pad_rows(
-    values: Tensor, lengths: Tensor, fill: float, width: int | None = None
+    values: Tensor, lengths: Tensor, fill: float = 0.0, width: int | None = None
 ) -> Tensor:
     """Rows of these lengths, cut or filled to `width`, or else to the longest."""
     width = max(lengths.tolist(), default=0) if width is None else width
@@ -59,3 +59,11 @@ def row_coordinates(lengths: Tensor) -> Tensor:
 
 def longest_row(lengths: Tensor) -> Tensor:
     return torch.cat([lengths, lengths.new_zeros(1)]).max()
+
+
+def ranges_by_row(starts: Tensor, ends: Tensor, steps: Tensor) -> tuple[Tensor, Tensor]:
+    """Where each row's range begins and ends among the values, and the values."""
+    lengths = (-((starts - ends) // steps)).clamp(min=0).reshape(-1).long()
+    rows, columns = row_coordinates(lengths).unbind(1)
+    values = starts.expand_as(lengths)[rows] + steps.expand_as(lengths)[rows] * columns
+    return torch.cat([lengths.new_zeros(1), lengths.cumsum(0)]), values.to(starts.dtype)

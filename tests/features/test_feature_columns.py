@@ -87,6 +87,22 @@ def wide_and_deep(tmp_path_factory):
     return export, port(export, folder)
 
 
+@pytest.mark.covers("tf2torch>EmbeddingBag", "tf2torch>MultiHot")
+def test_bags_and_indicators_equal_tensorflow(tmp_path):
+    job = fc.categorical_column_with_hash_bucket("job", 5)
+    export = save_v1(
+        tmp_path / "export",
+        lambda: example_model(
+            [fc.indicator_column(job), fc.embedding_column(job, 2)], []
+        ),
+    )
+    raw = {"job": EXAMPLES["job"]}
+    assert_close(
+        *port(export, tmp_path, verify=False)(**raw),
+        run_v1(export, inputs=serialised(raw))["logits"],
+    )
+
+
 def test_all_stock_columns_from_tf_example(wide_and_deep):
     export, ported = wide_and_deep
     want = run_v1(export, inputs=serialised(EXAMPLES))
@@ -327,3 +343,56 @@ def test_tables_and_titles_of_a_tensorflow_2_module(tmp_path):
         "The output user is left out: it only repeats an input."
         in ported.conversion.notes
     )
+
+
+def sentence_embedding(is_safe):
+    """In the manner of TensorFlow Hub's text modules."""
+    text = tf1.placeholder(tf.string, [None], name="text")
+    words, _ = tf.sparse.fill_empty_rows(tf1.string_split(text), "")
+    words = tf.sparse.reset_shape(words)
+    ids = words.with_values(tf.strings.to_hash_bucket_fast(words.values, 7))
+    embed = (
+        tf.nn.safe_embedding_lookup_sparse if is_safe else tf.nn.embedding_lookup_sparse
+    )
+    table = tf1.get_variable("table", [7, 2])
+    return {"text": text}, {"vector": embed(table, ids, None, combiner="sqrtn")}
+
+
+@pytest.mark.parametrize("is_safe", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_sentence_embedding_is_one_bag(is_safe, tmp_path):
+    export = save_v1(tmp_path / "export", lambda: sentence_embedding(is_safe))
+    ported, texts = port(export, tmp_path), ["a b a", "", "c", ""]
+    assert_close(*ported(texts), run_v1(export, text=texts)["vector"])
+    (bag,) = ported.model.children()
+    assert isinstance(bag, torch.nn.EmbeddingBag) and len(ported.conversion.inputs) == 1
+
+
+def one_value_or_none():
+    """As TFX fills in what is missing. The graph fails on a second value."""
+    examples = tf1.placeholder(tf.string, [None], name="examples")
+    x = tf.io.parse_example(examples, {"fare": tf.io.VarLenFeature(tf.float32)})["fare"]
+    fare = tf.sparse.to_dense(
+        tf.SparseTensor(x.indices, x.values, [x.dense_shape[0], 1])
+    )
+    return {"inputs": examples}, {"y": fare * tf1.get_variable("scale", [])}
+
+
+def test_a_feature_that_may_be_missing(tmp_path):
+    export, raw = save_v1(tmp_path / "export", one_value_or_none), {"fare": [[2.5], []]}
+    ported = port(export, tmp_path)
+    assert_close(*ported(**raw), run_v1(export, inputs=serialised(raw))["y"])
+    assert any("-1 is padding" in text for text in ported.conversion.differences)
+
+
+def test_a_frozen_graph_keeps_its_layers_out_of_decode(tmp_path):
+    with tf.Graph().as_default() as graph:
+        x = tf1.placeholder(tf.float32, [None, 2], name="x")
+        logits = x @ tf.constant([[1.0, -1.0], [2.0, 0.5]])
+        tf.nn.softmax(logits, name="scores")
+        tf.gather(["cat", "dog"], tf.argmax(logits, 1), name="label")
+    (path := tmp_path / "model.pb").write_bytes(
+        graph.as_graph_def().SerializeToString()
+    )
+    ported = port(path, tmp_path, outputs=["scores", "label"])
+    outputs = ported.model(**ported.features([[1, 0], [-1, 0]]))
+    assert ported.features.decode(outputs) == {"label": ["cat", "dog"]}

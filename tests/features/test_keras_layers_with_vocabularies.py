@@ -226,3 +226,61 @@ def test_a_vocabulary_file_is_read_only_from_the_models_folder(tmp_path):
         port(path, tmp_path)
     words.rename(folder / words.name)
     assert_close(*port(path, tmp_path)(TEXTS), model(tf.constant(TEXTS)).numpy())
+
+
+@pytest.mark.parametrize(
+    ("version", "mode"), [("2", "tf_idf"), pytest.param("3", "count", marks=slow)]
+)
+def test_a_sparse_encoding_feeds_a_linear_layer(version, mode, tmp_path):
+    k = PACKAGES[version]
+    vectorize = k.layers.TextVectorization(output_mode=mode, sparse=True)
+    vectorize.adapt(CORPUS)
+    text = k.Input((1,), dtype="string")
+    model = k.Model(text, k.layers.Dense(2)(vectorize(text)))
+    ported = port(model, tmp_path)
+    assert_close(*ported(text=TEXTS), model(tf.constant(TEXTS)).numpy())
+    assert list(ported.model.state_dict()) == ["fc.weight", "fc.bias"]
+    assert "row_coordinates" not in ported.text("net_features.py")
+
+
+def test_layers_are_named_after_features_and_unknown_words_raise(tmp_path):
+    layers = keras.layers
+    city = keras.Input((), dtype="string", name="city")
+    plan, age = keras.Input((), dtype="int64", name="plan"), keras.Input((), name="age")
+    ids = [
+        layers.StringLookup(vocabulary=["oslo"], num_oov_indices=0, mask_token="")(
+            city
+        ),
+        layers.IntegerLookup(vocabulary=[7, 3])(plan),
+        layers.Discretization([18.0, 65.0])(age),
+    ]
+    joined = layers.concatenate([layers.Embedding(3, 2)(x) for x in ids])
+    ported = port(keras.Model([city, plan, age], joined), tmp_path)
+    names = {"city_embedding", "plan_embedding", "age_embedding", "plan_lookup"}
+    assert set(dict(ported.model.named_children())) == names
+    assert ported.model.age_boundaries.tolist() == [18, 65]
+    raw = {"plan": [7, 8], "age": [1, 99]}
+    assert ported.features(city=["oslo", ""], **raw)["city"].tolist() == [1, 0]
+    with pytest.raises(ValueError, match="'rome' is not in the vocabulary 'city'"):
+        ported.features(city=["oslo", "rome"], **raw)
+
+
+@pytest.mark.parametrize("form", ["h5", pytest.param("keras", marks=slow)])
+def test_a_sequential_that_starts_with_dense_features(form, tmp_path):
+    columns = tf.feature_column
+    thal = columns.categorical_column_with_vocabulary_list("thal", ["fixed", "normal"])
+    crossed = columns.crossed_column(["thal", "ward"], 5)
+    used = [
+        columns.numeric_column("ward", dtype=tf.int64),
+        columns.embedding_column(thal, 2),
+        columns.indicator_column(crossed),
+    ]
+    layers = [tf_keras.layers.DenseFeatures(used), tf_keras.layers.Dense(1)]
+    model, raw = tf_keras.Sequential(layers), {"thal": ["normal", "?"], "ward": [3, 4]}
+    want = model({key: tf.constant(rows) for key, rows in raw.items()})
+    assert_close(*port(saved(model, form, tmp_path), tmp_path)(**raw), want.numpy())
+
+
+def test_an_h5_file_that_lost_its_adapted_vocabulary_is_refused(tmp_path):
+    with pytest.raises(Refusal, match=r"its vocabulary is not in the file"):
+        port(saved(text_model(keras), "h5", tmp_path), tmp_path)

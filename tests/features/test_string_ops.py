@@ -1,6 +1,7 @@
 """Each op on strings gives what TensorFlow's does, on any Unicode."""
 
 import functools
+from pathlib import Path
 
 import pytest
 import tensorflow as tf
@@ -9,6 +10,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tf2torch import Refusal
+from tf2torch.features.ops.registry import text_ops
 
 S = tf.strings
 TRICKY = "aAzZkKsS09_ \t\n\v\f\r\x1c\x85\xa0\u2003,.-!'\\\0éÉßİ\u0131\u017fKΣ\u03c3ς東🙂\ufffd\ufffe\ufeff"
@@ -71,6 +73,9 @@ GROUPS = {
         "again": lambda x: S.unicode_encode(S.unicode_decode(x, "UTF-8"), "UTF-8"),
         "cut": lambda x: S.split(x).to_tensor("", shape=[None, 2]),
         "rejoined": lambda x: S.reduce_join(S.split(x), axis=1, separator="_"),
+        "early": lambda x: padded(S.split(x)[:, :2]),
+        "reversed": lambda x: padded(S.split(x)[:, ::-2]),
+        "marked": lambda x: padded(tf.concat([S.split(x), x[:, None]], 1)),
         "grams": grams((1, 2, 3)),
         "padded_grams": grams(3, pad_values=("<", ">"), separator="|"),
         "short_grams": grams(3, preserve_short_sequences=True),
@@ -139,8 +144,38 @@ def test_ops_equal_tensorflow(group, batch):
     converted(group).check(batch)
 
 
+@pytest.mark.covers(
+    *(f"tf2torch>{op}" for op in ("PadRows", "RowCoordinates", "LongestRow"))
+)
+def test_the_parts_of_a_split():
+    def words(x):
+        return tf.compat.v1.string_split(x)
+
+    functions = {
+        "places": lambda x: words(x).indices + 0,
+        "shape": lambda x: words(x).dense_shape + 0,
+        "sizes": lambda x: padded(S.length(S.split(x))),
+    }
+    StringOps(functions).check(["a bc", "", "d"])
+
+
+@pytest.mark.covers("RaggedRange")
+def test_ranges_by_row():
+    def ranges(step):
+        return lambda x: padded(tf.ragged.range(S.length(x), 4, step))
+
+    StringOps({"up": ranges(3), "down": ranges(-2)}).check(["", "abcd", "abcdefg", "a"])
+
+
+def test_the_reference_lists_each_op_on_strings():
+    page = (Path(__file__).parents[2] / "docs" / "features.md").read_text()
+    ops = {op.removeprefix("text>") for op in text_ops() if "tf2torch>" not in op}
+    assert {op for op in ops if f"`{op}`" not in page} == set()
+
+
 def test_only_a_graph_that_hashes_needs_more_than_torch():
     assert "import farmhash" in converted("hash").source
+    assert "pip install cityhash siphash24" in converted("hash").source
     for group in ("split", "regex"):
         source = converted(group).source
         assert not any(
@@ -195,3 +230,8 @@ def test_patterns_and_words_stay_data():
     ops = StringOps({"x": lambda x: S.regex_replace(x, r'"""\n', hostile) + hostile})
     ops.check(['"""\n', "a"])
     assert "\nimport os" not in ops.source
+
+
+@pytest.mark.parametrize("text", [r'\" + print(1) + "', "a\\", r"\n{x}'"])
+def test_a_text_with_backslashes_stays_as_it_is(text):
+    StringOps({"x": lambda x: S.join([x, text])}).check(["a"])

@@ -36,9 +36,8 @@ def test_the_page_of_ops_is_current():
 
 def test_every_registered_op_is_one_of_tensorflow():
     unknown = {op for op in registry() if op_definition(op) is None}
-    assert {op for op in unknown if not op.startswith(("Addons>", "TFLite"))} == set(
-        FOREIGN
-    )
+    others = "Addons>", "TFLite", "tf2torch>"
+    assert {op for op in unknown if not op.startswith(others)} == set(FOREIGN)
 
 
 @pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.does)
@@ -49,7 +48,8 @@ def test_the_examples_of_a_family_are_out_of_scope(family):
 
 
 def as_text(x):
-    return tf.strings.to_number(tf.strings.as_string(x))
+    text = tf.strings.unicode_transcode(tf.strings.as_string(x), "UTF-8", "UTF-8")
+    return tf.strings.to_number(text)
 
 
 def in_python(x):
@@ -63,7 +63,7 @@ def in_8_bits(x):
 @pytest.mark.parametrize(
     ("step", "message"),
     [
-        (as_text, "AsString at 'AsString': it works on strings"),
+        (as_text, "UnicodeTranscode at 'UnicodeTranscode': it works on strings"),
         (in_python, "PyFunc at 'PyFunc': it calls Python"),
         (in_8_bits, "QuantizeV2 at 'QuantizeV2': it computes in 8 bits"),
     ],

@@ -22,6 +22,9 @@ _COLUMN = re.compile(
 _COLUMN_SCOPE = re.compile(
     r"(?:input_layer|dense_features|linear_model)(?:_\d+)?/([^/]+)/[^/]+$"
 )
+_STOCK_INPUT = re.compile(
+    r"input_\d+|input_layer(_\d+)?|(text_vectorization|string_lookup|sequential)(_\d+)?_input"
+)
 _ROLES = {
     f"{OWN}NGrams": "ngrams",
     f"{OWN}SplitText": "words",
@@ -44,6 +47,8 @@ def raw_names(edit: Editor, raws: Sequence[Raw]) -> dict[Tensor, str]:
     namespace, users = Namespace(reserved_names()), consumers(edit.nodes)
 
     def stem(raw: Raw) -> str:
+        if raw.dtype == "string" and _STOCK_INPUT.fullmatch(raw.key) and len(raws) == 1:
+            return "text"
         if raw.key != str(raw.fed):
             is_legal = re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", raw.key)
             return raw.key if is_legal else snake_case(raw.key)
@@ -76,7 +81,9 @@ def derived_names(
         joint = "_x_" if f"{OWN}Cross" in ops else "_"
         is_few = 0 < len(features) <= MOST_CROSSED
         stems.append(joint.join(features) if is_few else "ids")
-        roles.append(next((role for op, role in _ROLES.items() if op in ops), ""))
+        role = next((role for op, role in _ROLES.items() if op in ops), "")
+        is_ragged = edit.nodes[tensor.node].op.startswith(OWN) and tensor.port == 1
+        roles.append("lengths" if is_ragged else role)
     counts, namespace = Counter(stems), Namespace(reserved_names())
     names = []
     for stem, role in zip(stems, roles):

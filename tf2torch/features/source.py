@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -33,6 +34,15 @@ from tf2torch.ops.reshaping import transpose
 from tf2torch.tfgraph.nodes import Tensor
 
 LONGEST_CONSTANT = 100_000  # numbers that are written into the code
+NO_VALUE = (
+    "In a tf.Example feature of variable length, an empty string or -1 is padding. "
+    "TensorFlow would take one that an example really holds as a value."
+)
+# By the calls that need them. The module `farmhash` comes in the package cityhash.
+_LIBRARIES = {
+    "cityhash": r"\b(hash_bucket|fingerprints)\(",
+    "siphash24": r"\bsalted_hash_bucket\(",
+}
 _KINDS = {"string": "str", "bool": "bool", None: "None"}
 
 
@@ -50,7 +60,8 @@ class FeatureFile:
         behind = split.arguments.values() or ports
         self._passed = {t: port for t, port in zip(behind, self._arguments) if port}
         self._names = {raw.tensor: name for name, raw in split.raws.items()}
-        self.differences: list[str] = []
+        keys = [raw.example for raw in split.raws.values() if raw.example]
+        self.differences = [NO_VALUE] * any(key.kind != "dense" for key in keys)
         self.decoded: list[Port] = []
         self._decoder = self._decode() if split.decoder else None
         self._encoder = self._encode()
@@ -71,10 +82,16 @@ class FeatureFile:
         ]
         remarks = list(self.differences)
         if any(raw.example for raw in self._split.raws.values()):
-            remarks.append(
-                "The arguments are the keys of a tf.Example. One of variable length takes "
-                'uneven rows, or rows padded with "" or -1, which always stand for no value.'
+            remarks.insert(
+                0,
+                "The arguments are the keys of a tf.Example. Rows may be uneven where a size is free.",
             )
+        methods = filter(None, (self._encoder, self._decoder))
+        code = "\n".join(line for method in methods for line in method.lines)
+        if needed := [
+            name for name, calls in _LIBRARIES.items() if re.search(calls, code)
+        ]:
+            remarks.append(f"For its hashes: pip install {' '.join(needed)}")
         return render_python(
             "net_features.py.jinja",
             module=module,
@@ -206,16 +223,34 @@ class FeatureFile:
 
         context = Context(members.__getitem__, hint, named, preferred)
         body = "".join(f"    {line}\n" for line in function_lines(steps, context))
-        (function,) = ast.parse(f"def method():\n{body}").body
-        assert isinstance(function, ast.FunctionDef)
-        for call in (node for node in ast.walk(function) if isinstance(node, ast.Call)):
-            call.keywords = [each for each in call.keywords if each.arg != "device"]
+        function = _on_the_cpu(f"def method():\n{body}")
         *statements, ending = function.body
         assert isinstance(ending, ast.Return) and ending.value is not None
         results = ending.value.elts if len(keys) > 1 else [ending.value]  # type: ignore[attr-defined]
         items = (f"{k!a}: {form.format(ast.unparse(x))}" for k, x in zip(keys, results))
         lines = [line for each in statements for line in ast.unparse(each).split("\n")]
         return [*lines, f"return {{{', '.join(items)}}}"]
+
+
+def _on_the_cpu(source: str) -> ast.FunctionDef:
+    """The function with no `device=`, and with its patterns and keys spelled as usual."""
+    (function,) = ast.parse(source).body
+    assert isinstance(function, ast.FunctionDef)
+    for call in (node for node in ast.walk(function) if isinstance(node, ast.Call)):
+        call.args = list(map(_as_pattern, call.args))
+        call.keywords = [each for each in call.keywords if each.arg != "device"]
+        for each in (each for each in call.keywords if each.arg == "key"):
+            each.value = ast.Name(hex(ast.literal_eval(each.value)))
+    return function
+
+
+def _as_pattern(node: ast.expr) -> ast.expr:
+    """A text with backslashes is a raw string, if nothing in it could end one."""
+    text = node.value if isinstance(node, ast.Constant) else None
+    if not isinstance(text, str) or "\\" not in text:
+        return node
+    is_safe = re.fullmatch(r"[ !#-~]+", text) and not text.endswith("\\")
+    return ast.Name(f'r"{text}"' if is_safe else ascii(text))
 
 
 def _permuted(name: str, port: Port) -> str:

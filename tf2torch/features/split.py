@@ -11,6 +11,7 @@ from tf2torch.contracts.options import Options
 from tf2torch.features.cut import cut_tensors, is_textual
 from tf2torch.features.naming import derived_names, raw_names
 from tf2torch.features.rewriting.columns import rewrite_columns
+from tf2torch.features.rewriting.counts import rewrite_counts
 from tf2torch.features.rewriting.editor import OWN, Editor
 from tf2torch.features.rewriting.encodings import rewrite_encodings
 from tf2torch.features.rewriting.examples import (
@@ -21,6 +22,10 @@ from tf2torch.features.rewriting.examples import (
 from tf2torch.features.rewriting.ragged import rewrite_ragged
 from tf2torch.features.rewriting.signs import drop_wrapping
 from tf2torch.features.rewriting.tables import Vocabulary, rewrite_tables, store_tables
+from tf2torch.features.rewriting.words import (
+    drop_idle_masks,
+    keep_checks_for_unknown_words,
+)
 from tf2torch.features.stage import Stage
 from tf2torch.frontend.build import declared_types
 from tf2torch.frontend.endpoints import Endpoint
@@ -34,7 +39,7 @@ from tf2torch.tfgraph.walks import needed_nodes
 
 _COLUMN_OPS = (
     *("LookupTable", "Ragged", "SparseCross", "SparseFillEmptyRows", "SparseToDense"),
-    *("SparseBincount", "DenseBincount"),
+    *("SparseBincount", "DenseBincount", "DenseCountSparse", "SparseCountSparse"),
 )
 
 
@@ -112,6 +117,9 @@ class _Splitter:
         self.raws += rewrite_examples(edit)
         self.result.multivalent = multivalent_inputs(edit)
         rewrite_ragged(edit)
+        drop_idle_masks(edit)
+        keep_checks_for_unknown_words(edit)
+        rewrite_counts(edit)
         rewrite_columns(edit)
         rewrite_encodings(edit)
         if edit.is_changed:

@@ -126,4 +126,6 @@ def lift_cast(tf: TfOp) -> Value:
     (x,), (dtype,) = tf.inputs, tf.dtypes
     if x.dtype in COMPLEX and dtype not in COMPLEX:
         x = pointwise("real", x)
+    if x.dtype == "int32" and x.is_a("Cast") and x.node.inputs[0].is_a("SearchSorted"):
+        x = x.node.inputs[0]  # the number of a bin, which int32 left as it was
     return cast(x, dtype)

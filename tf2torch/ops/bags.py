@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tf2torch.contracts.errors import Unsupported
-from tf2torch.ir.dtypes import python_number
+from tf2torch.ir.dtypes import INTEGERS, python_number
 from tf2torch.ir.graph import Node, Value
 from tf2torch.ir.op import Layer, Op, Printer, Type
 from tf2torch.ir.symbols import Dim, unknown
@@ -109,7 +109,7 @@ def lift_pad_rows(tf: TfOp) -> list[Value]:
         [values, cast(lengths, "int64")],
         Type(values.dtype, (*sizes, *values.dims[1:])),
         reads_data=width is None,
-        fill=int(fill) if isinstance(fill, bool) else fill,
+        fill=(int(fill) if isinstance(fill, bool) else fill) or None,
         width=width,
     )
 
@@ -124,3 +124,14 @@ def lift_row_coordinates(tf: TfOp) -> list[Value]:
 @lifts("tf2torch>LongestRow", attrs="Tout")
 def lift_longest_row(tf: TfOp) -> list[Value]:
     return calling("longest_row", [cast(tf.inputs[0], "int64")], Type("int64", ()))
+
+
+@lifts("RaggedRange", attrs="Tsplits", limits="Of integers.")
+def lift_ragged_range(tf: TfOp) -> list[Value]:
+    if (dtype := tf.inputs[0].dtype) not in INTEGERS:
+        raise Unsupported(f"it counts in {dtype}")
+    counts = [x.dims[0] for x in tf.inputs if x.rank]
+    rows = counts[0] if counts else 1
+    types = Type("int64", (rows + 1,)), Type(dtype, (unknown(),))
+    splits, values = calling("ranges_by_row", tf.inputs, *types, reads_data=True)
+    return [cast(splits, tf.attrs["Tsplits"]), values]

@@ -25,23 +25,25 @@ FAMILIES = [
     OpGroup(
         "reads, writes or decodes files",
         r"(Decode|Encode|Parse).*|(Read|Write)File|MatchingFiles|.*Reader.*",
-        "ReadFile DecodeJpeg DecodeWav ParseExampleV2",
+        "ReadFile DecodeJpeg DecodeWav DecodeCSV ParseSequenceExampleV2",
     ),
     OpGroup(
         "looks up a table",
         r".*(Hash|Lookup|Initialize)Table.*",
-        "HashTableV2 LookupTableFindV2",
+        "MutableDenseHashTableV2 LookupTableExportV2",
     ),
     OpGroup(
         "works on strings",
         r".*String.*|.*Regex.*|Unicode.*|Substr|ReduceJoin",
-        "StringSplitV2 StringToHashBucketFast AsString",
+        "StringFormat UnicodeScript UnicodeTranscode",
     ),
-    OpGroup("works on ragged tensors", r"Ragged.*", "RaggedRange RaggedTensorToTensor"),
+    OpGroup(
+        "works on ragged tensors", r"Ragged.*", "RaggedCross RaggedTensorToVariant"
+    ),
     OpGroup(
         "works on sparse features",
         r"SparseCross.*|.*SetOperation|(Des|S)erialize.*Sparse",
-        "SparseCross DenseToDenseSetOperation",
+        "SerializeSparse DenseToDenseSetOperation",
     ),
 ]
 

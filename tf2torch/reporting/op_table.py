@@ -13,6 +13,7 @@ _INTRODUCTION = """\
 
 tf2torch converts {count} TensorFlow ops. A test compares each with TensorFlow or,
 where today's TensorFlow cannot run the op on a CPU, with other code that does its work.
+[Features](features.md#ops) lists the further ops on strings, tables and `tf.Example`.
 This page is generated from the registry by `python -m tf2torch.reporting.op_table > docs/ops.md`.
 
 These limits hold for every op:

@@ -15,7 +15,7 @@ from tf2torch.features.ops.registry import (
 )
 from tf2torch.ir.dtypes import python_number
 from tf2torch.ir.graph import Value
-from tf2torch.ir.op import Code, Type
+from tf2torch.ir.op import Type
 from tf2torch.ir.symbols import Dim, product, unknown
 from tf2torch.ops.registry import TfOp
 from tf2torch.ops.reshaping import with_rank
@@ -37,10 +37,18 @@ def lift_lookup(tf: TfOp) -> Value:
     return spelled(form, Type(dtype, keys.shape), keys, table, number, hint="ids")
 
 
+@lifts_text("tf2torch>Known", attrs="table")
+def lift_check(tf: TfOp) -> Value:
+    (ids, words), name = tf.inputs, tf.attrs["table"]
+    return spelled("known_ids({}, {}, {})", ids.type, ids, words, name, hint="ids")
+
+
 @lifts_text("tf2torch>TableSize", attrs="table")
 def lift_table_size(tf: TfOp) -> Value:
     table = table_attribute(tf.attrs["table"])
-    return tf.add(Spelled("torch.tensor(len({}))", (table,), (Type("int64", ()),)))
+    size = tf.add(Spelled("torch.tensor(len({}))", (table,), (Type("int64", ()),)))
+    size.hint = f"{tf.attrs['table']}_count"
+    return size
 
 
 @lifts_text("StringToHashBucket", "StringToHashBucketFast", "StringToHashBucketStrong")
@@ -64,6 +72,12 @@ def lift_cross(tf: TfOp) -> Value:
         column = with_rank(next(given), 2)
         if column.dtype != TEXT and "int" not in column.dtype:
             raise Unsupported(f"it crosses {column.dtype} values")
+        if (
+            column.dtype == "int64"
+            and column.is_a("Cast")
+            and column.node.inputs[0].dtype == "int32"
+        ):
+            column = column.node.inputs[0]  # each value becomes a Python int anyway
         operands += [column, next(given)] if is_masked else [column]
         form = "present_rows({}, {})" if is_masked else "present_rows({})"
         forms.append(
@@ -77,6 +91,6 @@ def lift_cross(tf: TfOp) -> Value:
         return spelled(
             form, Type(TEXT, shape), *operands, tf.attrs["separator"], hint="crossed"
         )
-    buckets, key = tf.attrs["buckets"] or 2**63 - 1, Code(hex(tf.attrs["key"] % 2**64))
+    buckets, key = tf.attrs["buckets"] or 2**63 - 1, tf.attrs["key"] % 2**64
     form = f"hashed_cross({columns}, buckets={{}}, key={{}})"
     return spelled(form, Type("int64", shape), *operands, buckets, key, hint="crossed")

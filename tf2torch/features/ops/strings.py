@@ -120,6 +120,13 @@ def lift_ngrams(tf: TfOp) -> list[Value]:
     return _rows(call, lengths.dims[0], TEXT, "ngrams")
 
 
+@lifts_text("tf2torch>FillRows")
+def lift_filling(tf: TfOp) -> list[Value]:
+    words, lengths, word = tf.inputs
+    given = words, cast(lengths, "int64"), constant_text(word, "default")
+    return _rows(_call("fill_with_word", *given), lengths.dims[0], TEXT, "words")
+
+
 @lifts_text("tf2torch>CodePoints", attrs="errors replace_controls")
 def lift_decoding(tf: TfOp) -> list[Value]:
     (text,), errors = tf.inputs, tf.attrs["errors"]

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from tf2torch.features.rewriting.counts import dense_counts
 from tf2torch.features.rewriting.editor import Editor
 from tf2torch.features.rewriting.padded import Padded, Rows
 from tf2torch.features.rewriting.ragged import (
     column_source,
+    filled_lengths,
     first_column,
     lengths_of_row_ids,
 )
 from tf2torch.tfgraph.nodes import Tensor, TfNode
 
 _GATHERS = ("ResourceGather", "GatherV2", "Gather")
+_SPARSE_SEGMENTS = ("SparseSegmentSum", "SparseSegmentMean", "SparseSegmentSqrtN")
 _SEGMENT_SUMS = ("SegmentSum", "UnsortedSegmentSum")
 
 
@@ -38,6 +41,9 @@ def rewrite_columns(edit: Editor) -> None:
         "Select": columns.bag,
         "SelectV2": columns.bag,
         "Reshape": columns.unfolded_bag,
+        "SparseTensorDenseMatMul": columns.product,
+        **dict.fromkeys(_SPARSE_SEGMENTS, columns.bag_of_filled_rows),
+        "SegmentSum": columns.product_by_lookup,
     }
     for node in edit.visit(*rewrites):
         rewrites[node.op](node)
@@ -72,6 +78,26 @@ class _Columns:
             binary = node.attrs["binary_output"]
             counts = edit.add("DenseBincount", ids, size, weights, binary_output=binary)
             edit.replace(node, counts)
+
+    def product(self, node: TfNode) -> None:
+        is_plain = not (node.attrs["adjoint_a"] or node.attrs["adjoint_b"])
+        if is_plain and (counts := dense_counts(self.padded, *node.inputs[:3])):
+            self.edit.become(node, "MatMul", counts, node.inputs[3])
+
+    def product_by_lookup(self, node: TfNode) -> None:
+        """`Dense` takes a sparse input's columns as ids, and its values as their weights."""
+        edit, bag = self.edit, self._weighted_bag(Tensor(node.name))
+        if not (bag and bag.weights):
+            return
+        filling = edit.made_by(bag.weights, "SparseFillEmptyRows", port=1)
+        if filling is None or edit.value(filling.inputs[3]) != 0:
+            return
+        matrices = column_source(edit, bag.segments), column_source(edit, bag.ids, 1)
+        indices, values, shape, _ = filling.inputs
+        if set(matrices) == {Tensor(filling.name)} and (
+            counts := dense_counts(self.padded, indices, values, shape)
+        ):
+            edit.become(node, "MatMul", counts, bag.table)
 
     def cross(self, node: TfNode) -> None:
         edit, attrs, inputs = self.edit, node.attrs, list(node.inputs)
@@ -131,6 +157,15 @@ class _Columns:
         if rows and (made := self._made(bag, rows, fold=True)):
             self._bags[made] = bag, rows
             edit.replace(node, made)
+
+    def bag_of_filled_rows(self, node: TfNode) -> None:
+        """`embedding_lookup_sparse` is a bag too, where no row is empty."""
+        edit, bag = self.edit, self._plain_bag(Tensor(node.name))
+        lengths = bag and filled_lengths(edit, column_source(edit, bag.segments))
+        if bag and lengths:
+            rows = self.padded.ragged(lengths, bag.ids)
+            if made := self._made(bag, rows, fold=True):
+                edit.replace(node, made)
 
     def unfolded_bag(self, node: TfNode) -> None:
         """The rows of a bag are folded into one axis first, and unfolded at the end."""
@@ -210,8 +245,7 @@ class _Columns:
         return tensor
 
     def _plain_bag(self, result: Tensor) -> _Bag | None:
-        ops = (f"SparseSegment{name}" for name in ("Sum", "Mean", "SqrtN"))
-        if (node := self.edit.made_by(result, *ops)) is None:
+        if (node := self.edit.made_by(result, *_SPARSE_SEGMENTS)) is None:
             return None
         found = self._looked_up(*node.inputs[:2])
         combiner = node.op.removeprefix("SparseSegment").lower()

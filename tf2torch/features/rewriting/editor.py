@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -27,6 +28,7 @@ from tf2torch.tfgraph.traits import FEEDERS, VARIABLES, is_random
 from tf2torch.tfgraph.walks import bypass_calls, needed_nodes
 
 OWN = "tf2torch>"  # in front of the ops that TensorFlow does not have
+_LAYERS = re.compile(r"(Batch)?MatMul(V\d)?|Einsum|(Depthwise)?Conv.*|BiasAdd")
 MOST_READ = 4096  # elements of a constant that a rewrite looks at
 
 
@@ -179,6 +181,11 @@ class Editor:
         self.nodes[node.name] = new
         self._moved |= {Tensor(node.name, port): y for port, y in enumerate(results)}
 
+    def become(self, node: TfNode, op: str, *inputs: Tensor) -> None:
+        """Make a node into another op. Unlike `add`, it stays apart from its equals."""
+        made = self.nodes[self.add(op, *inputs).node]
+        self.nodes[node.name], self.is_changed = replace(made, name=node.name), True
+
     def move(self, old: Tensor, new: Tensor) -> None:
         """Have all that read one tensor read another."""
         if old != new:
@@ -201,9 +208,24 @@ class Editor:
             for node in nodes:
                 is_weight = node.op in VARIABLES and node.attrs.get("dtype") != "string"
                 reads = (t in switches or t.node in found for t in node.inputs)
-                if is_weight or is_random(node.op) or any(reads):
+                if (
+                    is_weight
+                    or self._is_layer(node)
+                    or is_random(node.op)
+                    or any(reads)
+                ):
                     found.add(node.name)
         return found
+
+    def _is_layer(self, node: TfNode) -> bool:
+        """In a frozen graph, only their use tells weights from other constants."""
+        if node.op in ("Gather", "GatherV2"):
+            table = self.made_by(node.inputs[0], "Const")
+            is_float = table and "float" in table.attrs["dtype"]
+            return bool(
+                table and is_float and table.attrs["value"].tensor_shape.dim[1:]
+            )
+        return bool(_LAYERS.fullmatch(node.op))
 
     def share_repeats(self) -> None:
         """Compute once what does not depend on weights, as Keras' two traces both do."""

@@ -17,7 +17,12 @@ def rewrite_ragged(edit: Editor) -> None:
         "UnicodeEncode": _encode,
         "RaggedTensorToTensor": _to_tensor,
         "RaggedTensorToSparse": _to_sparse,
+        "RaggedGather": _gather,
         "RaggedBincount": _bincount,
+        "Bincount": _recount,
+        "DenseBincount": _recount,
+        "SparseFillEmptyRows": _fill_empty_rows,
+        "Maximum": _reset_shape,
     }
     for node in edit.visit(*rewrites):
         rewrites[node.op](edit, node)
@@ -56,10 +61,11 @@ def first_column(edit: Editor, x: Tensor) -> Tensor:
     )
 
 
-def column_source(edit: Editor, column: Tensor) -> Tensor | None:
-    """The matrix whose first column this is."""
+def column_source(edit: Editor, column: Tensor, index: int = 0) -> Tensor | None:
+    """The matrix that has this as its column `index`."""
     node = edit.made_by(edit.source(column, "Cast"), "StridedSlice")
-    if node is None or [edit.value(x) for x in node.inputs[1::2]] != [[0, 0], [1, 1]]:
+    bounds = [[0, index], [1, 1]]
+    if node is None or [edit.value(x) for x in node.inputs[1::2]] != bounds:
         return None
     names = ("begin", "end", "shrink_axis", "ellipsis", "new_axis")
     is_column = [node.attrs[f"{name}_mask"] for name in names] == [1, 1, 2, 0, 0]
@@ -93,7 +99,7 @@ def lengths_of_row_ids(edit: Editor, rows: Tensor, count: Tensor) -> Tensor:
     return edit.add("UnsortedSegmentSum", ones, rows, count)
 
 
-def _lengths_of_splits(edit: Editor, splits: Tensor) -> Tensor:
+def lengths_of_splits(edit: Editor, splits: Tensor) -> Tensor:
     match edit.operands(edit.source(splits, "Cast"), "ConcatV2"):
         case [start, ends, _] if edit.value(start) == [0]:
             sums = edit.made_by(ends, "Cumsum")
@@ -111,11 +117,20 @@ def _counted(edit: Editor, lengths: Tensor) -> Tensor:
         and edit.value(node.inputs[2]) == []
         and not node.attrs.get("binary_output")
     ):
-        rows = column_source(edit, node.inputs[0])
+        flattened = edit.operands(row_ids := node.inputs[0], "Reshape")
+        if flattened and edit.value(flattened[1]) == [-1]:
+            row_ids = flattened[0]
+        rows = column_source(edit, row_ids)
         least = edit.operands(edit.source(node.inputs[1], "Cast"), "Minimum")
         if edit.operands(rows, "RowCoordinates") and least:
-            return lengths_of_row_ids(edit, node.inputs[0], least[0])
+            return lengths_of_row_ids(edit, row_ids, least[0])
     return lengths
+
+
+def _recount(edit: Editor, node: TfNode) -> None:
+    lengths = _counted(edit, Tensor(node.name))
+    if lengths.node != node.name and edit.dtype(lengths) == edit.dtypes(node)[0]:
+        edit.replace(node, lengths)
 
 
 def _with_lengths(first: Tensor) -> tuple[Tensor, Tensor]:
@@ -141,7 +156,7 @@ def _ngrams(edit: Editor, node: TfNode) -> None:
     made = edit.add(
         "NGrams",
         node.inputs[0],
-        _lengths_of_splits(edit, node.inputs[1]),
+        lengths_of_splits(edit, node.inputs[1]),
         Tout=_LENGTHS,
         widths=node.attrs["ngram_widths"],
         padding=node.attrs["pad_width"],
@@ -174,7 +189,7 @@ def _encode(edit: Editor, node: TfNode) -> None:
     if not _is_utf8(node, "output_encoding"):
         return
     codes, splits = node.inputs
-    operands = [codes, _lengths_of_splits(edit, splits)]
+    operands = [codes, lengths_of_splits(edit, splits)]
     # `unicode_split` makes each code point a row of its own.
     match edit.operands(splits, "Mul"), edit.source(codes, "Reshape", "ExpandDims"):
         case [counts, one], decoded if edit.made_by(decoded, "CodePoints"):
@@ -194,7 +209,7 @@ def _to_tensor(edit: Editor, node: TfNode) -> None:
     count = parts.pop(0) if kinds[0] == "FIRST_DIM_SIZE" else None
     for kind, part in zip(kinds[bool(count) :], parts):
         if kind == "ROW_SPLITS":
-            levels.append(_lengths_of_splits(edit, part))
+            levels.append(lengths_of_splits(edit, part))
         elif kind == "VALUE_ROWIDS" and count:
             levels.append(lengths_of_row_ids(edit, part, count))
         else:
@@ -216,13 +231,26 @@ def _to_tensor(edit: Editor, node: TfNode) -> None:
 def _to_sparse(edit: Editor, node: TfNode) -> None:
     if len(node.inputs) == 2:
         splits, values = node.inputs
-        _as_sparse(edit, node, values, _lengths_of_splits(edit, splits))
+        _as_sparse(edit, node, values, lengths_of_splits(edit, splits))
+
+
+def _gather(edit: Editor, node: TfNode) -> None:
+    """The chosen rows are ranges of the values."""
+    if (node.attrs["PARAMS_RAGGED_RANK"], node.attrs["OUTPUT_RAGGED_RANK"]) != (1, 1):
+        return
+    (splits, values, rows), axis = node.inputs, edit.constant(0, "int32")
+    dtype, later = node.attrs["Tsplits"], _sliced(edit, splits, [1], [0], end_mask=1)
+    bounds = (edit.add("GatherV2", each, rows, axis) for each in (splits, later))
+    chosen = edit.add("RaggedRange", *bounds, edit.constant(1, dtype), Tsplits=dtype)
+    edit.replace(
+        node, chosen, edit.add("GatherV2", values, Tensor(chosen.node, 1), axis)
+    )
 
 
 def _bincount(edit: Editor, node: TfNode) -> None:
     """Counts by row, which `encodings` takes further."""
     splits, values, size, weights = node.inputs
-    lengths = _lengths_of_splits(edit, splits)
+    lengths = lengths_of_splits(edit, splits)
     ids = pad_rows(edit, values, lengths, edit.constant(-1, edit.dtype(values)))
     if edit.value(weights) != []:
         weights = pad_rows(
@@ -232,3 +260,42 @@ def _bincount(edit: Editor, node: TfNode) -> None:
     edit.replace(
         node, edit.add("DenseBincount", ids, size, weights, binary_output=binary)
     )
+
+
+def _fill_empty_rows(edit: Editor, node: TfNode) -> None:
+    """The text embeddings of TensorFlow Hub give an empty text one word."""
+    indices, words, shape, word = node.inputs
+    parts = edit.operands(indices, "RowCoordinates")
+    if edit.dtype(words) != "string" or not parts:
+        return
+    if edit.source(shape) == sparse_shape(edit, parts[0]):
+        made = edit.add("FillRows", words, parts[0], word, Tout=_LENGTHS)
+        words, lengths = _with_lengths(made)
+        indices = edit.add("RowCoordinates", lengths, words, Tout=["int64"])
+        edit.move(Tensor(node.name), indices)
+        edit.move(Tensor(node.name, 1), words)
+        edit.is_changed = True
+
+
+def filled_lengths(edit: Editor, indices: Tensor | None) -> Tensor | None:
+    """The lengths of the rows that have these indices, if none of them is empty."""
+    parts = edit.operands(indices, "RowCoordinates")
+    return parts[0] if parts and edit.made_by(parts[0], "FillRows", port=1) else None
+
+
+def _reset_shape(edit: Editor, node: TfNode) -> None:
+    """`tf.sparse.reset_shape` takes one more than the greatest indices."""
+    total = edit.operands(node.inputs[1], "Add", "AddV2")
+    if not total or edit.value(node.inputs[0]) != 0:
+        return
+    greatest, filling = edit.made_by(total[0], "Max"), edit.operands(total[1], "Fill")
+    ones = edit.value(filling[1] if filling else total[1])
+    if (
+        not greatest
+        or greatest.attrs["keep_dims"]
+        or edit.value(greatest.inputs[1]) != 0
+    ):
+        return
+    is_one = ones in (1, [1, 1]) or edit.made_by(total[1], "OnesLike")
+    if is_one and (lengths := filled_lengths(edit, greatest.inputs[0])):
+        edit.replace(node, sparse_shape(edit, lengths))

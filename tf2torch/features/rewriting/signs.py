@@ -47,6 +47,8 @@ def _lowest(edit: Editor, node: TfNode, bounds: list[float]) -> float:
         return 0
     if op in _KEEP or (op == "Cast" and node.attrs["DstT"] == "int64"):
         return bounds[0]
+    if op == "Known":
+        return 0 if bounds[0] == -1 else bounds[0]
     if op in ("AddV2", "Add"):
         return sum(bounds)
     if op == "FloorMod" and bounds[1] > 0:

@@ -38,6 +38,7 @@ def rewrite_tables(edit: Editor) -> dict[str, Vocabulary]:
         holder = edit.nodes[original(edit.nodes, node.inputs[0]).node]
         if (table := edit.model.tables.get(holder.name)) is None:
             continue
+        table.read()  # so that one which cannot be read is refused for that
         dtypes = holder.attrs["key_dtype"], holder.attrs["value_dtype"]
         found.setdefault(
             holder.name, Vocabulary(holder.name, table.read, *dtypes, table.place)

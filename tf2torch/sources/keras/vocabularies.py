@@ -1,4 +1,4 @@
-"""The vocabularies of Keras' lookup layers."""
+"""The vocabularies of Keras' lookup layers, and the inputs of its feature columns."""
 
 from __future__ import annotations
 
@@ -73,9 +73,39 @@ def vocabularies_within(package: Any, folder: Path) -> Iterator[None]:
         return set_vocabulary(layer, vocabulary, *args, **kwargs)
 
     try:
-        with mock.patch.object(owner, "set_vocabulary", confined):
+        with (
+            mock.patch.object(owner, "set_vocabulary", confined),
+            _built_from_columns(package),
+        ):
             yield
     except Exception:
         if problems:  # Keras wraps what a layer raises
             raise Refusal(problems[0]) from None
         raise
+
+
+def _built_from_columns(package: Any) -> Any:
+    """A `Sequential` that starts with `DenseFeatures` is saved without its inputs' types."""
+    from_config = package.Sequential.from_config.__func__
+
+    def built(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
+        network = from_config(kind, *args, **kwargs)
+        first = next(iter(network.layers), None)
+        if hasattr(first, "_feature_columns") and not network.built:
+            network(_column_inputs(package, first._feature_columns))
+        return network
+
+    return mock.patch.object(package.Sequential, "from_config", classmethod(built))
+
+
+def _column_inputs(package: Any, columns: Any) -> dict[str, Any]:
+    specs: dict[str, Any] = {}
+    for column in columns:
+        for key, spec in column.parse_example_spec.items():
+            # A cross takes any key to be a string, so another column knows better.
+            is_better = key not in specs or specs[key].dtype == "string"
+            specs[key] = spec if is_better or hasattr(spec, "shape") else specs[key]
+    return {
+        key: package.Input(getattr(spec, "shape", (None,)), dtype=spec.dtype, name=key)
+        for key, spec in sorted(specs.items())
+    }

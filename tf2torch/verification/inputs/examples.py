@@ -68,8 +68,10 @@ def made_up_examples(
     are_tied = any(f.key.dtype == "float32" and not f.is_fixed for f in features)
     examples = []
     for _ in range(math.prod(shape)):
-        counts = rng.integers(not is_bold, LONGEST_ROW + 1, len(features))
-        counts = counts[[0] * len(features)] if are_tied or not is_bold else counts
+        counts = rng.integers(LONGEST_ROW + 1, size=len(features))
+        counts = counts[[0] * len(features)] if are_tied else counts
+        # Some graphs take no more than one value, and some no fewer.
+        counts = counts if is_bold else np.ones_like(counts)
         row = [f.made_up(int(n), is_bold, rng) for f, n in zip(features, counts)]
         examples.append(_serialised(features, row))
     return np.array(examples, object).reshape(shape)
