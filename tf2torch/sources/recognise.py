@@ -10,11 +10,15 @@ from pathlib import Path
 from typing import Literal
 
 from tf2torch.contracts.errors import Refusal
+from tf2torch.sources.keras.beside import (
+    architectures_beside,
+    is_architecture,
+    is_shard_index,
+)
 from tf2torch.sources.tfjs.recognise import is_tfjs
 from tf2torch.sources.tflite.recognise import is_tflite
 
 _HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
-_KERAS_JSON = rb'(\xef\xbb\xbf)?\s*"?\{(\s|\\n)*\\?"(class_name|module|backend|keras_version|config)\\?"'
 _SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 _WANTED = "a GraphDef, a MetaGraph with its checkpoint, a SavedModel, a Keras file, or a TensorFlow Lite or TensorFlow.js model"
 _ORIGINAL = "Give the TensorFlow model that it was made from."
@@ -90,7 +94,7 @@ def locate(path: Path) -> Located:
     if is_tfjs(path):
         return Located("tfjs", path)
     head = _head(path)
-    if head.startswith(_HDF5_MAGIC) or re.match(_KERAS_JSON, head):
+    if head.startswith(_HDF5_MAGIC) or is_architecture(path) or is_shard_index(path):
         return Located("keras", path)
     if head.startswith(b"PK\x03\x04"):
         return _locate_archive(path)
@@ -153,8 +157,11 @@ def _locate_in_folder(folder: Path) -> Located:
 
     if saved_model := _saved_model_in(folder):
         return Located("proto", saved_model)
-    if (folder / "config.json").is_file() and (folder / "model.weights.h5").is_file():
+    if (folder / "config.json").is_file() and any(folder.glob("model.weights.*")):
         return Located("keras", folder)
+    # Hugging Face's `save_pretrained` writes saved_model/1 beside tf_model.h5.
+    if (folder / "tf_model.h5").is_file() and (folder / "saved_model").is_dir():
+        return _locate_in_folder(folder / "saved_model")
     entries = sorted(folder.iterdir())
     if any(file.suffix == ".index" or is_checkpoint_table(file) for file in entries):
         return _locate_checkpoint(folder)
@@ -165,6 +172,9 @@ def _locate_in_folder(folder: Path) -> Located:
         if (e.suffix in suffixes and e.is_file()) or _saved_model_in(e)
     ]
     models += [e for e in entries if e.suffix == ".json" and e.is_file() and is_tfjs(e)]
+    if indexes := [e for e in entries if is_shard_index(e)]:
+        shards = tuple(index.name.partition(".weights")[0] + "_" for index in indexes)
+        models = indexes + [e for e in models if not e.name.startswith(shards)]
     if len(models) == 1:
         return locate(models[0])
     if models:
@@ -193,6 +203,8 @@ def _locate_checkpoint(path: Path) -> Located:
     ):
         return Located("proto", model)
     graphs = sorted(folder.glob("*.meta")) or list(folder.glob("graph.pbtxt"))
+    if not graphs and architectures_beside(prefix):
+        return Located("keras", prefix)
     if not graphs:
         raise Refusal(_NO_GRAPH.format(prefix=prefix))
     if len({re.sub(r"\d+", "", graph.name) for graph in graphs}) > 1:

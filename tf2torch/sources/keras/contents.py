@@ -12,6 +12,7 @@ from typing import Any
 
 from tf2torch.contracts.errors import Refusal
 from tf2torch.contracts.limits import MOST_ARCHIVE_RATIO
+from tf2torch.sources.keras.beside import holds_only_weights
 from tf2torch.sources.keras.config import BUILD_IT_YOURSELF, entries
 from tf2torch.sources.keras.old.writers import Writer
 
@@ -39,6 +40,8 @@ def read_contents(
     import h5py
 
     with _refusing_damage(path):
+        if holds_only_weights(path):
+            raise _no_network(path)
         if h5py.is_hdf5(path):
             return _read_hdf5(path, with_optimizer)
         if path.is_dir() or zipfile.is_zipfile(path):
@@ -53,6 +56,17 @@ def read_contents(
         with _refusing_damage(Path(checkpoint)), h5py.File(checkpoint) as file:
             contents.on_theano = saved_on_theano(file)
     return contents
+
+
+def _no_network(path: Path) -> Refusal:
+    if path.name == "tf_model.h5" and path.with_name("config.json").is_file():
+        return Refusal(
+            f"{path} holds the weights of a Hugging Face model, and no network. Load those in PyTorch with `from_pretrained(folder, from_tf=True)`, "
+            "or write a SavedModel with `save_pretrained(folder, saved_model=True)` and convert the folder."
+        )
+    return Refusal(
+        f"{path} is a file with no network in it, as `save_weights` writes. If you have the architecture as JSON, convert that with --checkpoint {path}. {BUILD_IT_YOURSELF}"
+    )
 
 
 def _decoded(text: str | bytes) -> dict[str, Any]:
@@ -100,10 +114,7 @@ def _read_hdf5(path: Path, with_optimizer: bool) -> Contents:
     from tf2torch.templates.weights.keras_reading import keras_names
 
     with h5py.File(path) as file:
-        if not (config := _text(file, "model_config")):
-            raise Refusal(
-                f"{path} is an HDF5 file with no network in it, as `save_weights` writes. If you have the architecture as JSON, convert that with --checkpoint {path}. {BUILD_IT_YOURSELF}"
-            )
+        config = _text(file, "model_config")
         contents = Contents(
             ".h5", _text(file, "keras_version") or "1", _decoded(config)
         )

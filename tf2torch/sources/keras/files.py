@@ -9,6 +9,7 @@ from typing import Any
 
 from tf2torch.contracts.errors import Refusal
 from tf2torch.contracts.options import Options
+from tf2torch.sources.keras.beside import paired
 from tf2torch.sources.keras.compiled_network import read_file_training, tracer_for_file
 from tf2torch.sources.keras.config import (
     refuse_too_large,
@@ -42,9 +43,10 @@ _FORMATS = {
 
 
 def from_keras_file(path: Path, options: Options) -> TfModel:
+    path, options, notes = paired(path, options)
     contents = read_contents(path, options.training, options.checkpoint)
     refuse_too_large(contents.config)
-    notes = repair(contents, _package(contents), options)
+    notes += repair(contents, _package(contents), options)
     refuse_unconnected(contents.config)
     if not options.allow_code:
         refuse_code(contents.config, _package(contents))

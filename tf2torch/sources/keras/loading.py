@@ -23,7 +23,7 @@ from tf2torch.contracts.options import Options
 from tf2torch.sources.keras.config import BUILD_IT_YOURSELF
 from tf2torch.sources.keras.contents import Contents
 from tf2torch.sources.keras.needed_code import code_needed
-from tf2torch.sources.keras.old.configs import restore_old_behaviour
+from tf2torch.sources.keras.old.configs import layers_in, restore_old_behaviour
 from tf2torch.sources.keras.tracing import plain_message
 
 _TOO_MANY_WEIGHTS = f"The Keras config declares more weights than its file holds, by over the limit of {MOST_CONSTANT_BYTES:,} bytes. Give its weights with --checkpoint."
@@ -91,11 +91,14 @@ def _from_keras_3_hdf5_config(config: dict[str, Any], safe_mode: bool) -> Any:
     from keras.src.legacy.saving import json_utils, saving_options, saving_utils
     from keras.src.saving.serialization_lib import SafeModeScope
 
+    # A call's arguments are decoded later, by a reader that fails on what this one gives.
+    for layer in layers_in(config):
+        layer["config"] = json_utils.decode(json.dumps(layer["config"]))
     with (
         SafeModeScope(safe_mode),
         saving_options.keras_option_scope(use_legacy_config=True),
     ):
-        return saving_utils.model_from_config(json_utils.decode(json.dumps(config)))
+        return saving_utils.model_from_config(config)
 
 
 def _saving_library(package: Any) -> Any:

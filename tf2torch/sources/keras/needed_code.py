@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import importlib.util
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -16,6 +17,8 @@ _ACTS_OUTSIDE = re.compile(
     r"\b(io|raw_ops|data|summary)\.|file|print|py_func|numpy_func"
 )
 _STOCK_PACKAGES = ("keras", "tf_keras", "tensorflow", "builtins")
+# Keras 3 imports these by itself. Importing one registers its classes.
+_KERAS_LIBRARIES = ("keras_hub", "keras_nlp", "keras_cv")
 # Keras knows these, though its modules do not list them.
 _UNEXPORTED = re.compile(
     r"Model|Functional|Sequential|\w+Op(Lambda|Layer)|Add(Loss|Metric)|__\w+__"
@@ -75,6 +78,10 @@ def code_needed(config: Any, package: Any, known: Sequence[str] = ()) -> str:
     if names[MOST_NAMED:]:
         listed += f" and {len(names) - MOST_NAMED} more"
     plural, them = ("s", "them") if names[1:] else ("", "it")
+    modules = {str(entry.get("module")).partition(".")[0] for entry in entries(config)}
+    absent = (m for m in _KERAS_LIBRARIES if not importlib.util.find_spec(m))
+    if library := next((module for module in absent if module in modules), ""):
+        return f"The Keras file needs {listed}. Install the library that it was made with: pip install {library.replace('_', '-')}"
     return (
         f"The Keras file needs the custom object{plural} {listed}, whose code it does not "
         f"hold. Define or import {them} in a Python file, and add --code FILE.\n"
@@ -106,6 +113,8 @@ def _would_be_imported(entry: Mapping[str, Any], package: Any) -> bool:
     """For an object that it has not been given, Keras imports the module that the file names."""
     module = str(entry.get("module") or "keras").partition(".")[0]
     if not entry.get("class_name") or module in _STOCK_PACKAGES:
+        return False
+    if module in _KERAS_LIBRARIES and importlib.util.find_spec(module):
         return False
     key = (
         _name(entry)

@@ -8,7 +8,9 @@ from typing import Any
 from tf2torch.contracts.errors import Refusal
 from tf2torch.contracts.options import Options
 from tf2torch.sources.keras.contents import Contents
+from tf2torch.sources.keras.needed_code import code_needed
 from tf2torch.sources.keras.old.configs import layers_in, modernised
+from tf2torch.sources.keras.old.keras_3 import respell
 
 _TRAINING_ROLE = re.compile(r"_(initializer|regularizer|constraint)$")
 
@@ -17,7 +19,9 @@ def repair(contents: Contents, package: Any, options: Options) -> list[str]:
     """Replace `contents.config`, and return what the summary must say of that."""
     notes = []
     try:
-        if package.__name__ == "tf_keras" and contents.suffix != ".keras":
+        if package.__name__ == "keras":
+            notes += respell(contents.config, package)
+        elif contents.suffix != ".keras":
             contents.config, rewritten = modernised(contents.config, contents.writer)
             notes += _rewriting_notes(contents, rewritten)
         notes += _drop_custom_training_parts(contents.config, package, options)
@@ -53,11 +57,12 @@ def _drop_custom_training_parts(
         for key, value in list(layer["config"].items()):
             if not value or not (role := _TRAINING_ROLE.search(key)):
                 continue
-            if options.training and role[1] != "initializer":
+            if _is_known(name := _name_of(value), package, role[1]):
                 continue
-            if not _is_known(name := _name_of(value), package, role[1]):
-                del layer["config"][key]
-                dropped[name] = None
+            if options.training and role[1] != "initializer":
+                raise Refusal(code_needed(config, package, [name]))
+            del layer["config"][key]
+            dropped[name] = None
     names = ", ".join(map(repr, dropped))
     note = (
         f"The file does not hold the code of {names:.200}, which only training from scratch "
@@ -79,6 +84,6 @@ def _is_known(name: str, package: Any, role: str) -> bool:
     if hasattr(stock, name) or package.saving.get_registered_object(name):
         return True
     try:
-        return name.isidentifier() and stock.get(name) is not None
+        return name.isidentifier() and callable(stock.get(name))
     except (ValueError, TypeError):
         return False

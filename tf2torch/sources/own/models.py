@@ -10,6 +10,7 @@ from typing import Any
 
 from tf2torch.contracts.errors import BadRequest
 from tf2torch.contracts.options import Options
+from tf2torch.sources.keras.beside import paired
 from tf2torch.sources.keras.contents import read_contents
 from tf2torch.sources.keras.needed_code import registered_names
 from tf2torch.sources.load import load_model
@@ -58,7 +59,8 @@ def _keras_of(source: Any, options: Options) -> tuple[int | None, Any]:
     try:
         located = locate(Path(source))
         if located.kind == "keras":
-            contents = read_contents(located.file, with_optimizer=False)
+            file, _, _ = paired(located.file, options)
+            contents = read_contents(file, with_optimizer=False)
             configs = [contents.config, contents.training_config]
             return 3 if contents.version.startswith("3") else 2, configs
     except OSError:  # which `load_model` will explain
