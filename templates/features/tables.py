@@ -11,7 +11,9 @@ from tf2torch.templates.features.strings import Strings
 from torch import Tensor
 
 
-def read_vocabularies(path: str | Path, **kinds: tuple[Any, type]) -> list[Any]:
+def read_vocabularies(
+    path: str | Path, kinds: Mapping[str, tuple[Any, type]]
+) -> list[Any]:
     """The named tables, each checked against the types of its keys and its values.
 
     A table with keys of None is a plain list.

@@ -284,3 +284,25 @@ def test_a_sequential_that_starts_with_dense_features(form, tmp_path):
 def test_an_h5_file_that_lost_its_adapted_vocabulary_is_refused(tmp_path):
     with pytest.raises(Refusal, match=r"its vocabulary is not in the file"):
         port(saved(text_model(keras), "h5", tmp_path), tmp_path)
+
+
+def test_any_name_and_any_word_will_do(tmp_path):
+    words = ['"""', "\\", "{{x}}", "a\nb", "\u2028", "# IMPORTS", "\x1b[2J"]
+    inputs = [keras.Input((), dtype="string", name=name) for name in ("class", "self")]
+    ids = [
+        keras.layers.StringLookup(vocabulary=words, mask_token="\n# DEFINITIONS\n")(x)
+        for x in inputs
+    ]
+    model = keras.Model(
+        inputs, keras.layers.add([*map(keras.layers.Embedding(9, 2), ids)])
+    )
+    got = port(model, tmp_path, verify=False)(class_=words, self_=words[::-1])
+    assert_close(*got, model([tf.constant(words), tf.constant(words[::-1])]).numpy())
+
+
+@slow
+def test_keras_2_trains_with_an_adapted_vocabulary(tmp_path):
+    model = text_model(tf_keras, output_sequence_length=4)
+    model.compile("adam", "mse")
+    ported = port(saved(model, "keras", tmp_path), tmp_path, training=True)
+    assert "trainer" in ported.conversion.verification.checks

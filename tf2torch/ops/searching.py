@@ -171,6 +171,8 @@ def lift_bound(tf: TfOp) -> list[Value]:
 @lifts("Bucketize", attrs="boundaries")
 def lift_bucketize(tf: TfOp) -> list[Value]:
     (x,) = tf.inputs
+    if x.dtype == "float64" and x.is_a("Cast") and x.node.inputs[0].dtype == "float32":
+        x = x.node.inputs[0]  # the boundaries are float32 too, so nothing was gained
     x = x if x.dtype == "float64" else cast(x, "float32")
     boundaries = constant(tf.graph, tf.attrs["boundaries"], x.dtype)
     return _typed(tf, [tf.add(SearchSorted(right=True), boundaries, x)])

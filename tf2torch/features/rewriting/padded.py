@@ -243,8 +243,10 @@ class Padded:
         dense = self.dense(values, rows)
         if dense is None or self._is_scalar(dense):
             return None
+        widened = edit.operands(dense, "Cast") if edit.dtype(dense) == "int64" else []
+        same = [dense, *(x for x in widened if edit.dtype(x) == "int32")]
         match edit.operands(rows.mask, "NotEqual"):
-            case [x, padding] if x == dense and edit.value(padding) == edit.value(fill):
+            case [x, padding] if x in same and edit.value(padding) == edit.value(fill):
                 return dense
         return edit.add("SelectV2", rows.mask, dense, fill) if rows.mask else dense
 
