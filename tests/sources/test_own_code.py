@@ -186,3 +186,39 @@ def test_a_saved_subclassed_model_takes_its_class_from_code(tmp_path):
 def test_faults_in_the_code_are_named(tmp_path, text, ending, message):
     with pytest.raises(Refusal, match=message):
         load(written(tmp_path / "model.py", text) + ending)
+
+
+def test_a_loss_and_a_regulariser_in_an_hdf5_file_of_keras_3(tmp_path):
+    text = """
+import keras
+
+class Quartic(keras.regularizers.Regularizer):
+    def __call__(self, w):
+        return keras.ops.sum(w**4)
+
+    def get_config(self):
+        return {}
+
+def cubed(y_true, y_pred):
+    return keras.ops.mean(abs(y_true - y_pred) ** 3)
+"""
+    own = authors(text, keras)
+    dense = keras.layers.Dense(2, kernel_regularizer=own["Quartic"]())
+    (network := keras.Sequential([keras.Input((4,)), dense])).compile(
+        "sgd", own["cubed"]
+    )
+    network.save(source := tmp_path / "m.h5")
+    code = written(tmp_path / "mine.py", text)
+    result = tf2torch.convert(source, tmp_path / "net.py", code=code, training=True)
+    assert "trainer" in result.verification.checks
+
+
+def test_a_loss_of_the_whole_batch_beside_one_of_each_sample(tmp_path):
+    def dice(y_true, y_pred):
+        return 1 - tf.reduce_sum(y_true * y_pred) / tf.reduce_sum(y_pred**2 + 1)
+
+    x = tf_keras.Input((4,))
+    network = tf_keras.Model(x, [tf_keras.layers.Dense(2)(x) for _ in range(2)])
+    network.compile("sgd", [dice, "mse"])
+    result = tf2torch.convert(network, tmp_path / "net.py", training=True)
+    assert "trainer" in result.verification.checks

@@ -92,3 +92,58 @@ def test_a_checkpoint_that_does_not_fit_is_refused(tmp_path):
     ):
         with pytest.raises(tf2torch.Refusal, match=message):
             port(source, tmp_path, checkpoint=other)
+
+
+def two_tapes():
+    """Each loss is also scaled for a log, between its tape and its gradient."""
+    dense = tf_keras.layers.Dense
+    maker = tf_keras.Sequential([dense(5, "tanh", input_shape=[2])], name="maker")
+    critic = tf_keras.Sequential(
+        [dense(3, "tanh", input_shape=[5]), dense(1)], "critic"
+    )
+    optimizers = [tf_keras.optimizers.legacy.Adam(0.05) for _ in range(2)]
+
+    def step(real, z):
+        with tf.GradientTape() as first, tf.GradientTape() as second:
+            fooled = tf.reduce_mean(critic(maker(z)))
+            with tf.GradientTape() as inner:
+                inner.watch(real)
+                scores = critic(real)
+            penalty = tf.reduce_mean(inner.gradient(scores, real) ** 2)
+            losses = tf.square(1 - fooled), fooled - tf.reduce_mean(scores) + penalty
+        logged = losses[0] / 7, losses[0] + losses[1]
+        tapes = zip((first, second), losses, (maker, critic))
+        gradients = [tape.gradient(y, net.weights) for tape, y, net in tapes]
+        for optimizer, own, net in zip(optimizers, gradients, (maker, critic)):
+            optimizer.apply_gradients(zip(own, net.weights))
+        return logged
+
+    specs = [tf.TensorSpec((None, 5)), tf.TensorSpec((None, 2))]
+    return tf.function(step, specs), ["step_maker", "step_critic"], "maker/"
+
+
+def loss_in_a_function():
+    layers = tf_keras.layers.SimpleRNN(3), tf_keras.layers.Dense(2)
+    model = tf_keras.Sequential([tf_keras.Input((3, 2)), *layers], name="net")
+    optimizer = tf_keras.optimizers.legacy.SGD(0.1)
+    loss_of = tf.function(lambda x: tf.reduce_mean(tf.square(model(x) - x[:, 0])))
+
+    def step(x):
+        with tf.GradientTape() as tape:
+            loss = loss_of(x)
+        logged = loss / 7
+        optimizer.apply_gradients(
+            zip(tape.gradient(loss, model.weights), model.weights)
+        )
+        return logged
+
+    return tf.function(step, [tf.TensorSpec((None, 3, 2))]), ["step"], "net/dense"
+
+
+@pytest.mark.parametrize("make", [two_tapes, loss_in_a_function])
+def test_each_tape_finds_its_loss_and_the_module_returns_the_models(make, tmp_path):
+    step, methods, first_output = make()
+    conversion = tf2torch.convert(step, tmp_path / "net.py", training=True)
+    assert "trainer" in conversion.verification.checks, conversion.verification.reason
+    assert [each.method for each in conversion.training_steps] == methods
+    assert conversion.outputs[0].tensor.startswith(first_output)

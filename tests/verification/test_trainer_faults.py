@@ -271,3 +271,17 @@ def test_a_slow_variable_that_the_loss_reads_must_be_kept(tmp_path):
     trainer.write_text(trainer.read_text().replace("1e-06", "0.0"))
     result = tf2torch.verify(source, module)
     assert result.status == "differs" and "share" in result.reason
+
+
+def test_a_loss_that_waits_for_a_target_network_reads_it_first(tmp_path):
+    def build():
+        x = tf1.placeholder(tf.float32, [None, 4], name="x")
+        online, target = variable("a", 4, 4), variable("b", 4, 4, trainable=False)
+        y, wanted = tf.matmul(x, online, name="y"), tf.tanh(x @ target) @ target
+        with tf.control_dependencies([target.assign(0.9 * target + 0.1 * online)]):
+            loss = tf.reduce_mean(tf.square(y - wanted))
+        tf1.train.GradientDescentOptimizer(0.1).minimize(loss)
+
+    source = save(build, tmp_path)
+    result = tf2torch.convert(source, tmp_path / "net.py", outputs=["y"], training=True)
+    assert "trainer" in result.verification.checks

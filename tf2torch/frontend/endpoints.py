@@ -88,7 +88,7 @@ def choose_endpoints(
     given = [endpoint.tensor for endpoint in chosen.inputs]
     implied = implied_inputs(conds, given, chosen.cut)
 
-    if wanted := options.outputs or list(output_keys):
+    if wanted := options.outputs or list(output_keys) or (model and model.results):
         names = replace(names, keys=output_keys)
         chosen.outputs = [names.endpoint(name, "--outputs") for name in wanted]
     else:

@@ -72,6 +72,7 @@ class TfModel:
     path: Path | None = None  # None for a model held in memory
     files: tuple[Path, ...] = ()  # all that it was read from
     signature: Signature | None = None
+    results: list[str] = field(default_factory=list)  # where no signature names them
     signature_keys: tuple[str, ...] = ()
     collections: dict[str, list[str]] = field(default_factory=dict)  # of node names
     variables: dict[str, Variable] = field(default_factory=dict)  # by node name

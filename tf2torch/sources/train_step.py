@@ -12,24 +12,27 @@ from tf2torch.contracts.options import Options
 from tf2torch.sources.calls import unique
 from tf2torch.sources.keras.tracing import from_traces
 from tf2torch.sources.model import TfModel, WeightFormat
+from tf2torch.sources.tapes import model_results, spell_out_tapes
 from tf2torch.sources.weights import attach_weights
+from tf2torch.tfgraph.inline import flatten
 
 
 def is_train_step(source: Any, options: Options) -> bool:
-    """A concrete function under --training, or one in a pair with its Checkpoint."""
+    """A `tf.function` under --training, or one in a pair with its Checkpoint."""
     import tensorflow as tf
 
-    kinds = tf.types.experimental.ConcreteFunction, tf.train.Checkpoint
+    kinds = tf.types.experimental.Callable, tf.train.Checkpoint
     if isinstance(source, tuple):
         return len(source) == 2 and all(map(isinstance, source, kinds))
     return options.training and isinstance(source, kinds[0])
 
 
 def from_train_step(source: Any, options: Options) -> TfModel:
-    """What the step returns is its loss, so the module's outputs are found as in any graph."""
+    """What the step returns is its loss, so the module returns what its models do."""
     import tensorflow as tf
 
     function, checkpoint = source if isinstance(source, tuple) else (source, None)
+    function = _concrete(function)
     saved = {} if checkpoint is None else _checkpoint_keys(checkpoint)
     variables = _variables(function, [variable for variable, _ in saved.values()])
     trace = SimpleNamespace(
@@ -44,6 +47,10 @@ def from_train_step(source: Any, options: Options) -> TfModel:
     model, nodes, _ = from_traces(
         [trace], inputs, (), _slot_labels(variables), trainable
     )
+    name = function.function_def.signature.name
+    library = model.graph.library.function
+    spell_out_tapes(function, next(f for f in library if f.signature.name == name))
+    model.results = model_results(flatten(model.graph, (), keep_rest=True))
     model.format, model.written_by = "training step", f"TensorFlow {tf.__version__}"
     model.kind, model.signature = "graph", None
     if checkpoint is not None:
@@ -57,6 +64,17 @@ def from_train_step(source: Any, options: Options) -> TfModel:
             "`(function, tf.train.Checkpoint(...))`, with the objects that it was saved from."
         )
     return model
+
+
+def _concrete(function: Any) -> Any:
+    if not hasattr(function, "get_concrete_function"):
+        return function
+    if function.input_signature is None:
+        raise Refusal(
+            "The step does not say what it takes. Give `step.get_concrete_function(...)`, "
+            "with a `tf.TensorSpec` for each argument."
+        )
+    return function.get_concrete_function()
 
 
 def _variables(function: Any, known: list[Any]) -> list[Any]:

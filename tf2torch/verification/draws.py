@@ -21,6 +21,7 @@ from numpy.typing import NDArray
 
 from tf2torch.tfgraph.nodes import Nodes, ancestors, op_definition
 from tf2torch.tfgraph.traits import VARIABLES, is_random
+from tf2torch.verification.candidates import SAMPLERS, sampler_function
 from tf2torch.verification.dropout import find_masks, keeping_noise
 
 PERIOD = 8191  # a prime, so that no two rows or channels get the same numbers
@@ -33,11 +34,15 @@ KINDS = {
     "RandomUniformInt": "integers",
     "Multinomial": "choice",
     "RandomShuffle": "shuffle",
+    **dict.fromkeys(SAMPLERS, "candidates"),
 }
 # The operands that matter, by TensorFlow's names for them. The others are seeds.
-_OPERANDS = ("shape", "minval", "maxval", "logits", "num_samples", "value")
+_OPERANDS = (
+    *("shape", "minval", "maxval", "logits", "num_samples", "value"),
+    "true_classes",
+)
 _EAGER_OPS = {
-    "gen_random_ops": [op for op in KINDS if op != "RandomNormal"],
+    "gen_random_ops": [op for op in KINDS if op not in ("RandomNormal", *SAMPLERS)],
     "gen_stateless_random_ops": ["StatelessMultinomial"],
     "gen_stateless_random_ops_v2": [
         f"Stateless{op}V2"
@@ -139,14 +144,18 @@ class Draws:
 
         operands = list(zip(node.input, definition.input_arg))
         kept = [(name, dtype(arg)) for name, arg in operands if arg.name in _OPERANDS]
-        types, result = tuple(t for _, t in kept), dtype(definition.output_arg[0])
-        function = _function(str(kind_of(node.op)), self.uniform, result, types)
+        types, results = tuple(t for _, t in kept), [*map(dtype, definition.output_arg)]
+        if node.op in SAMPLERS:
+            numbers = functools.partial(_draw, "candidates", None, "float64")
+            function = sampler_function(node, numbers)
+        else:
+            function = _function(str(kind_of(node.op)), self.uniform, results[0], types)
         node.input[:] = [name for name, _ in kept] + node.input[len(operands) :]
         node.op = "PartitionedCall"
         for name in [name for name in node.attr if name != "_output_shapes"]:
             del node.attr[name]
         node.attr["f"].func.name = function.signature.name
-        node.attr["Tin"].list.type[:], node.attr["Tout"].list.type[:] = types, [result]
+        node.attr["Tin"].list.type[:], node.attr["Tout"].list.type[:] = types, results
         return function
 
 

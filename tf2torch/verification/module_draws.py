@@ -11,6 +11,7 @@ from unittest import mock
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from tf2torch.verification.candidates import SAMPLERS, TIE_BREAK
 from tf2torch.verification.draws import PERIOD, STRIDE, Draws, table
 from tf2torch.verification.observations import Drawn
 
@@ -19,6 +20,7 @@ _FILLED = {
     **dict.fromkeys(("randn", "randn_like"), "normal"),
 }
 _SHARED = {*_FILLED, "bernoulli_", "randint", "randperm", "multinomial"}
+_SHARED |= {"exponential_", "poisson"}  # of a candidate sampler
 
 
 @contextlib.contextmanager
@@ -78,6 +80,11 @@ class _SharedDraws(TorchDispatchMode):
             return torch.full_like(result, 1 if self._scales else keep)
         if name in _FILLED:
             return self._numbers(_FILLED[name], result.shape)
+        if name == "exponential_":
+            places = torch.arange(result.numel(), dtype=torch.float64)
+            return TIE_BREAK * places - self._numbers("candidates", result.shape).log()
+        if name == "poisson" and not self._draws.ops.isdisjoint(SAMPLERS):
+            return torch.round(args[0])
         if name == "randint":
             low, high = (0, *args[:-1])[-2:]
             return (self._numbers("integers", result.shape) * (high - low)).long() + low

@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from tf2torch.contracts.errors import BadRequest
 from tf2torch.contracts.options import Options
@@ -81,7 +82,8 @@ def _offered_to_keras(code: OwnCode, generation: int, config: Any) -> Any:
         # Two registered classes can share their short name.
         if not code.imports.defines(package.saving.get_registered_object(name))
     }
-    return package.utils.custom_object_scope(objects | longer)
+    # A scope would not do: in Keras 3, one that a loader opens hides those around it.
+    return mock.patch.dict(package.saving.get_custom_objects(), objects | longer)
 
 
 def _build(

@@ -192,7 +192,7 @@ class _Cutter:
         found = []
         for node in (self.nodes[n] for n in needed if n in traits.labelled):
             weights = [t.node for t in node.inputs if t.node in traits.weights]
-            if weights and is_product(node):
+            if weights and is_product(node) and node.name not in traits.sampled:
                 is_shared = not in_module.isdisjoint(
                     variables_read(self.nodes, weights)
                 )
@@ -232,6 +232,9 @@ class _Traits:
         # On a layer or on chance, so not to be computed twice.
         drawn = (node.name for node in nodes if is_random(node.op))
         self.learned = spread([*weighted, *drawn], readers.__getitem__)
+        # A sampled loss reads a few rows of a layer's weights, and is no layer.
+        samplers = (n.name for n in nodes if n.op.endswith("CandidateSampler"))
+        self.sampled = spread(samplers, readers.__getitem__)
         self.layers = weighted | {
             n for n in self.learned if _LAYER_OPS.search(self.nodes[n].op)
         }

@@ -41,6 +41,7 @@ def plan_training(model: TfModel, options: Options) -> Plan:
         subject = replace(subject, nodes=nodes, conds=Conds(nodes))
     finder = TrainOps(subject)
     ops, notes = choose_train_ops(subject, finder, options.loss)
+    _check_order(subject, ops)
     subject = fold_towers(_with_trainable(subject, ops), finder, ops)
     subject = with_custom_gradients(subject, finder.backward, ops)
     subject, losses = cut_losses(
@@ -52,6 +53,16 @@ def plan_training(model: TfModel, options: Options) -> Plan:
     )
     subject = with_weight_updates(subject, finder, ops)
     return _plan(subject, finder, ops, losses, notes)
+
+
+def _check_order(subject: Subject, ops: Sequence[TrainOp]) -> None:
+    for output in subject.endpoints.outputs:
+        awaited = ancestors(subject.nodes, [output.tensor.node])
+        if late := [op.updates[0] for op in ops if awaited.issuperset(op.updates)]:
+            raise Refusal(
+                f"The output {output.key} waits for the update {late[0]!r}, so it is no "
+                "result of the network alone. Name the network's results with --outputs."
+            )
 
 
 def _with_trainable(subject: Subject, ops: Sequence[TrainOp]) -> Subject:
@@ -179,10 +190,19 @@ def _topics(subject: Subject, ops: Sequence[TrainOp]) -> list[str]:
         kept = [word for word in words if word not in ("loss", "cost")]
         return "_".join(kept) if kept != words else ""
 
+    def model(op: TrainOp) -> str:
+        """In TensorFlow 2 a model names the ops that read its variables."""
+        readers = (
+            node.name
+            for node in subject.nodes.values()
+            if node.op == "ReadVariableOp" and node.inputs[0].node in op.gradients
+        )
+        return next(readers, "").rpartition("/")[0].partition("/")[0]
+
     def optimizer(op: TrainOp) -> str:
         return re.split("/update_|/(?=[^/]*$)", op.updates[0])[0]
 
-    choices = ([*map(way, ops)] for way in (scope, loss))
+    choices = ([*map(way, ops)] for way in (scope, loss, model))
     telling = (names for names in choices if len(set(names) - {""}) == len(ops))
     names = Namespace()
     return [

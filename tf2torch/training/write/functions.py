@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,12 @@ from tf2torch.emit.constructors import construct_of
 from tf2torch.emit.function import Context, function_lines
 from tf2torch.emit.printer import DEVICE, FLOAT, literal
 from tf2torch.ir.dtypes import python_number
-from tf2torch.ir.graph import Graph, Value
+from tf2torch.ir.graph import Graph, Node, Value
+from tf2torch.ir.op import Op, Printer
 from tf2torch.modules.lowering import lower
 from tf2torch.modules.steps import Step
+from tf2torch.ops.gathering import Embedding
+from tf2torch.ops.linear import Linear
 from tf2torch.training.write.parameters import Parameters
 
 LONGEST_CONSTANT = 4096  # elements of a constant that is written into a function
@@ -28,6 +32,9 @@ def graph_lines(
     parameters: Parameters,
 ) -> list[str]:
     """`arguments` names the graph's inputs, and `names` any values that keep a name."""
+    for node in graph.nodes():
+        if _is_function_of_weights(node):
+            node.op = _AsFunction(node.op)
     steps = lower(graph).steps
     members = {step: _member(step, parameters) for step in steps if step.member}
 
@@ -36,6 +43,20 @@ def graph_lines(
 
     named = dict(zip(graph.inputs, arguments))
     return function_lines(steps, Context(members.__getitem__, hint, named, names))
+
+
+@dataclass(frozen=True)
+class _AsFunction(Op):
+    """A layer, printed as `F.linear(x, weight)` is. The module holds its weights."""
+
+    op: Op
+
+    def code(self, node: Node, p: Printer) -> str:
+        return self.op.code(node, p)
+
+
+def _is_function_of_weights(node: Node) -> bool:
+    return isinstance(node.op, Linear | Embedding) and bool(node.op.layer(node))
 
 
 def _member(step: Step, parameters: Parameters) -> str:

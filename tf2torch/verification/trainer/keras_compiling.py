@@ -81,6 +81,8 @@ def _copy_of(source: Any) -> Any:
 
 def compile_as_saved(compiled: Any, model: TfModel, options: Options) -> None:
     """Metrics are left out: they train nothing, and often need code that no file holds."""
+    import tensorflow as tf
+
     package = package_of(compiled)
     config: dict[str, Any] = copy.deepcopy(model.keras_training_config or {})
     config |= dict.fromkeys(METRICS)
@@ -96,6 +98,9 @@ def compile_as_saved(compiled: Any, model: TfModel, options: Options) -> None:
         config["loss"] = _renamed(config["loss"])
     arguments = _arguments(package, config)
     optimizer, loss = arguments["optimizer"], arguments["loss"]
+    # Keras 3 leaves the name of the user's own loss in an HDF5 file as it is.
+    given = package.saving.get_registered_object
+    loss = tf.nest.map_structure(lambda x: (type(x) is str and given(x)) or x, loss)
     # The legacy Adagrad leaves a saved schedule as its config.
     if isinstance(rate := getattr(optimizer, "_hyper", {}).get("learning_rate"), dict):
         optimizer.learning_rate = package.optimizers.schedules.deserialize(rate)

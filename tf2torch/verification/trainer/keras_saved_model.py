@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from typing import Any
 from unittest import mock
 
 from tf2torch.contracts.options import Options
 from tf2torch.contracts.verification import Unverifiable
 from tf2torch.sources.graphs.savers import OBJECT_GRAPH_KEY
+from tf2torch.sources.keras.config import entries
 from tf2torch.sources.model import TfModel
 from tf2torch.verification import safety
 
 # What every SavedModel's own saver holds. Keras' loader runs none of it.
 SAVER_FUNCTIONS = ("__inference__traced_save", "__inference__traced_restore")
+# A TextVectorization has one of these, or a function of its author's.
+_TEXT_MODES = re.compile("lower|(lower_and_)?strip_punctuation|whitespace|character")
 
 
 def load_network(model: TfModel, options: Options) -> Any:
@@ -25,9 +29,20 @@ def load_network(model: TfModel, options: Options) -> Any:
 
     assert model.path is not None
     _check_harmless(model)
+    for entry in entries(model.keras_config):
+        for name in map(entry.get, ("standardize", "split")):
+            is_own = isinstance(name, str) and not _TEXT_MODES.fullmatch(name)
+            if is_own and not tf_keras.saving.get_registered_object(name):
+                raise Unverifiable(
+                    f"the file names the function {name!r:.80} and lacks its code. Give it with --code"
+                )
     guard = mock.patch.object(generic_utils, "func_load", refuse)
     with contextlib.nullcontext() if options.allow_code else guard:
-        return tf_keras.models.load_model(str(model.path.parent), compile=False)
+        network = tf_keras.models.load_model(str(model.path.parent), compile=False)
+    network.built = (
+        True  # a Sequential that takes a dict has its weights, yet denies it
+    )
+    return network
 
 
 def _check_harmless(model: TfModel) -> None:
@@ -40,6 +55,8 @@ def _check_harmless(model: TfModel) -> None:
     for node in nodes:
         # A recurrent layer's twin for GPUs is saved too, and never runs here.
         is_idle = node.op in library or node.op.startswith("CudnnRNN")
+        # So is the step of `adapt`, whose iterator no op that is allowed can make.
+        is_idle |= node.op == "IteratorGetNext"
         if not (is_idle or safety.is_harmless(node.op)):
             raise Unverifiable(f"TensorFlow may not or cannot run {node.op}")
 

@@ -64,7 +64,11 @@ class Twin:
             layer.finalize_state()
         x = _arranged(self.network, "input", inputs)
         y = _arranged(self.network, "output", labels) if labels else None
-        data = (x, y, _arranged(self.network, "output", shares)) if shares else (x, y)
+        data = (
+            (x, y, _arranged(self.network, "output", shares, may_lack=True))
+            if shares
+            else (x, y)
+        )
         return self.compiled.train_step(data)["loss"]
 
     def optimizer_variables(self) -> list[Any]:
@@ -130,7 +134,9 @@ def _saved_state(model: TfModel, network: Any) -> list[Any]:
     return list(read_contents(model.path, with_optimizer=True).optimizer_state)
 
 
-def _arranged(network: Any, side: str, given: dict[str, Any]) -> Any:
+def _arranged(
+    network: Any, side: str, given: dict[str, Any], may_lack: bool = False
+) -> Any:
     """Values by name, in the structure of the network's "input" or "output"."""
     import tensorflow as tf
 
@@ -150,7 +156,7 @@ def _arranged(network: Any, side: str, given: dict[str, Any]) -> Any:
     names = [name(tensor._keras_history[0].name) for tensor in tensors]
     if given.keys() <= set(names):
         # An output with no loss still needs something in its place.
-        values = [given.get(each, values[0]) for each in names]
+        values = [given.get(each, None if may_lack else values[0]) for each in names]
     elif isinstance(structure, dict) and given.keys() <= structure.keys():
         return given
     return tf.nest.pack_sequence_as(structure, values)

@@ -13,7 +13,7 @@ import numpy as np
 
 from tf2torch.tfgraph.nodes import ancestors
 from tf2torch.tfgraph.traits import FEEDERS
-from tf2torch.verification.trainer.judging import Judgement
+from tf2torch.verification.trainer.judging import WIDENED, Judgement
 from tf2torch.verification.trainer.keras_steps import OPTIMIZER
 from tf2torch.verification.trainer.steps import (
     TrainingGraph,
@@ -37,6 +37,10 @@ def left_behind(
 ) -> LeftBehind:
     flow, found = _Flow(graph, run), LeftBehind()
     scaling = set(flow.loss_scale())
+    # An optimiser's slot that matters shows in the weights. Some are only ever written,
+    # and those of a weight that moves by round-off alone match nothing.
+    blurred = (c for c in judgement.comparisons.values() if c.detail == WIDENED)
+    slots = flow.slots | flow.behind_updates({each.tensor for each in blurred})
     for name, variable in graph.variables.items():
         rows = course.others.get(variable.key)
         if rows is None or _is_followed(variable.key, course, judgement):
@@ -48,9 +52,8 @@ def left_behind(
             )
         if name in scaling or rows.dtype.kind != "f" or (rows == rows[0]).all():
             continue
-        # An optimiser's slot that matters shows in the weights. Some are only ever written.
         is_keras = variable.key.startswith(OPTIMIZER)
-        is_tensor = rows.shape[1] > 1 and not (is_keras or name in flow.slots)
+        is_tensor = rows.shape[1] > 1 and not (is_keras or name in slots)
         if name in flow.trained or (is_tensor and name in graph.claimed):
             found.unheld.append(label)
         elif name in flow.behind_loss and run.loss_depends_on(name, course):
@@ -103,6 +106,10 @@ class _Flow:
                     counters = behind.intersection(self._writes) - tested
                     yield name
                     yield from (n for n in counters if self._is_scalar(n, "int"))
+
+    def behind_updates(self, keys: set[str]) -> set[str]:
+        trained = (n for n in self.trained if self._graph.variables[n].key in keys)
+        return self._behind(write for name in trained for write in self._writes[name])
 
     def averaged_by(self, name: str) -> set[str]:
         """The keys of the trained weights that a variable follows, if it sees no gradient."""

@@ -16,12 +16,12 @@ from tf2torch.tfgraph.traits import (
     FEEDERS,
     VARIABLES,
 )
-from tf2torch.tfgraph.walks import forward_order, needed_nodes
+from tf2torch.tfgraph.walks import forward_order, needed_nodes, original
 from tf2torch.verification import safety
 from tf2torch.verification.cpu_forms import use_cpu_forms
 from tf2torch.verification.pruning import inside_loops
 from tf2torch.verification.trainer.chance import Chance
-from tf2torch.verification.trainer.steps import Step, TrainingGraph
+from tf2torch.verification.trainer.steps import Step, TrainingGraph, variable_writes
 
 OWN = "tf2torch_training/"
 # Ops with state that only backward passes use, and whose effects stay in the session.
@@ -182,6 +182,9 @@ def _read_before_writing(nodes: Nodes, step: Step, left_alone: Collection[str]) 
     for node in forward_order(nodes):
         if not after.isdisjoint(node.dependencies()):
             after.add(node.name)
+    _hold_back_early_writes(
+        nodes, step, early, {n for n in nodes if guards[n]} | looping
+    )
     operands = [tensor.node for name in late for tensor in nodes[name].inputs[1:]]
     awaited = [
         name
@@ -193,3 +196,19 @@ def _read_before_writing(nodes: Nodes, step: Step, left_alone: Collection[str]) 
     for name in late:
         if name not in looping and name not in left_alone:
             nodes[name].controls.append(barrier)
+
+
+def _hold_back_early_writes(
+    nodes: Nodes, step: Step, early: set[str], inner: Collection[str]
+) -> None:
+    """A loss may wait for a target network's update, and read that network meanwhile."""
+    written, after = variable_writes(nodes), set(step.writes)
+    readers: dict[str, list[str]] = {}
+    for node in forward_order(nodes):
+        if not after.isdisjoint(node.dependencies()):
+            after.add(node.name)
+        if node.name in early and node.name not in after and node.name not in inner:
+            for tensor in node.inputs:
+                readers.setdefault(original(nodes, tensor).node, []).append(node.name)
+    for name in early.intersection(step.writes).difference(inner):
+        nodes[name].controls += readers.get(written[name], ())
