@@ -28,6 +28,7 @@ from tf2torch.passes.inference_folding import fold_for_inference
 from tf2torch.passes.io_layout import io_orders
 from tf2torch.passes.layout import lay_out
 from tf2torch.passes.weights import fold_constants, keep_state, tie_weights
+from tf2torch.patterns.plain_forms import simplify_for_reading
 from tf2torch.patterns.stages import fold_patterns
 from tf2torch.sources.model import TfModel
 from tf2torch.training.read.initialisers import read_initialisers
@@ -75,12 +76,14 @@ def translate(model: TfModel, options: Options) -> Translation:
     passes = [keep_state, fold_constants]
     if options.for_inference:
         passes = [drop_training, *passes, fold_for_inference]
+    if options.style == "authored":
+        passes.append(simplify_for_reading)
     for simplify in passes:
         simplify(graph)
         show_graph(graph, simplify.__name__)
         check_graph(graph)
     input_orders, output_orders = io_orders(graph, options.io_layout)
-    lay_out(graph, input_orders, output_orders)
+    lay_out(graph, input_orders, output_orders, keeps_heads=options.style == "authored")
     tie_weights(graph)
     work_in_place(graph, options.for_inference)
     show_graph(graph, "layout")
@@ -103,7 +106,8 @@ def translate(model: TfModel, options: Options) -> Translation:
         body.setup = setup_lines(graph)
     else:
         known = read_initialisers(model, subject.nodes)
-        body.initialisation, assumed = initialisation(entries(body), known)
+        stored = [entry for entry in entries(body) if not entry.member.is_keyed]
+        body.initialisation, assumed = initialisation(stored, known)
         graph.notes.update(dict.fromkeys(assumed))
     return Translation(lifted, modes, input_orders, output_orders, body, plan, split)
 

@@ -19,6 +19,11 @@ def reverse_sequences(
     return x[rows[:, None], order].movedim((0, 1), (batch_dim, time_dim))
 
 
+def to_one_hot(indices: Tensor, classes: int) -> Tensor:
+    """Unlike F.one_hot, it takes an index that is out of range, and marks no class."""
+    return indices.unsqueeze(-1) == torch.arange(classes, device=indices.device)
+
+
 def select_slices(x: Tensor, dim: int, indices: Tensor) -> Tensor:
     """index_select, but as in TensorFlow any index will do where the slices are empty."""
     shape = list(x.shape)

@@ -17,14 +17,15 @@ from tf2torch.emit.printer import MARK, Part, Printed
 from tf2torch.emit.signatures import Parameter, setting_type
 from tf2torch.emit.trees import parse
 from tf2torch.emit.variants import (
+    Place,
     class_steps,
     own_attribute,
     split_variants,
-    varying_margins,
+    varying,
 )
 from tf2torch.ir.graph import Value
 from tf2torch.modules.blocks import families_in
-from tf2torch.modules.members import entries, is_literal, walk
+from tf2torch.modules.members import entries, has_key, walk
 from tf2torch.modules.names import Namespace
 from tf2torch.modules.partial import partial_body
 from tf2torch.modules.steps import Body, Family, Member
@@ -62,17 +63,17 @@ def write_classes(body: Body, interface: Interface) -> list[Class]:
     for family in families:
         is_taken = family.name in (interface.name, interface.result_class)
         family.name = namespace.claim(family.name + "Block" * is_taken)
-    writer = _Writer(body, interface.arguments)
+    writer = _Writer(body, interface)
     return [*map(writer.block_class, families), writer.root_class(interface)]
 
 
 class _Writer:
-    def __init__(self, root: Body, arguments: Mapping[Value, str]) -> None:
+    def __init__(self, root: Body, interface: Interface) -> None:
         self.root = root
         self.calls: dict[Body, Construct] = {}
         # A module for inference freezes itself whole, in its setup.
         self.freezing = {} if root.setup else freezing_lines(root)
-        self.hints = value_hints(root, arguments)
+        self.hints = value_hints(root, interface.arguments, interface.results)
 
     def _construct(self, member: Member) -> Construct:
         if member.block is None:
@@ -91,12 +92,12 @@ class _Writer:
             for column in zip(*(body.members for body in family.bodies))
         ]
         constructor = Constructor(
-            attributes, count, [member.name for member in model.members]
+            attributes, count, [m.name for m in model.members], self.root.is_authored
         )
-        kept = _kept_paddings(family)
-        constructor.parameters += kept.values()
-        pads = {place: f"self.{parameter.origin}" for place, parameter in kept.items()}
-        steps = class_steps(model, pads, self.hints)
+        places = _kept_numbers(family)
+        constructor.parameters += (kept := list(dict.fromkeys(places.values())))
+        sources = {place: f"self.{each.origin}" for place, each in places.items()}
+        steps = class_steps(model, sources, self.hints)
         has_skip = None
         if family.skip_is_optional:
             skips = [
@@ -113,7 +114,7 @@ class _Writer:
             "super().__init__()",
             *([f"self.residual = {has_skip()}"] if has_skip else []),
         ]
-        lines += [f"self.{p.origin} = {p.name}" for p in kept.values()]
+        lines += [f"self.{p.origin} = {p.name}" for p in kept]
         for member, choice in zip(model.members, constructor.choices):
             constructs = [
                 constructor.resolved(construct) for construct, _ in choice.variants
@@ -136,7 +137,7 @@ class _Writer:
             step.member for step in (body.steps if body.partial_forwards else steps)
         }
         for member in body.members:
-            if member in used or not is_literal(member):
+            if member in used or has_key(member):
                 lines += _chosen(member, [self._construct(member)], [])
         lines += tying_lines(body) + self.freezing.get(body.family, [])
         lines += ["self.reset_parameters()"] * bool(body.initialisation)
@@ -183,21 +184,20 @@ def _some_weight(family: Family) -> str | None:
         for body in family.bodies
     )
     keys = [key for key in first if all(key in other for other in others)]
+    keys = [key for key in keys if not first[key].member.is_keyed] or keys
     if key := min(keys, key=lambda key: max(key.count("."), 1), default=None):
         return reach(key, "get_parameter" if first[key].is_parameter else "get_buffer")
     return None
 
 
-def _kept_paddings(family: Family) -> dict[int, Parameter]:
-    """A constructor argument for each step whose padding varies, by its position."""
+def _kept_numbers(family: Family) -> dict[Place, Parameter]:
+    """A constructor argument for each padding, bound or size that varies."""
     namespace = Namespace(member.name for member in family.bodies[0].members)
-    return {
-        place: Parameter(
-            namespace.claim("pads"),
-            dict(enumerate(b.steps[place].margins for b in family.bodies)),
-        )
-        for place in varying_margins(family)
-    }
+    places, parameters = varying(family), dict[object, Parameter]()
+    for name, values in dict.fromkeys(places.values()):
+        parameter = Parameter(namespace.claim(name), dict(enumerate(values)))
+        parameters[name, values] = parameter
+    return {place: parameters[column] for place, column in places.items()}
 
 
 def _make_skip_optional(join: Printed, main: Value) -> None:
@@ -221,6 +221,8 @@ def _chosen(
     is_subclass = all(
         c.kind.removesuffix("Same") in constructs[0].kind for c in constructs
     )
+    if len(tests) == 1 and tests[0].startswith("not "):
+        tests, texts, is_subclass = [tests[0][4:]], texts[::-1], False
     lines = [] if is_subclass else [f"{target}: nn.Module"]
     for position, text in enumerate(texts):
         keyword = "elif" if position else "if"

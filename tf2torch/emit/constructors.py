@@ -174,13 +174,14 @@ def tensor_arguments(member: Member) -> tuple[str, dict[str, Any]]:
     if not is_literal(member):
         holder = "Parameter" if weight.trainable and not member.is_state else "Buffer"
         return f"nn.{holder}(torch.zeros({shape}{dtype}))", sizes
+    unsaved = "" if member.is_keyed else ", persistent=False"
     if weight.step == "full":
         tensor = (
             f"torch.full(({shape}{',' * (len(sizes) == 1)}), {{fill}}{dtype})"
             if sizes
             else f"torch.tensor({{fill}}{dtype})"
         )
-        return f"nn.Buffer({tensor}, persistent=False)", {
+        return f"nn.Buffer({tensor}{unsaved})", {
             **sizes,
             "fill": weight.arguments[0],
         }
@@ -194,6 +195,6 @@ def tensor_arguments(member: Member) -> tuple[str, dict[str, Any]]:
         if is_padded or (array.size == 0 and array.ndim > 1)
         else ""
     )
-    return f"nn.Buffer(torch.tensor({{values}}{dtype}){view}, persistent=False)", {
+    return f"nn.Buffer(torch.tensor({{values}}{dtype}){view}{unsaved})", {
         "values": values
     }

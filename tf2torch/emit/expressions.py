@@ -16,8 +16,9 @@ from tf2torch.modules.blocks import is_activation
 from tf2torch.modules.steps import Repeat
 from tf2torch.ops.control import Element, LoopEnd, LoopStart, Select, State
 from tf2torch.ops.values import Stored
+from tf2torch.patterns.plain_forms import GATES
 
-WIDEST = 74  # leaves room for the indent and `x = `
+WIDEST = 73  # leaves room for the indent and `return `
 ROOM = 30
 MOST_CALLS = 3  # of layers, in one statement
 
@@ -97,6 +98,7 @@ class Expressions:
         returns_several = isinstance(step.op, Return) and len(step.parts) > 1
         for value in part.reads:
             keeps_name = is_repeated or (returns_several and value.hint == "new_h")
+            keeps_name |= value.hint in GATES.values()
             is_free = self._is_movable(value, block) and not keeps_name
             # Stores and the return come after other stores, too late to read state.
             if (value in self.inlined or is_free) and (

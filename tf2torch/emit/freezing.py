@@ -10,6 +10,7 @@ from tf2torch.modules.members import StoredTensor, entries, walk
 from tf2torch.modules.steps import Body, Family, Member
 
 _FREEZE = ".requires_grad_(False)"
+_ONE_BIAS = "# TensorFlow has one bias where PyTorch has two."
 
 
 def reach(key: str, getter: str) -> str:
@@ -59,6 +60,9 @@ def freezing_lines(root: Body) -> dict[Family, list[str]]:
     for path, member in walk(root):
         keys = [key for key in _frozen_keys(member) if (member, key) in left]
         lines[root.family] += _freeze(path, member, keys)
+    for own in lines.values():
+        for index in [i for i, line in enumerate(own) if "bias_hh" in line][:1]:
+            own.insert(index - own[index].startswith(" "), _ONE_BIAS)
     return lines
 
 

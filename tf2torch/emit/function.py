@@ -24,8 +24,8 @@ from tf2torch.emit.trees import (
     assignments,
     call,
     lines_of,
+    names_in,
     parse,
-    rewritten,
     substituted,
     together,
     variable,
@@ -35,9 +35,10 @@ from tf2torch.ir.graph import Return, Value
 from tf2torch.modules.steps import Repeat, Step
 from tf2torch.ops.control import Select, Store
 from tf2torch.ops.recurrent import Recurrent
+from tf2torch.patterns.plain_forms import GATES
 
 # Values with these hints are never given a scratch name.
-ROLES = frozenset({"h", "c", "new_h", "new_c", "dropout_mask"})
+ROLES = frozenset({"h", "c", "new_h", "new_c", "dropout_mask", *GATES.values()})
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,19 @@ def function_lines(steps: list[Step], context: Context) -> list[str]:
 
 def polished(steps: list[Printed], hints: Mapping[Value, str]) -> list[Printed]:
     """The same computation with idioms, loops for its repeats, and named sizes."""
-    return with_named_sizes(rolled(simplified(steps), hints))
+    return with_named_sizes(rolled(_with_gates_in_order(simplified(steps)), hints))
+
+
+def _with_gates_in_order(steps: list[Printed]) -> list[Printed]:
+    """Each gate right after the cut that gives its share."""
+    gates = {
+        step.needs[0]: step
+        for step in steps
+        if len(step.needs) == 1 == len(step.results)
+        and GATES.get(step.needs[0].hint) == step.results[0].hint
+    }
+    ordered = (each for s in steps for each in (s, *map(gates.get, s.results)) if each)
+    return list(dict.fromkeys(ordered))
 
 
 def printed_lines(steps: list[Printed], context: Context) -> list[str]:
@@ -157,14 +170,13 @@ class Writer:
     def tree(self, part: Part, line: int) -> ast.expr:
         """A part with names for its operands, and for its dtype and device."""
 
-        def placed(node: ast.AST) -> ast.AST:
-            if isinstance(node, ast.Name) and node.id in (FLOAT, ANY_FLOAT, DEVICE):
-                return parse(self._like(part, line)[node.id])
-            return node
+        tree = self.expressions.tree(part, self.variables.names)
+        if {FLOAT, ANY_FLOAT, DEVICE}.isdisjoint(names := names_in(tree)):
+            return tree
+        like = self._like(part, line, ANY_FLOAT in names)
+        return substituted(tree, {name: parse(text) for name, text in like.items()})
 
-        return rewritten(self.expressions.tree(part, self.variables.names), placed)
-
-    def _like(self, part: Part, line: int) -> dict[str, str]:
+    def _like(self, part: Part, line: int, is_zeros: bool = False) -> dict[str, str]:
         """The dtype and the device of a tensor that is at hand."""
         leaves, names = list(self.expressions.leaves(part)), self.variables.names
         tensors = [
@@ -179,12 +191,14 @@ class Writer:
         floats += filter(None, [self.context.some_weight])
         anywhere = [*floats, *(names[value] for value in tensors)]
         at_hand = f"{floats[0]}.dtype" if floats else "torch.float32"
-        if ANY_FLOAT in part.names:
+        if is_zeros:
             anywhere = floats[:1] or anywhere  # which gives `x.new_zeros`
+        given = {names[v] for v in (*leaves, *self.context.arguments) if v in names}
+        nearest = min(anywhere, key=lambda n: len(n) - 12 * (n in given), default=None)
         return {
             ANY_FLOAT: at_hand,
             FLOAT: "dtype" if self.names_dtype else self.dtype or at_hand,
-            DEVICE: f"{min(anywhere, key=len)}.device" if anywhere else "None",
+            DEVICE: f"{nearest}.device" if nearest else "None",
         }
 
     def name(self, step: Printed, value: Value, line: int) -> str:
@@ -194,9 +208,8 @@ class Writer:
             return self.variables.bind(value, name, self.reserved[name])
         parts = map(self.expressions.leaves, step.parts)
         hint = value.hint or self.context.hint(step, value)
-        alone = len(step.results) == 1 or (
-            isinstance(step.op, Recurrent) and not value.index
-        )
+        is_main = isinstance(step.op, Recurrent) or (not step.op and hint == "hidden")
+        alone = len(step.results) == 1 or (is_main and not value.index)
         alone &= value.hint not in ROLES
         return self.variables.assign(value, line, itertools.chain(*parts), hint, alone)
 

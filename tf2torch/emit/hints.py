@@ -6,47 +6,55 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 
+from tf2torch.emit.box_roles import BOX_WORDS
 from tf2torch.emit.names import all_global_names
+from tf2torch.emit.roles import REARRANGING, SELECTING, Hints, roles_by_use
+from tf2torch.ir.dtypes import COMPLEX
 from tf2torch.ir.graph import Value
 from tf2torch.modules.author_names import words_of
 from tf2torch.modules.blocks import is_activation, is_pointwise, is_sum
 from tf2torch.modules.members import walk
 from tf2torch.modules.names import Namespace, snake_case
 from tf2torch.modules.steps import Body, Member, Repeat, Step, flat_steps
-from tf2torch.ops.control import State
-from tf2torch.ops.creation import Expand, OneHot, Range, Tile
+from tf2torch.modules.walks import true_inputs
+from tf2torch.ops.control import Element, State
+from tf2torch.ops.creation import Fill, OneHot, Range
 from tf2torch.ops.detection import CropAndResize, Suppression
-from tf2torch.ops.dropout import Dropout
-from tf2torch.ops.elementwise import Cast
 from tf2torch.ops.joining import Concat, Split, Stack, Unstack
-from tf2torch.ops.linear import Einsum, MatMul
+from tf2torch.ops.linear import MatMul
 from tf2torch.ops.padding import Pad
 from tf2torch.ops.pooling import Pool
 from tf2torch.ops.reductions import Reduce, Softmax
-from tf2torch.ops.reshaping import Reshape, Transpose
 from tf2torch.ops.resizing import Resize
+from tf2torch.ops.sampling import Random, RandomLike
+from tf2torch.ops.searching import NonZero, SearchSorted
+from tf2torch.ops.signals import Fourier
 from tf2torch.ops.slicing import Slice
-from tf2torch.ops.values import FromNumbers
+from tf2torch.ops.values import FromNumbers, scalar_in
 
-Hints = dict[Value, str]
 _BY_CLASS: dict[object, str] = {Concat: "joined", Stack: "stacked", State: "state"}
 _BY_CLASS |= {Split: "part", Unstack: "part", Slice: "part", FromNumbers: "sizes"}
 _BY_CLASS |= {Softmax: "probabilities", MatMul: "product", Range: "positions"}
 _BY_CLASS |= {Pool: "pooled", Pad: "padded", Resize: "resized", OneHot: "one_hot"}
-_BY_CLASS |= {CropAndResize: "crops"}
+_BY_CLASS |= {CropAndResize: "crops", NonZero: "places", SearchSorted: "buckets"}
+_BY_CLASS |= {Random: "noise", RandomLike: "noise"}
 _BY_REDUCTION = {"amax": "largest", "amin": "smallest", "sum": "total"}
-_BY_REDUCTION |= {"var": "variance", "mean": "mean"}
-# After these a value is still the same thing.
-_REARRANGING = Reshape | Transpose | Cast | Expand | Tile | Dropout
-LONGEST_HINT = 20
-FARTHEST_SOFTMAX = 5  # steps between attention's product and its softmax
+_BY_REDUCTION |= {"var": "variance", "mean": "mean", "argmax": "best"}
+# These say more than `x` does, however briefly their values live.
+_TELLING = {"query", "key", "value", "scores", "mask", "positions", "context", "boxes"}
+_TELLING |= {"kept", "crops", "noise", "cos", "sin", "spectrum", "magnitude", "places"}
+_TELLING |= {"buckets", "one_hot", "distances", "logits", *BOX_WORDS}
+LONGEST_HINT = 22
 
 
-def value_hints(root: Body, arguments: Mapping[Value, str]) -> Hints:
+def value_hints(
+    root: Body, arguments: Mapping[Value, str], results: Mapping[Value, str]
+) -> Hints:
     """One table serves all bodies, so a value keeps its name in and out of a block."""
     steps = list(flat_steps(root))
     uses = Counter(value for step in steps for value in step.operands)
-    hints = _attention_roles(steps) | dict(arguments)
+    hints = roles_by_use(steps, results) | dict(arguments)
+    by_use = set(hints)
     for step in steps:
         for value in step.results:
             hints.setdefault(value, _hint(step, value, hints, uses))
@@ -57,11 +65,17 @@ def value_hints(root: Body, arguments: Mapping[Value, str]) -> Hints:
     for body in [*(m.block for _, m in walk(root) if m.block), root][::-1]:
         for step in body.steps:
             if step.member and step.member.block and step.results:
-                _name_results(step, step.member, hints)
+                _name_results(step, step.member, hints, by_use)
+    for step in steps:
+        if isinstance(step.op, Element) and len(step.loops) == 1:
+            source = hints.get(step.operands[0], "x")
+            stem = "mask" if step.results[0].dtype == "bool" else source
+            hints[step.results[0]] = f"{stem if stem in _TELLING else 'x'}_t"
     return hints
 
 
-def _name_results(call: Step, block: Member, hints: Hints) -> None:
+def _name_results(call: Step, block: Member, hints: Hints, named: set[Value]) -> None:
+    """A block's one result goes by its name, and several by what each is."""
     assert block.block is not None
     is_repeat = isinstance(call.op, Repeat)
     returned = (
@@ -69,58 +83,18 @@ def _name_results(call: Step, block: Member, hints: Hints) -> None:
     )
     for value, inner in zip(call.results[1:], returned[1:]):
         hints[value] = hints.get(inner, "extra")
-    if not call.results[0].hint:
-        hints[call.results[0]] = "hidden" if block.holder else _short(block)
+    first, *others = call.results
+    are_heads = others and all(hints.get(v) not in _TELLING for v in others)
+    are_heads = are_heads and all(_is_layers(value) for value in call.results)
+    if not (first.hint or first in named or are_heads):
+        hints[first] = "hidden" if block.holder or others else _short(block)
 
 
-def _attention_roles(steps: list[Step]) -> Hints:
-    """Query, key, value, scores and mask, found by going back from each attention."""
-    producers = {value: step for step in steps for value in step.results}
-    roles: Hints = {}
-
-    def name(value: Value, role: str) -> None:
-        roles.setdefault(value, role)
-        while (step := producers.get(value)) and isinstance(step.op, _REARRANGING):
-            roles.setdefault(value := step.operands[0], role)
-
-    for step in steps:
-        if step.op and step.op.input_names:
-            for value, role in zip(step.operands, step.op.input_names):
-                name(value, role)
-        elif isinstance(step.op, Softmax) and (path := _from_product(step, producers)):
-            for link in path:
-                name(link.results[0], "scores")
-            for link in path[:-1]:
-                for value in (
-                    v for v in link.operands if v not in roles and not v.weight
-                ):
-                    name(value, "mask")
-            name(path[-1].operands[0], "query")
-            name(path[-1].operands[1], "key")
-            after = step.results[0]
-            while len(after.users) == 1 and isinstance(
-                (user := next(iter(after.users))).op, _REARRANGING
-            ):
-                after = user.output
-            for user in (u for u in after.users if isinstance(u.op, MatMul | Einsum)):
-                name(user.inputs[-1], "value")
-    return roles
-
-
-def _from_product(softmax: Step, producers: Mapping[Value, Step]) -> list[Step]:
-    """The steps back from a softmax to a product of two activations, if there is one."""
-    paths = [[softmax]]
-    for path in paths:
-        for step in filter(None, map(producers.get, path[-1].operands)):
-            if isinstance(step.op, MatMul | Einsum) and len(step.operands) == 2:
-                is_batched = all(len(v.shape or ()) > 2 for v in step.operands)
-                return [*path[1:], step] if is_batched else []
-            is_plain = is_pointwise(step.op, "add", "sub", "mul", "div", "where")
-            if (is_plain or isinstance(step.op, _REARRANGING)) and len(
-                path
-            ) <= FARTHEST_SOFTMAX:
-                paths.append([*path, step])
-    return []
+def _is_layers(value: Value) -> bool:
+    """Whether it is a layer's result, at most rearranged."""
+    while isinstance(value.node.op, REARRANGING):
+        value = value.node.inputs[0]
+    return value.is_a("Conv", "Linear")
 
 
 def _hint(step: Step, value: Value, known: Hints, uses: Counter[Value]) -> str:
@@ -132,13 +106,20 @@ def _hint(step: Step, value: Value, known: Hints, uses: Counter[Value]) -> str:
         whole = "count" if "int" in value.dtype else "number"
         return "flag" if value.dtype == "bool" else whole
     member = step.member
+    is_chosen_from = any(getattr(u.op, "method", "") == "argmax" for u in value.users)
+    if member and member.role == "fc" and is_chosen_from:
+        return "logits"
     if member and (member.is_major or member.tensor or words_of(member)):
         return _short(member)
+    inputs = [x for x in true_inputs(step) if x in known and x.weight is None]
+    sources = [known[x] for x in inputs]
     is_mask = value.dtype == "bool" and not isinstance(step.op, OneHot)
-    if name := "mask" if is_mask else _by_op(step, uses):
+    if name := "mask" if is_mask else _by_sources(step, value, sources, known):
         return name
-    sources = [known[x] for x in step.operands if x in known and x.weight is None]
-    is_same = isinstance(step.op, _REARRANGING) or is_activation(step)
+    if name := _by_op(step, uses):
+        return name
+    is_same = isinstance(step.op, REARRANGING) or is_activation(step)
+    is_same |= isinstance(step.op, SELECTING) and inputs[:1] == step.operands[:1]
     if sources and (is_same or (member and member.role in ("bn", "norm"))):
         return sources[0]
     if sources and all("mask" in source for source in sources):
@@ -156,20 +137,45 @@ def _short(member: Member) -> str:
     return "features" if words[0].isdigit() else snake_case("_".join(words))
 
 
+def _by_sources(
+    step: Step, value: Value, sources: list[str], known: Hints
+) -> str | None:
+    op, first = step.op, step.operands[0] if step.operands else None
+    if (
+        sources[:1] == ["boxes"]
+        and is_sum(step)
+        and first
+        and first.shape == value.shape
+    ):
+        return "boxes"
+    if sources == ["part"] * 2 and is_pointwise(op, "sub") and step.node:
+        wholes = {
+            known.get(x.node.inputs[0]) for x in step.node.inputs if x.made_by(Slice)
+        }
+        return "sides" if wholes == {"boxes"} and value.dims[-1:] == (2,) else None
+    if sources == ["positions"] * 2 and is_pointwise(op, "sub"):
+        return "distances"
+    return None
+
+
 def _by_op(step: Step, uses: Counter[Value]) -> str | None:
-    if isinstance(step.op, Reduce):
-        return _BY_REDUCTION.get(step.op.method)
-    if isinstance(step.op, Suppression):
+    op, y = step.op, step.results[0]
+    if isinstance(op, Reduce):
+        return _BY_REDUCTION.get(op.method)
+    if isinstance(op, Suppression):
         return "kept"
-    if is_pointwise(step.op, "sigmoid", "hardsigmoid"):
-        users = step.results[0].users
-        return "gate" if any(is_pointwise(u.op, "mul") for u in users) else None
-    if is_sum(step) and "int" not in step.results[0].dtype:
-        is_skip = any(
-            uses[x] > 1 and x.shape == step.results[0].shape for x in step.operands
-        )
+    if isinstance(op, Fourier) and y.dtype in COMPLEX:
+        return "spectrum" if step.operands[0].dtype not in COMPLEX else None
+    if isinstance(op, Fill) and step.node:
+        return {0: "zeros", 1: "ones"}.get(scalar_in(step.node.inputs[0]))  # type: ignore[arg-type]
+    if op and is_pointwise(op, "cos", "sin", "magnitude"):
+        return op.kind
+    if is_pointwise(op, "sigmoid", "hardsigmoid"):
+        return "gate" if any(is_pointwise(u.op, "mul") for u in y.users) else None
+    if is_sum(step) and "int" not in y.dtype and len(y.shape or ()) > 1:
+        is_skip = any(uses[x] > 1 and x.shape == y.shape for x in step.operands)
         return "hidden" if is_skip else None
-    return _BY_CLASS.get(type(step.op))
+    return _BY_CLASS.get(type(op))
 
 
 def argument_names(body: Body, hints: Hints) -> dict[Value, str]:
@@ -182,8 +188,15 @@ def argument_names(body: Body, hints: Hints) -> dict[Value, str]:
         shared = (
             hints.get(value) if len(column) == 1 else len(stems) == 1 and stems.pop()
         )
-        other = "state" if body.family.kind == "cell" else shared or "skip"
-        wanted = (value.hint or other) if position else "x"
+        if body.family.kind == "cell":
+            shared = "mask" if value.dtype == "bool" else "state"
+        if position:
+            wanted = value.hint or shared or "skip"
+        else:
+            is_telling = shared in ("boxes", "scores", "deltas") or str(
+                shared
+            ).endswith("_ids")
+            wanted = str(shared) if is_telling else "x"
         names[value] = namespace.claim(wanted)
     return names
 
@@ -191,9 +204,8 @@ def argument_names(body: Body, hints: Hints) -> dict[Value, str]:
 def standing_names(body: Body, hints: Hints) -> dict[Value, str]:
     """Names that values take however briefly they live."""
     uses = Counter(value for step in body.steps for value in step.operands)
-    roles = ("query", "key", "value", "scores", "mask", "positions")
     made = (value for step in body.steps for value in step.results)
-    names = {value: hints[value] for value in made if hints.get(value) in roles}
+    names = {value: hints[value] for value in made if hints.get(value) in _TELLING}
     for step in body.steps:
         staged = step.member and re.fullmatch(r"stage(\d+)", step.member.name)
         if staged and uses[step.results[0]] > 1:

@@ -23,7 +23,7 @@ from tf2torch.ops.joining import Stack
 from tf2torch.ops.reductions import Reduce
 from tf2torch.ops.reshaping import Reshape, Transpose
 from tf2torch.ops.resizing import RepeatElements
-from tf2torch.ops.values import Item, scalar_in
+from tf2torch.ops.values import FromNumbers, Item, scalar_in
 from tf2torch.passes.in_place import InPlace
 
 # An expression in `{}`, and the value that stands there.
@@ -45,6 +45,7 @@ def simplified(steps: list[Printed]) -> list[Printed]:
     parts, done = Parts(), dict[Hashable, Printed]()
     same: dict[Value, ast.expr] = {}
     originals: dict[Value, Value] = {}
+    made = {value: step for step in steps for value in step.results}
     result = []
 
     def read(value: Value) -> ast.expr:
@@ -70,6 +71,8 @@ def simplified(steps: list[Printed]) -> list[Printed]:
                 same[y] = read(y)
         if step.node and isinstance(step.op, Item) and step.results[0] in plain:
             same |= _stacked_numbers(step.node, plain, read)
+        if isinstance(step.op, Item) and len(step.results) == 1 == len(step.needs):
+            step = _without_tensor(step, made.get(step.needs[0]))
         if isinstance(step.op, Attention) and step.node and is_causal(step.node, plain):
             step = _without_mask(step)
         if not same.keys().isdisjoint(step.needs):
@@ -195,6 +198,7 @@ def _one_hot(node: Node, source: Source) -> Idiom:
     x = node.inputs[0]
     if x.shape is None or node.op.axis != x.rank:
         return None
+    any_index = f"to_one_hot({{}}, {node.op.depth})", x
     if (cast := source(x)) and isinstance(cast.op, Cast) and x.dtype == "int32":
         x = cast.inputs[0]
     op = x.node.op if source(x) else None
@@ -203,11 +207,11 @@ def _one_hot(node: Node, source: Source) -> Idiom:
         or op.method not in ("argmax", "argmin")
         or x.dtype != "int64"
     ):
-        return None
+        return any_index
     classes = (x.node.inputs[0].shape or [None] * (op.axes[0] + 1))[op.axes[0]]
     is_cast = all(isinstance(user.op, Cast) for user in node.output.users)
     fits = is_cast and isinstance(classes, int) and classes <= node.op.depth
-    return (f"F.one_hot({{}}, {node.op.depth})", x) if fits else None
+    return (f"F.one_hot({{}}, {node.op.depth})", x) if fits else any_index
 
 
 def _clamp(node: Node, source: Source) -> Idiom:
@@ -271,6 +275,16 @@ def _stacked_numbers(
         y: call("int", read(v)) if number is None else parse(str(number))
         for y, v, number in zip(item.outputs, scalars, numbers)
     }
+
+
+def _without_tensor(item: Printed, source: Printed | None) -> Printed:
+    """The number itself, where it is made a tensor only to be read again."""
+    op = source.op if source else None
+    if source and isinstance(op, FromNumbers) and not op.shape and "int" in op.dtype:
+        match source.parts[0].tree:
+            case ast.Call(_, [number]) if op.dtype == item.results[0].dtype:
+                return replace(item, parts=[Part(number, source.parts[0].operands)])
+    return item
 
 
 def _without_mask(step: Printed) -> Printed:

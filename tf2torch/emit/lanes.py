@@ -23,6 +23,7 @@ from tf2torch.ops.values import Stored
 
 Column = tuple[Value, ...]
 FEWEST_LANES = 4
+MANY_LANES = 8  # whose own values are worth a table, with a line for each
 FEWEST_SAVED = 24  # steps, for a loop to read better than its repeats
 NUMBER = f"{MARK}number"
 
@@ -103,7 +104,8 @@ class Finder:
                 if len(steps) >= FEWEST_LANES and (lanes := self._grown(steps)):
                     # Values that come one by one must be listed, which takes lines too.
                     listed = sum(len({v.node for v in c}) > 1 for c in lanes.given)
-                    saved = (len(lanes.steps) - 3 * listed) * (lanes.count - 1)
+                    cost = 3 * listed if lanes.count < MANY_LANES else min(listed, 1)
+                    saved = (len(lanes.steps) - cost) * (lanes.count - 1)
                     if saved >= FEWEST_SAVED:
                         yield lanes
 

@@ -7,9 +7,18 @@ from typing import TYPE_CHECKING
 
 from tf2torch.emit.printer import Part, Printed
 from tf2torch.emit.structure import Statement
-from tf2torch.emit.trees import as_test, assign, assignments, call, parse, variable
+from tf2torch.emit.trees import (
+    as_test,
+    assign,
+    assignments,
+    call,
+    parse,
+    together,
+    variable,
+)
 from tf2torch.ir.graph import Value
 from tf2torch.ops.control import LoopEnd
+from tf2torch.ops.creation import Fill
 
 if TYPE_CHECKING:
     from tf2torch.emit.function import Writer
@@ -66,7 +75,7 @@ class LoopWriter:
         step = self.start if value in self.start.results else self.end
         is_tensor = value.kind == "tensor"
         stem = value.hint or (
-            "state" if is_tensor else self.writer.context.hint(step, value)
+            _state_name(value) if is_tensor else self.writer.context.hint(step, value)
         )
         name = self.variables.choose(value, self.first, wanted, stem, self.last + 1)
         self.writer.reserved[name] = self.last + 1
@@ -79,7 +88,7 @@ class LoopWriter:
         ends_here = self.last_use.get(source) == self.first
         if name and ends_here and self.variables.bound.get(name) is source:
             kept = self.writer.reserved.get(name, 0)
-            if kept or not value.hint:
+            if kept or not (value.hint or source.made_by(Fill)):
                 self.writer.reserved[name] = until = max(kept, self.last + 1)
                 return self.variables.bind(value, name, until)
         result = self.end.results[value.index]
@@ -106,7 +115,10 @@ class LoopWriter:
             return counter or "_", call("range", writer.tree(self.end.parts[1], head))
         sources = [writer.tree(step.parts[0], head) for step in self.elements]
         target = ", ".join(self._element(step, head) for step in self.elements)
-        source = call("zip", *sources) if sources[1:] else sources[0]
+        source: ast.expr = call("zip", *sources) if sources[1:] else sources[0]
+        columns = [each.elts for each in sources if isinstance(each, ast.List)]
+        if len(columns) == len(sources) > 1:  # a table reads best by its rows
+            source = ast.List([together(row) for row in zip(*columns)], ast.Load())
         if counter:
             target = f"{counter}, ({target})" if sources[1:] else f"{counter}, {target}"
             source = call("enumerate", source)
@@ -114,7 +126,9 @@ class LoopWriter:
 
     def _element(self, step: Printed, line: int) -> str:
         (value,) = step.results
-        stem = value.hint or ("mask_t" if value.dtype == "bool" else "x_t")
+        plain = "mask_t" if value.dtype == "bool" else "x_t"
+        told = self.writer.context.hint(step, value)
+        stem = value.hint or (told if told.endswith("_t") else plain)
         return self.variables.choose(value, line, [], stem)
 
     def _body(self, names: list[str], lists: list[str]) -> list[ast.stmt]:
@@ -129,3 +143,9 @@ class LoopWriter:
         for name, item in zip(lists, trees[len(names) :]):
             lines.append(ast.Expr(call(f"{name}.append", item)))
         return lines + assignments(names, trees)
+
+
+def _state_name(value: Value) -> str:
+    """A decoder runs until all of a batch's sequences are finished."""
+    is_tested = any(getattr(user.op, "method", "") == "all" for user in value.users)
+    return "finished" if value.dtype == "bool" and is_tested else "state"

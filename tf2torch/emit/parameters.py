@@ -52,6 +52,7 @@ class Constructor:
         attributes: Sequence[Mapping[int, Construct]],
         count: int,
         names: Sequence[str],
+        is_authored: bool = False,
     ) -> None:
         """`attributes` gives, for each attribute, how each of `count` instances makes it."""
         self.count = count
@@ -73,6 +74,9 @@ class Constructor:
             for position, own in enumerate(instances[:-1]):
                 later = list(itertools.chain(*instances[position + 1 :]))
                 flag = f"{'other' if position else 'plain'}_{name}"
+                kinds = [construct.kind for construct, _ in choice.variants]
+                is_same = is_authored and kinds[1:] == [f"{kinds[0][3:]}Same"]
+                flag = "not same_padding" if is_same else flag
                 choice.tests.append(self.test(own, later, flag))
 
     def _generalised(
@@ -193,10 +197,13 @@ class Constructor:
         ):
             if not set(others).intersection(*(fact.instances for fact in few)):
                 return lambda: " and ".join(fact.use.text() for fact in few)
-        values = {i: i in chosen for i in range(self.count)}
-        parameter = Parameter(flag, values, 2 * len(chosen) >= self.count)
+        negation, _, name = flag.rpartition(" ")
+        values = {i: (i in chosen) != bool(negation) for i in range(self.count)}
+        is_usual = 2 * len(chosen) >= self.count
+        parameter = Parameter(name, values, is_usual != bool(negation))
+        parameter.attribute = "other" * bool(negation)
         self.parameters.append(parameter)
-        return lambda: parameter.name
+        return lambda: f"{negation} {parameter.name}".lstrip()
 
     def finish(self) -> None:
         """Name and order the parameters."""

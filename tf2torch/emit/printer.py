@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from tf2torch.emit.numbers import formula_for
 from tf2torch.emit.precision import is_counted, products_of_counts
 from tf2torch.emit.trees import names_in, parse, substituted, variable
 from tf2torch.ir.graph import Return, Value
@@ -173,6 +174,9 @@ class _NodePrinter:
 
     def scalar(self, value: Value) -> str:
         number = scalar_in(value)
+        is_rounded = isinstance(number, float) and value.dtype == "float32"
+        if is_rounded and (text := formula_for(number)):  # type: ignore[arg-type]
+            return text
         if isinstance(number, float) and number.is_integer() and abs(number) < 1e4:
             number = int(number)
         return self(value if number is None else number)

@@ -15,6 +15,7 @@ from tf2torch.ir.op import Type
 from tf2torch.ops.control import Element, LoopEnd, LoopStart
 
 MOST_ATTEMPTS = 12  # loops in one function, each of which costs a pass over its steps
+_NUMBER_HINTS = {"add": "offset", "sub": "offset", "mul": "scale", "div": "scale"}
 
 
 def rolled(steps: list[Printed], hints: Mapping[Value, str]) -> list[Printed]:
@@ -110,17 +111,19 @@ class _Loop:
             self.whole[source] = replace(source, results=[pieces])
             return ast.Subscript(read(pieces), read(self.counter), ast.Load())
         stems = {self.hints.get(v, "item").rstrip("_0123456789") for v in column}
-        hint = stems.pop() if len(stems) == 1 else "item"
-        return self._element(list(map(read, column)), column[0].type, f"{hint}_i")
+        hint = f"{stems.pop()}_i" if len(stems) == 1 else "item"
+        is_input = all(value not in self.finder.producers for value in column)
+        hint = "column" if is_input else hint
+        return self._element(list(map(read, column)), column[0].type, hint)
 
-    def _number(self, numbers: Sequence[float]) -> ast.expr:
+    def _number(self, numbers: Sequence[float], hint: str) -> ast.expr:
         first, stride = numbers[0], numbers[1] - numbers[0]
         if len(set(map(repr, numbers))) == 1:
             return ast.Constant(first)
         is_whole = all(isinstance(number, int) for number in numbers)
         if not is_whole or any(n != first + stride * i for i, n in enumerate(numbers)):
             type = Type("int32" if is_whole else "float32", (), "number")
-            return self._element([ast.Constant(n) for n in numbers], type, "number")
+            return self._element([ast.Constant(n) for n in numbers], type, hint)
         term = self.parts.read(self.counter)
         if abs(stride) != 1:
             term = ast.BinOp(ast.Constant(abs(stride)), ast.Mult(), term)
@@ -131,7 +134,8 @@ class _Loop:
     def _body_step(self, column: Sequence[Printed]) -> Printed:
         forms = [self.finder.form(step) for step in column]
         numbers = zip(*(form.numbers for form in forms))
-        trees = {f"{NUMBER}{i}": self._number(each) for i, each in enumerate(numbers)}
+        hint = _NUMBER_HINTS.get(column[0].op.kind if column[0].op else "", "number")
+        trees = {f"{NUMBER}{i}": self._number(n, hint) for i, n in enumerate(numbers)}
         for name in set(column[0].parts[0].names) & column[0].parts[0].values.keys():
             values = tuple(step.parts[0].values[name] for step in column)
             trees[name] = self.variables.get(values) or self.parts.read(values[0])
@@ -155,7 +159,12 @@ class _Loop:
                 unread = (v for v in column if v not in outside)
                 if all(self.inside.issuperset(self.finder.users[v]) for v in unread):
                     continue
-                hint = f"all_{self.hints.get(column[0], 'values')}"
+                told = self.hints.get(column[0], "values")
+                hint = (
+                    "parts"
+                    if told in ("features", "values", "zeros", "ones")
+                    else f"all_{told}"
+                )
                 kind = replace(column[0].type, kind="list")
                 results.append(self._value(kind, hint, node, len(results)))
                 trees.append(read(column[0]))

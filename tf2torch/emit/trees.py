@@ -10,6 +10,7 @@ from tf2torch.emit.definitions import free_names
 from tf2torch.emit.tracing import with_exact_types
 
 INDENT = "    "
+WIDEST_TUPLE = 72
 _MIRRORED: dict[type, type] = {ast.Eq: ast.Eq, ast.NotEq: ast.NotEq}
 _MIRRORED |= {ast.Lt: ast.Gt, ast.Gt: ast.Lt, ast.LtE: ast.GtE, ast.GtE: ast.LtE}
 _FACTORIES = ("zeros", "ones", "empty", "rand", "randn")
@@ -106,7 +107,9 @@ def _as_people_write(node: ast.AST) -> ast.AST:
         case ast.Assign(value=ast.Tuple(items)) | ast.Return(ast.Tuple(items)) if items[
             1:
         ]:
-            node.value = variable(", ".join(map(ast.unparse, items)))
+            text = ", ".join(map(ast.unparse, items))
+            # Black breaks a long bare tuple in the middle of a call.
+            node.value = variable(text) if len(text) <= WIDEST_TUPLE else node.value
         case ast.Compare(
             ast.BinOp(
                 ast.Subscript(ast.Attribute(_, "shape")) as size,

@@ -46,6 +46,8 @@ class Locals:
     ) -> str:
         """Name the result of a statement that reads these values."""
         wanted = [self.preferred[value]] if value in self.preferred else []
+        if wanted == [hint] and len(hint) > 2:
+            return self.choose(value, line, wanted, hint)  # `mask2` says more than `y`
         if value.kind == "tensor" and alone and self._is_passing(value):
             read = [self.names.get(other, "") for other in reads]
             wanted += ["x", *(name for name in read if name in SCRATCH), *SCRATCH]

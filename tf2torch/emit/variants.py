@@ -9,14 +9,21 @@ import ast
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
+from typing import Any
 
 from tf2torch.emit.freezing import reach
 from tf2torch.emit.function import polished
-from tf2torch.emit.printer import Part, Printed, print_steps
-from tf2torch.emit.trees import parse, rewritten
+from tf2torch.emit.lanes import NUMBER, Form
+from tf2torch.emit.printer import Part, Printed, print_step, print_steps
+from tf2torch.emit.trees import parse, rewritten, substituted
 from tf2torch.ir.graph import Value
 from tf2torch.modules.blocks import families_in
 from tf2torch.modules.steps import Body, Family, Step
+from tf2torch.ops.reshaping import Reshape
+from tf2torch.ops.slicing import Slice
+
+# A step's position, and which of its numbers is meant; or None for its padding.
+Place = tuple[int, int | None]
 
 
 def own_attribute(step: Step) -> str:
@@ -39,20 +46,49 @@ def with_margins(step: Printed, source: str) -> Part:
     return Part(rewritten(part.tree, placed), part.operands)
 
 
+def with_numbers(step: Printed, sources: Mapping[int, str]) -> Part:
+    """The step's expression with a source in place of each of these of its numbers."""
+    form = Form(step)
+    trees = {
+        f"{NUMBER}{index}": parse(sources.get(index, repr(number)))
+        for index, number in enumerate(form.numbers)
+    }
+    return Part(substituted(form.tree, trees), step.parts[0].operands)
+
+
 def class_steps(
-    body: Body, pads: Mapping[int, str], hints: Mapping[Value, str]
+    body: Body, kept: Mapping[Place, str], hints: Mapping[Value, str]
 ) -> list[Printed]:
-    """`pads` has the source of the amounts for some of the steps, by their positions."""
+    """`kept` has the source of what differs between the class's instances."""
     steps = print_steps(body.steps, own_attribute)
-    for position, source in pads.items():
-        steps[position].parts = [with_margins(steps[position], source)]
+    numbers: dict[int, dict[int, str]] = defaultdict(dict)
+    for (position, index), source in kept.items():
+        if index is None:
+            steps[position].parts = [with_margins(steps[position], source)]
+        else:
+            numbers[position][index] = source
+    for position, sources in numbers.items():
+        steps[position].parts = [with_numbers(steps[position], sources)]
     return steps if body.family.skip_is_optional else polished(steps, hints)
 
 
-def varying_margins(family: Family) -> list[int]:
-    """The positions of the steps whose amounts of padding differ between instances."""
-    columns = enumerate(zip(*(body.steps for body in family.bodies)))
-    return [place for place, column in columns if len({s.margins for s in column}) > 1]
+def varying(family: Family) -> dict[Place, tuple[str, tuple[Any, ...]]]:
+    """The paddings, bounds and sizes that differ: a name, and each instance's value."""
+    found: dict[Place, tuple[str, tuple[Any, ...]]] = {}
+    for position, column in enumerate(zip(*(body.steps for body in family.bodies))):
+        if len({step.margins for step in column}) > 1:
+            found[position, None] = "pads", tuple(step.margins for step in column)
+        is_cut = all(isinstance(s.op, Slice | Reshape) and not s.member for s in column)
+        if not is_cut or len({step.outline for step in column}) == 1:
+            continue
+        forms = [Form(print_step(step, "")) for step in column]
+        slices = [n for n in ast.walk(forms[0].tree) if isinstance(n, ast.Slice)]
+        names = {ast.unparse(n.lower): "start" for n in slices if n.lower}
+        names |= {ast.unparse(n.upper): "stop" for n in slices if n.upper}
+        for index, numbers in enumerate(zip(*(form.numbers for form in forms))):
+            if len(set(numbers)) > 1 == len({form.key for form in forms}):
+                found[position, index] = names.get(f"{NUMBER}{index}", "count"), numbers
+    return found
 
 
 def split_variants(root: Family) -> None:
@@ -61,10 +97,10 @@ def split_variants(root: Family) -> None:
             continue
         # Instances with no skip end sooner.
         length = min(len(body.steps) for body in family.bodies) - 1
-        pads = dict.fromkeys(varying_margins(family), "pads")
+        kept = dict.fromkeys(varying(family), "kept")
         variants: dict[Hashable, list[Body]] = defaultdict(list)
         for body in family.bodies:
-            steps = class_steps(body, pads, {})
+            steps = class_steps(body, kept, {})
             variants[
                 _look(body, steps[:length] if family.skip_is_optional else steps)
             ].append(body)

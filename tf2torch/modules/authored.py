@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
+from tf2torch.modules.arithmetic import Arithmetic, unnumbered
 from tf2torch.modules.author_names import Words
 from tf2torch.modules.blocks import is_sum, majors
 from tf2torch.modules.carving import Carver, scopes_of_steps
@@ -17,6 +18,7 @@ from tf2torch.modules.scopes import (
     attribute_name,
     authored_paths,
     is_indexed,
+    numbering,
     without_wrappers,
 )
 from tf2torch.modules.series import collapse_series
@@ -69,6 +71,7 @@ class _Module:
 class _Grouper:
     def __init__(self, root: Body, is_deep: bool) -> None:
         self.scopes, self.is_deep = scopes_of_steps(root.steps), is_deep
+        self.arithmetic = Arithmetic(self.scopes)
         self.levels: dict[int, list[_Module]] = defaultdict(list)  # by height
         self.heights: dict[Body, int] = {}
         self.calls: dict[Body, list[Step]] = defaultdict(list)
@@ -76,6 +79,12 @@ class _Grouper:
     def carve_all(self, body: Body, paths: Paths, depth: int) -> None:
         """`paths` are relative to the body, which is `depth` scopes into its nodes' names."""
         module = _Module(body, *self._carve(body, paths, depth))
+        for prefix, steps in self.arithmetic.large_scopes(body.steps, depth):
+            if block := Carver(body, self.scopes, depth).carve_arithmetic(
+                prefix, steps
+            ):
+                module.blocks[block] = path = (unnumbered(prefix[-1]),)
+                self._fill(block, len(prefix), body, path, {})
         for step in body.steps:
             if step.member in module.blocks and step.member.block:
                 self.calls[step.member.block].append(step)
@@ -91,11 +100,13 @@ class _Grouper:
             member.scope = path
         direct = [step for step in body.steps if step.member not in blocks]
         if body.family.kind == "root" or majors(direct) > SMALL_CLASS + 2:
-            group_by_structure(body, blocks.keys() - self._mere_layers(blocks))
+            group_by_structure(body, blocks.keys() - self._mere_layers(blocks), True)
         for member in leaves.keys() & {
             step.member for step in body.steps if step.member
         }:
             member.given = self._leaf_name(member, body)
+        _drop_the_blocks_number(body, list(leaves))
+        _tell_apart_by_role(list(leaves))
         named = (leaves | blocks).items()
         collapse_series(
             body, {m for m, path in named if m.given and is_indexed(path[-1])}
@@ -200,4 +211,24 @@ class _Grouper:
             and member.role in ("bn", "norm", "prelu")
         ):
             words.append(member.role)
+        # `output/output_conv` and `decode/decoder` need only their second part.
+        words = [a for a, b in zip(words, [*words[1:], ""]) if not b.startswith(a)]
         return snake_case("_".join(words)) if words else ""
+
+
+def _drop_the_blocks_number(body: Body, leaves: list[Member]) -> None:
+    """In `up_3`, layers such as `conv1_4` and `bn1_4` all end in the block's own count."""
+    named = [member for member in leaves if member.given]
+    endings = {member.given.rpartition("_")[2] for member in named}
+    is_numbered = bool(body.scopes) and numbering(body.scopes[-1])[1] is not None
+    if is_numbered and named[1:] and len(endings) == 1 and endings.pop().isdigit():
+        for member in named:
+            member.given = member.given.rpartition("_")[0]
+
+
+def _tell_apart_by_role(leaves: list[Member]) -> None:
+    """A scope that is no module gives its cell and its dense layer the same name."""
+    layers = [member for member in leaves if member.given and member.layer]
+    roles = Counter(given for given, _ in {(m.given, m.role) for m in layers})
+    for member in (member for member in layers if roles[member.given] > 1):
+        member.given += f"_{member.role}"

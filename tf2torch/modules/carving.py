@@ -14,7 +14,7 @@ from tf2torch.modules.lowering import read_sizes_from
 from tf2torch.modules.members import is_literal
 from tf2torch.modules.names import snake_case
 from tf2torch.modules.scopes import find, node_scopes, numbering
-from tf2torch.modules.steps import Body, Family, Member, Step
+from tf2torch.modules.steps import Body, Family, Member, Step, slots
 from tf2torch.modules.walks import (
     depth_first,
     following,
@@ -24,12 +24,18 @@ from tf2torch.modules.walks import (
     with_call,
 )
 from tf2torch.ops.control import Element, LoopEnd, LoopStart, Scalar, Select, State
+from tf2torch.ops.convolution import Conv
 from tf2torch.ops.joining import Stack
+from tf2torch.ops.linear import Linear
+from tf2torch.ops.reductions import Softmax
 from tf2torch.ops.reshaping import Reshape, Transpose
 from tf2torch.ops.values import Stored
 
 MOST_CALLS = 16  # of one module. Each costs a pass over the steps.
 MOST_PORTS = 16  # arguments and results of one module
+MOST_ARGUMENTS = 6  # of one that has no weights
+
+_HARMLESS = Conv | Linear | Reshape | Transpose | Softmax
 
 
 class Reach(Enum):
@@ -79,6 +85,13 @@ class Carver:
                 if all(runs) and (member := self._cut(runs)):
                     return member, len(next(iter(attempt))) or self.depth
         return None
+
+    def carve_arithmetic(self, prefix: Words, seeds: list[Step]) -> Member | None:
+        """The block of a scope that has no weights, such as a detector's last steps."""
+        self._survey()
+        run = self._run(seeds, prefix, set(), Reach.NAMED)
+        inputs = [value for value in inputs_of(run) if value.weight is None]
+        return self._cut([run]) if run and len(inputs) <= MOST_ARGUMENTS else None
 
     def _survey(self) -> None:
         steps = self.body.steps
@@ -249,8 +262,19 @@ class Carver:
         ):
             return False
         branches = (s for s in self.body.steps if isinstance(s.op, Select))
-        return len(results) == 1 or (
-            bool(loops) and all(s.loops != loops for s in branches)
+        is_in_plain_loop = bool(loops) and all(s.loops != loops for s in branches)
+        return is_in_plain_loop or self._has_idle_heads(run, results)
+
+    def _has_idle_heads(self, run: Sequence[Step], results: Sequence[Value]) -> bool:
+        """Whether what only some results need may as well run whenever any is needed."""
+        trunk = set(run).intersection(*(depth_first(list(run), [v]) for v in results))
+        made = {value for step in run for value in step.results}
+        return len(results) == 1 or all(
+            made.issuperset(step.operands)
+            and (isinstance(step.op, _HARMLESS) or is_activation(step))
+            and not step.loops
+            for step in run
+            if step not in trunk or step.loops
         )
 
     def _cut(self, runs: list[list[Step]]) -> Member | None:
@@ -295,6 +319,8 @@ class Carver:
             call.loops = run[0].loops if call.conditional else frozenset()
             if not (steps := with_call(steps, set(run), call)):
                 return None
+        if len(runs) == 1:
+            _drop_measured_arguments(family.bodies[0], call)
         read = {value for step in steps for value in step.operands}
         self.body.steps = [
             s for s in steps if not isinstance(s.op, Stored) or s.results[0] in read
@@ -316,3 +342,16 @@ class Carver:
                 elif inside.issuperset(self.users[step.results[0]]):
                     weights.append(step)
         return weights
+
+
+def _drop_measured_arguments(body: Body, call: Step) -> None:
+    """Read sizes from the arguments that a block needs anyway."""
+    needed = {value for step in body.steps for value in true_inputs(step)}
+    useful = [value for value in body.arguments if value in needed]
+    measured = set(body.arguments) - needed
+    for step in body.steps:
+        if step.node and not measured.isdisjoint(step.operands):
+            read_sizes_from(step, useful)
+    read = {value for step in body.steps for value in step.operands}
+    body.arguments = [value for value in body.arguments if value in read]
+    call.operands, call.outline = list(body.arguments), slots(len(body.arguments))

@@ -18,6 +18,7 @@ from tf2torch.modules.blocks import (
     is_activation,
     is_depthwise,
     is_pointwise,
+    is_sum,
     kernel_size,
     majors,
 )
@@ -29,6 +30,7 @@ from tf2torch.ops.joining import Concat
 from tf2torch.ops.linear import MatMul
 from tf2torch.ops.reductions import OverClasses, Reduce
 from tf2torch.ops.reshaping import Transpose
+from tf2torch.ops.slicing import Slice
 
 _SPELLED: dict[tuple[str, ...], str] = {
     ("self",): "SelfAttention",
@@ -37,6 +39,7 @@ _SPELLED: dict[tuple[str, ...], str] = {
     ("self", "attn"): "SelfAttention",
     ("ffn",): "FeedForward",
 }
+SMALL_CLASS = 6  # major layers
 LONGEST = 4  # words of a scope that names a class
 _COUNTS = {1: "Single", 2: "Double", 3: "Triple"}
 _SAYS_NOTHING = re.compile(
@@ -79,9 +82,10 @@ def _differences(family: Family, rival: Family) -> list[str]:
     traits = [word for word in map(_word, own) if word not in set(map(_word, other))]
     places = [place for place in _places(family) if place not in _places(rival)]
     layers = majors(own), majors(other)
-    depth = _COUNTS.get(layers[0], "Deep" if layers[0] > layers[1] else "Small") * (
-        layers[0] != layers[1]
-    )
+    depth = "Deep" if layers[0] > layers[1] else "Small"
+    # Before an author's name, `Double` would promise two of that.
+    depth = depth if family.kind == "scope" else _COUNTS.get(layers[0], depth)
+    depth *= layers[0] != layers[1]
     kernels = ({kernel_size(s) for s in steps if majors([s])} for steps in (own, other))
     sizes = sorted(
         f"Kernel{k}" for k in next(kernels) - next(kernels) if isinstance(k, int)
@@ -89,9 +93,11 @@ def _differences(family: Family, rival: Family) -> list[str]:
     qualifier = _qualifier(family) * (_qualifier(family) != _qualifier(rival))
     if qualifier == "Strided" and not all(map(_strides, family.bodies)):
         qualifier = ""
+    marks = [word for word in _marks(mine) if word not in _marks(theirs)]
     single = [
         qualifier,
         *places,
+        *marks,
         *traits,
         depth,
         *sizes,
@@ -103,6 +109,24 @@ def _differences(family: Family, rival: Family) -> list[str]:
         *single,
         *map("".join, combinations(dict.fromkeys(filter(None, single)), 2)),
     ]
+
+
+def _marks(body: Body) -> list[str]:
+    """Words for what a class does besides calling its layers."""
+    own = body.steps[:-1]
+    skips = any(is_sum(step) and body.arguments[0] in step.operands for step in own)
+    marks = {
+        "Residual": skips,
+        "Cropped": any(isinstance(step.op, Slice) for step in own),
+        "Masked": any(value.dtype == "bool" for value in body.arguments),
+    }
+    return [word for word, holds in marks.items() if holds]
+
+
+def _cell_name(body: Body) -> str:
+    hints = {value.hint[-1:] for step in body.steps for value in step.results}
+    kind = "LSTM" if hints >= {*"ifo"} else "GRU" if hints >= {*"rz"} else ""
+    return f"{kind}Cell"
 
 
 def _strides(body: Body) -> bool:
@@ -126,10 +150,11 @@ def _scope_name(family: Family) -> str | None:
         for b in family.bodies
     }
     words = common_start([tuple(name.split("_")) for name in names])
-    if len(words) <= LONGEST and not all(
-        _SAYS_NOTHING.fullmatch(word) for word in words
-    ):
+    is_short = len(words) <= LONGEST or not majors(body.steps)
+    if is_short and not all(_SAYS_NOTHING.fullmatch(word) for word in words):
         return _SPELLED.get(words, camel_case("_".join(words), "Block"))
+    if len(names) > 1 and majors(body.steps) > SMALL_CLASS and not words:
+        return "Network"  # as an actor and a critic each are
     inner = [f for f in map(family_of, body.steps) if f and f.kind == "scope"]
     noun = "Layer" if words == ("layer",) else "Block"
     if len(inner) == 1 and (name := _scope_name(inner[0])):
@@ -179,7 +204,9 @@ def _by_role(family: Family) -> str:
     body = family.bodies[0]
     if family.kind == "run":
         return "".join(map(_word, flat_steps(body)))[:24] or "Unit"
-    by_kind = {"cell": "Cell", "tower": "Tower", "separable": "SeparableConv"}
+    if family.kind == "cell":
+        return _cell_name(body)
+    by_kind = {"tower": "Tower", "separable": "SeparableConv"}
     own = [step.op for step in body.steps[:-1] if step.op]
     members = (step.member for step in flat_steps(body) if step.member)
     layers = [m.layer for m in members if m.layer and m.role != "shortcut"]
@@ -213,7 +240,8 @@ def _wiring_name(body: Body, own: list[Op], layers: list[Layer]) -> str:
         return "GatedBlock"
     if convs and any(isinstance(op, Transpose) for op in own[-2:]):
         return "Head"
-    return "ConvBlock" if convs else "DenseBlock"
+    is_dense = all(layer.role == "fc" for layer in layers if layer.parameters)
+    return "ConvBlock" if convs else "MLP" if is_dense and layers[1:] else "Block"
 
 
 def _residual_name(convs: Sequence[Layer]) -> str:

@@ -31,14 +31,16 @@ MOSTLY = 0.6
 COMMON = 9  # occurrences from which a layer and its activation make a class
 
 
-def group_by_structure(body: Body, settled: Container[Member] = ()) -> None:
+def group_by_structure(
+    body: Body, settled: Container[Member] = (), is_authored: bool = False
+) -> None:
     """The calls of the `settled` members stay in the body."""
     for tower in collapse_towers(body, settled):
-        _group(tower, settled)
-    _group(body.family, settled)
+        _group(tower, settled, is_authored)
+    _group(body.family, settled, is_authored)
 
 
-def _group(root: Family, settled: Container[Member]) -> None:
+def _group(root: Family, settled: Container[Member], is_authored: bool) -> None:
     (body,) = root.bodies
     side = side_values(body)
     arrange(body, side)
@@ -54,7 +56,8 @@ def _group(root: Family, settled: Container[Member]) -> None:
     regions.tidy_shortcuts(root)
     regions.adopt_plain_twins(root, pinned)
 
-    collapse_motifs([root], pinned, Search("separable", 8, 2, _is_separable))
+    parents = _large(root) if is_authored else [root]
+    collapse_motifs(parents, pinned, Search("separable", 8, 2, _is_separable))
     collapse_motifs(_large(root), pinned, Search("run", 8, 1, _is_layer_run))
     is_block = partial(_is_block, all_majors=majors(body.steps))
     collapse_motifs([root], pinned, Search("motif", 32, SMALL_CLASS, is_block))

@@ -18,6 +18,7 @@ from tf2torch.modules.outlines import layer_outline, outline
 from tf2torch.modules.sizes import Nearest, SizeSources, formula
 from tf2torch.modules.steps import Body, Member, Step, slot
 from tf2torch.ops.control import Element, LoopEnd, LoopStart, Select, State, Store
+from tf2torch.ops.detection import Suppression
 from tf2torch.ops.linear import Linear, MatMul
 from tf2torch.ops.reach import unconditional
 from tf2torch.ops.reshaping import Reshape
@@ -32,6 +33,10 @@ _WEIGHT_WORD = re.compile(
 
 _TABLE = re.compile(r"embeddings?|weights?|table|kernel")
 _FOLDED_READ = re.compile(r"/read/_\d+__cf__\d+$")  # what an optimiser made of a read
+FEWEST_ANCHORS = 32
+_EXACT_ROLES = {("SearchSorted", 0): "boundaries", ("mfcc", 1): "sample_rate"}
+_EXACT_ROLES |= {("maximum", i): "lower_bound" for i in (0, 1)}
+_EXACT_ROLES |= {("minimum", i): "upper_bound" for i in (0, 1)}
 _PARTITION = re.compile(r"/part_\d+$")
 
 
@@ -116,6 +121,9 @@ class _Lowering:
             member = self._tensor(_written_out(node.output) or op.weight, False)
             if member.role == "constant":
                 member.role = _role_of_constant(node.output)
+                if self.is_authored:
+                    member.role = _exact_role(node.output) or member.role
+                    member.is_keyed = True  # or a module made on `meta` would lose it
             return member
         if isinstance(op, State):
             return self._tensor(op.variable, is_state=True)
@@ -143,9 +151,8 @@ class _Lowering:
 
     def _tensor(self, weight: Weight, is_state: bool) -> Member:
         role = "state" if is_state else "weight" if weight.trainable else "constant"
-        member = Member(
-            role, tuple(weight.label.split("/")), tensor=weight, is_state=is_state
-        )
+        label = _PARTITION.sub("", weight.label) if self.is_authored else weight.label
+        member = Member(role, tuple(label.split("/")), tensor=weight, is_state=is_state)
         return self.members.setdefault((weight, is_state), member)
 
     def _layer(self, layer: Layer, node: Node) -> Member:
@@ -239,6 +246,22 @@ def _role_of_constant(value: Value) -> str:
         return "indices"
     roles = {_role_in(user.op) for user in value.users}
     return roles.pop() if len(roles) == 1 else "constant"
+
+
+def _exact_role(value: Value) -> str | None:
+    """Roles that the compact style's keys came too early for."""
+    uses = [(u.op, u.inputs.index(value)) for u in value.users if value in u.inputs]
+    roles = (
+        _EXACT_ROLES.get((getattr(op, "function", op.kind), position))
+        for op, position in uses
+    )
+    if value.array is not None and value.shape == () and value.array == 1j:
+        return "imaginary_unit"
+    is_boxes = value.dims[-1:] == (4,) and value.dtype == "float32"
+    if is_boxes and math.prod(value.static_shape or ()) > FEWEST_ANCHORS * 4:
+        nodes = value.node.graph.members
+        return "anchors" if any(isinstance(n.op, Suppression) for n in nodes) else None
+    return next(filter(None, roles), None)
 
 
 def _role_in(op: Op) -> str:

@@ -108,12 +108,7 @@ def _authored(body: Body, is_root: bool) -> list[str]:
             words = [] if member.block else [member.role, *words]
         if words and words[0][0].isdigit():
             # A leading number goes last, unless it would run into another there.
-            if (
-                shared
-                and words[-1][-1].isdigit()
-                and not words[-1].isdigit()
-                and words[1:]
-            ):
+            if shared and words[-1][-1].isdigit() and words[1:]:
                 words = [name[shared - 1], *words]
             else:
                 words = [*words[1:-1], words[-1] + words[0]] if words[1:] else []

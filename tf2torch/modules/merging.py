@@ -5,18 +5,23 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain
 
 from tf2torch.ir.graph import Return, Value
 from tf2torch.modules.blocks import families_in, wiring
 from tf2torch.modules.scopes import numbering
 from tf2torch.modules.steps import Body, Family, Member, Step, slots
+from tf2torch.ops.reshaping import Reshape
+from tf2torch.ops.slicing import Slice
 
 MOST_RESULTS = 6
 
 
 class Merger:
-    def __init__(self) -> None:
+    def __init__(self, any_sizes: bool = False) -> None:
+        """With `any_sizes`, the numbers in slices and reshapes may differ."""
+        self._any_sizes = any_sizes
         self._families: dict[Hashable, Family] = {}
 
     def merge_inside(self, root: Family) -> None:
@@ -24,7 +29,8 @@ class Merger:
             family.is_settled = True
             if not family.skip_is_optional:
                 model = family.bodies[0]
-                first = self._families.setdefault(_look(model, model.steps), family)
+                steps = [_sizeless(s) if self._any_sizes else s for s in model.steps]
+                first = self._families.setdefault(_look(model, steps), family)
                 for body in family.bodies if first is not family else ():
                     body.family = first
                     first.bodies.append(body)
@@ -49,6 +55,23 @@ def even_out_results(calls: Mapping[Body, list[Step]]) -> None:
                 used = dict(zip(own[body], call.results))
                 unused = (Value(v.node, v.index, v.type) for v in results)
                 call.results = [used.get(*pair) for pair in zip(places, unused)]
+
+
+def _sizeless(step: Step) -> Step:
+    match step.outline:
+        case (kind, x, tuple(sizes)) if kind is Reshape:
+            blank = (type(n) if isinstance(n, int) and n > 1 else n for n in sizes)
+            return replace(step, outline=(kind, x, tuple(blank)))
+        case (kind, tuple(entries), x) if kind is Slice:
+            return replace(step, outline=(kind, tuple(map(_boundless, entries)), x))
+    return step
+
+
+def _boundless(entry: object) -> object:
+    match entry:
+        case (None, int(stop), 1) | (int(), int(stop), 1) if stop > 0:
+            return "span"
+    return entry
 
 
 def _look(body: Body, steps: Sequence[Step]) -> Hashable:

@@ -10,7 +10,7 @@ from itertools import islice
 from tf2torch.ir.graph import Graph, Node, Value, in_order
 from tf2torch.modules.author_names import is_stock
 from tf2torch.modules.blocks import is_pointwise
-from tf2torch.modules.scopes import attribute_name
+from tf2torch.modules.scopes import attribute_name, is_authors_scope
 from tf2torch.ops.attention import Attention
 from tf2torch.ops.creation import OneHot
 from tf2torch.ops.elementwise import Cast
@@ -22,9 +22,12 @@ from tf2torch.ops.values import Input, scalar_in
 
 _NAMELESS = re.compile(
     r"(x|inputs?|outputs?|input_layer|activation|softmax|sigmoid|tanh|arg_max|lambda"
-    r"|concatenate|flatten|tensor|unknown|strided_slice|truediv|sub|sum|mean)_?\d*(_\d+)*"
+    r"|concatenate|flatten|tensor|unknown|strided_slice|truediv|sub|sum|mean"
+    r"|log_softmax|maximum|minimum|decode_(jpeg|png|image)|default|fc|(nhwc|nchw)_output"
+    r"|output_(layer|conv))_?\d*(_\d+)*"
 )
 FARTHEST_MASK = 12  # values between an input and the mask that is made of it
+FARTHEST_SCOPE = 6  # ops between an input and the scope that it is named after
 _BY_RANK = {3: "sequence", 4: "image", 5: "volume"}
 
 
@@ -81,23 +84,33 @@ def role_names(
 ) -> list[str]:
     """The stems, with what a port is in place of each that a library made up."""
     nameless = list(map(_is_made_up, stems))
-    role = _input_role if is_input else _output_role
+    role_of = _input_role if is_input else _output_role
     names = [
-        role(v) if is_free else s for s, v, is_free in zip(stems, values, nameless)
+        role_of(v) if is_free else _trimmed(s)
+        for s, v, is_free in zip(stems, values, nameless)
     ]
     if is_input and nameless == [True] and names != ["token_ids"]:
         return ["x"]
     counts = Counter(names)
     for index, value in enumerate(values):
         if nameless[index] and counts[names[index]] > 1:
-            names[index] = "_".join(
-                filter(None, [_place(value, is_input), names[index]])
+            # A column's own name says all that `features` would.
+            role = names[index]
+            place = _place(value, is_input, is_far=role == "features")
+            is_vague = role in ("features", "prediction")
+            names[index] = (
+                f"{place}_{role}" if place and not is_vague else place or role
             )
     counts, seen = Counter(names), Counter[str]()
     for index, name in enumerate(names):
         seen[name] += 1
         names[index] = f"{name}{seen[name]}" if counts[name] > 1 else name
     return names
+
+
+def _trimmed(stem: str) -> str:
+    """Less the op that a library named after the author's own words."""
+    return re.sub(r"_(concat|fully_connected|dense|bias_add)(_\d+)?$", "", stem)
 
 
 def _is_made_up(stem: str) -> bool:
@@ -167,11 +180,16 @@ def _output_role(value: Value) -> str:
     )
 
 
-def _place(value: Value, is_input: bool) -> str:
-    """The outermost scope of the author's that takes or gives it."""
-    node = _first_user(value)[0] if is_input else _source(value).node
-    scopes = node.name.split("/")[:-1] if node else []
-    names = (
-        name for name in map(attribute_name, scopes) if not _NAMELESS.fullmatch(name)
-    )
-    return re.sub(r"_\d+$", "", next(filter(None, names), ""))
+def _place(value: Value, is_input: bool, is_far: bool) -> str:
+    """The outermost scope of the author's that takes or gives it. `is_far` looks further."""
+    nodes = [_source(value).node] * (not is_input)
+    while is_input and len(nodes) < FARTHEST_SCOPE and (user := _first_user(value)[0]):
+        nodes.append(user)
+        is_mixed = user.op.layer(user) or user.op.is_a("Concat", "Element", "Return")
+        if is_mixed or len(user.outputs) != 1 or not is_far:
+            break
+        value = user.output
+    scopes = (scope for node in nodes for scope in node.name.split("/")[:-1])
+    names = (attribute_name(scope) for scope in scopes if is_authors_scope(scope))
+    name = next((name for name in names if not _NAMELESS.fullmatch(name)), "")
+    return re.sub(r"(_bucketized)?(_indicator|_embedding)?(_\d+)?$", "", name, count=1)

@@ -16,12 +16,14 @@ Paths = dict[Member, Words]
 Attributes = Mapping[str, Words]
 DEEPEST = 12  # scopes, one inside another
 _PLUMBING = re.compile(
-    r"(stateful_)?partitioned_call(_\d+)?|import|stack_bidirectional_rnn"
+    r"((stateful_)?partitioned_call|input_layer|input_from_feature_columns)(_\d+)?"
+    r"|import|stack_bidirectional_rnn"
 )
 _INSIDE_A_LAYER = re.compile(
     r"(Tensordot|BiasAdd|moments|batchnorm|einsum|convolution|cond|while)(_\d+)?"
 )
 _KERAS_ATTENTION = re.compile(r"multi_head_attention(_\d+)?")
+_KERAS_ATTRIBUTES = ("", "cell", "layer", "forward_layer", "backward_layer")
 _INDEXED = re.compile(r"(.+)_\._(\d+)")  # an item of a list, as transformers names it
 _USE = re.compile(r"_\d+$")  # TensorFlow numbers a scope from its second use on
 _USES = re.compile(r"(_\d+)+$")
@@ -89,11 +91,11 @@ def _with_attributes(path: Words, member: Member, attributes: Attributes) -> Wor
             else [*names[-1:], name]
         )
     outer = len(path) - len(names)  # the model's own name is no attribute
-    if outer not in (0, 1):
+    if outer not in (0, 1) or not is_stock(path[-1]):
         return path
     aliases = [Alias(part) for part in path[outer:]]
     for alias, name in zip(aliases, names):
-        alias.attribute = name or str(alias)
+        alias.attribute = str(alias) if name in _KERAS_ATTRIBUTES else name
     return (*path[:outer], *aliases)
 
 
@@ -137,12 +139,15 @@ def _tidied(path: Words) -> Words:
             and not isinstance(part, Alias)
         ):
             part = stem
-        is_noise = _PLUMBING.fullmatch(snake_case(part)) or not attribute_name(part)
         if part.isdecimal() and parts:
             parts[-1] += f"_._{part}"
-        elif position == len(path) or not is_noise:
+        elif position == len(path) or is_authors_scope(part):
             parts.append(part)
     return tuple(parts[-DEEPEST:])
+
+
+def is_authors_scope(part: str) -> bool:
+    return not _PLUMBING.fullmatch(snake_case(part)) and bool(attribute_name(part))
 
 
 def without_wrappers(paths: Paths) -> tuple[Paths, Words]:

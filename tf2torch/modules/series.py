@@ -78,7 +78,10 @@ def _repeat_slices(body: Body, items: list[Member], holder: Member) -> None:
         if stop == len(calls) or _stacks(body, calls[stop - 1 : stop + 1]) != []:
             if stop - start >= SHORTEST_LOOP:
                 part = _repeat(body, calls[start:stop], [])
-                part.holder, part.name = holder, f"{start or ''}:{stop}"
+                part.holder, part.name = (
+                    holder,
+                    f"{start or ''}:{stop % len(items) or ''}",
+                )
             start = stop
 
 

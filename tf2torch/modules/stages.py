@@ -64,5 +64,5 @@ def organise(body: Body, flat: bool, attributes: Attributes) -> None:
         if member.tied_to and member.tensor:
             member.name = keys[member.tied_to, member.tensor]
     # With the keys settled, classes that turned out alike can be one.
-    Merger().merge_inside(root)
+    Merger(any_sizes=True).merge_inside(root)
     name_classes(families_in(root))

@@ -45,6 +45,7 @@ class Member:
     block: Body | None = None
     is_state: bool = False
     remembers: bool = False  # whether it is state that the inputs change
+    is_keyed: bool = False  # whether even a small constant is in the state_dict
     name: str = ""
     given: str = ""  # the name that the author gave it within its module
     holder: Member | None = None  # the list that it is an item of, if called by index

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 from tf2torch.ir.graph import Graph, Node, Value, defined_symbols
 from tf2torch.ir.op import Order, Placement
-from tf2torch.ops.axes import inverse, permuted
+from tf2torch.ops.axes import Spatial, inverse, permuted
 from tf2torch.ops.creation import Fill
 from tf2torch.ops.reshaping import Reshape, reshape, transpose
 from tf2torch.ops.sampling import Random
@@ -31,9 +31,14 @@ def lay_out(
     inputs: Sequence[Order],
     outputs: Sequence[Order],
     propagate: bool = True,
+    keeps_heads: bool = False,
 ) -> None:
-    """Without `propagate`, every op gets TensorFlow's order unless it needs another."""
+    """Without `propagate`, every op gets TensorFlow's order unless it needs another.
+
+    With `keeps_heads`, attention's transposes stay where their author put them.
+    """
     layout = _Layout(graph, propagate)
+    layout.keeps_transposes = keeps_heads and _attends_without_images(graph)
     if propagate:
         images = reaching_image_ops(graph.nodes())
         layout.features.absorb_in_producers(images)
@@ -57,6 +62,19 @@ def lay_out(
     graph.sweep()
 
 
+def _has_heads(node: Node) -> bool:
+    return any(y.kind == "tensor" and len(y.shape or ()) > 3 for y in node.outputs)
+
+
+def _attends_without_images(graph: Graph) -> bool:
+    nodes = list(filter(_has_heads, graph.members))
+    attends = any(node.op.is_a("Attention", "Softmax") for node in nodes)
+    return attends and not any(
+        isinstance(node.op, Spatial) or node.op.wants_channels_first(node)
+        for node in nodes
+    )
+
+
 def _normal(order: Order) -> Order:
     return None if order is None or list(order) == sorted(order) else tuple(order)
 
@@ -65,6 +83,7 @@ class _Layout:
     def __init__(self, graph: Graph, propagate: bool) -> None:
         self.graph, self.propagate = graph, propagate
         self.features = FeatureOrder(graph)
+        self.keeps_transposes = False
         self.tokens: set[Value] = set()  # sequences that only dense layers will read
         self.held: dict[Value, _Held] = {}
         self.copies: dict[tuple[Value, Order], Value] = {}
@@ -126,6 +145,8 @@ class _Layout:
         # Once, before a transformer, and not around each of its layers.
         orders = [None if x in self.tokens else o for x, o in zip(node.inputs, orders)]
         placement = self._absorbed(node, orders) or node.op.place(node, orders)
+        if self.keeps_transposes and _has_heads(node):
+            placement = Placement(node.op)
         wanted = [*placement.inputs, *[None] * len(node.inputs)]
         inputs = [self.in_order(x, order) for x, order in zip(node.inputs, wanted)]
         results = [*placement.outputs, *[None] * len(node.outputs)]

@@ -65,8 +65,21 @@ weights = softmax | (
 dropped = call("Dropout", weights).named("dropout") | weights
 
 
-@rule(_product(dropped.named("weights"), var("value")))
+attended = _product(dropped.named("weights"), var("value"))
+
+
+@rule(attended)
 def attention(m: Match) -> Value | None:
+    return _fused(m, sees_positions=False)
+
+
+@rule(attended)
+def attention_with_position_bias(m: Match) -> Value | None:
+    """As T5 has. Only data, not a column of positions, can hide all keys from a query."""
+    return _fused(m, sees_positions=True)
+
+
+def _fused(m: Match, sees_positions: bool) -> Value | None:
     rank = m["scores"].rank
     if rank < 3 or m["weights"].shape != m["scores"].shape:
         return None
@@ -80,7 +93,9 @@ def attention(m: Match) -> Value | None:
     if query.dims[-1] != key.dims[-1] or key.dims[-2] != value.dims[-2]:
         return None
     dropout = m.op("dropout", Dropout) if m.get("dropout") else None
-    if (dropout and (dropout.always or dropout.mask)) or (masks := _masks(m)) is None:
+    if dropout and (dropout.always or dropout.mask):
+        return None
+    if (masks := _masks(m, sees_positions)) is None:
         return None
     replaces = _replaces_scores(m) and not _leaves_each_query_a_key(m["allowed"])
     op = Attention(_scale(m, query), dropout.rate if dropout else None, replaces)
@@ -149,7 +164,7 @@ def _scale(m: Match, query: Value) -> float | None:
     return None if is_usual else short_float(scale)
 
 
-def _masks(m: Match) -> list[Value] | None:
+def _masks(m: Match, sees_positions: bool) -> list[Value] | None:
     """The mask argument, if any. None where the fused op would not be exact."""
     like, mask = m["scores"], m.get("bias") or m.get("penalty") or m.get("allowed")
     if mask is None:
@@ -163,7 +178,7 @@ def _masks(m: Match) -> list[Value] | None:
     elif _replaces_scores(m):
         mask = pointwise("mul", cast(pointwise("not", mask), like.dtype), m["excluded"])
     if mask.dtype != "bool" and _swamps(mask):
-        if _masks_queries(mask):
+        if _masks_queries(mask, sees_positions):
             return None
         if not _replaces_scores(m):
             m.graph.differences[
@@ -197,13 +212,15 @@ def _swamps(mask: Value) -> bool:
     return any(isinstance(n, float) and _SWAMPING <= abs(n) < math.inf for n in numbers)
 
 
-def _masks_queries(mask: Value) -> bool:
+def _masks_queries(mask: Value, sees_positions: bool) -> bool:
     """Whether part of it runs along the queries alone, and so hides all keys from some."""
     return any(
         value.rank >= 2 and value.dims[-2] != 1 and value.dims[-1] == 1
         for value in _feeders(mask)
         if value.shape is not None and value.is_a("Reshape")
+        if not (sees_positions and value.node.inputs[0].is_a("Range"))
     )
 
 
 RULES = [attention]
+NEW_KEY_RULES = [attention_with_position_bias]

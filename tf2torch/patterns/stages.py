@@ -34,7 +34,7 @@ def fold_patterns(graph: Graph, has_switch: bool, new_keys: bool = False) -> str
     _fold_norms(graph, new_keys)
     apply_rules(graph, activations.RULES)
     apply_rules(graph, [*canonical.RULES, *bias.RULES, *dense.RULES])
-    apply_rules(graph, attention.RULES)
+    apply_rules(graph, attention.NEW_KEY_RULES if new_keys else attention.RULES)
     recurrent.fold_cells(graph)
 
     merge_modes(graph)

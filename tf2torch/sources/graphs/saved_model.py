@@ -7,6 +7,7 @@ from typing import Any
 
 from tf2torch.contracts.errors import Refusal
 from tf2torch.contracts.options import Options
+from tf2torch.sources.graphs.attribute_paths import attribute_paths
 from tf2torch.sources.graphs.files import describe_meta_graph, new_model
 from tf2torch.sources.graphs.running import saved_model_original
 from tf2torch.sources.graphs.saved_keras import read_keras_metadata, read_saved_training
@@ -48,6 +49,8 @@ def from_saved_model(saved: Any, file: Path, options: Options) -> TfModel:
     describe_meta_graph(model, meta)
     objects = SavedObjects(meta.object_graph_def, model)
     model.variables = objects.named_variables()
+    if objects.nodes:
+        model.attribute_paths = attribute_paths(objects, model.variables)
     read_keras_metadata(model, objects, file.parent)
     _choose_signature(model, meta, objects, options)
     training_tags = set(meta.meta_info_def.tags) - {"serve"} | {"train"}

@@ -194,6 +194,8 @@ def _explanation(kind: str, variance: float, weight: Weight) -> str:
                 return (
                     f"{name}'s scale for TensorFlow's variable, of shape {list(shape)}."
                 )
+    for size in (n for n in shape if math.isclose(variance * n, 1, rel_tol=1e-4)):
+        return f"The variance is 1 / {size}."
     return "The scale is that of the file's own initialiser."
 
 

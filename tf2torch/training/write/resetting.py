@@ -20,6 +20,7 @@ from tf2torch.training.write.init_calls import ONES, ZEROS, Call, Calls, Stateme
 LARGE_MODULE = 2_000_000  # values, past which drawing them takes noticeable time
 # These two keep the search linear in the number of parameters.
 MOST_BRANCHES, MOST_WORDS = 16, 24
+_TYPED_LAYERS = ("nn.Linear", "nn.LSTMCell", "nn.GRUCell", "nn.RNNCell")
 
 
 @dataclass
@@ -62,7 +63,8 @@ def initialisation(
     lines = _loop(_branches(parameters), parameters, explained)
     for tensor in tensors:
         if tensor.calls and not tensor.is_right:
-            call = tensor.calls[0]
+            # A formula that measures its tensor would spell a long key again.
+            call = min(tensor.calls, key=lambda c: c[0].source.count("{0}") > 1)
             rest = call[1:] if call[:1] == tensor.given else call
             lines += _statements(rest, _reference(tensor.entry), explained)
     return lines, _notes(tensors)
@@ -129,6 +131,18 @@ def _tests(tensors: Sequence[_Tensor]) -> Iterator[_Test]:
     wrong = (tensor.entry.key for tensor in tensors if not tensor.is_right)
     words = Counter(word for key in wrong for word in _words(key))
     yield from (_named(word) for word, _ in words.most_common(MOST_WORDS))
+    # The first of stacked recurrent layers has inputs of another width.
+    stacks = (t.entry.key.partition(".weight_ih_l1") for t in tensors if t.calls)
+    firsts = dict.fromkeys(path for path, found, _ in stacks if found)
+    yield from map(_in_first_layer, itertools.islice(firsts, MOST_WORDS))
+
+
+def _in_first_layer(path: str) -> _Test:
+    start = f"{path}.weight"
+    source = f"name.startswith({start!r}) and '_l0' in name"
+    return _Test(
+        source, lambda entry: entry.key.startswith(start) and "_l0" in entry.key
+    )
 
 
 def _words(key: str) -> list[str]:
@@ -174,7 +188,7 @@ def _reference(entry: StoredTensor) -> str:
     # Type checkers cannot see through a container's items, and take most biases to be optional.
     *path, name = entry.key.split(".")
     layer = entry.member.layer
-    is_typed = name == "weight" or not layer or layer.kind == "nn.Linear"
+    is_typed = name == "weight" or not layer or layer.kind in _TYPED_LAYERS
     if is_typed and not any(part.isdecimal() for part in path):
         return f"self.{entry.key}"
     return f"self.get_{'parameter' if entry.is_parameter else 'buffer'}({entry.key!r})"

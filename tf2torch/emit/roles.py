@@ -1,0 +1,133 @@
+"""What a value is, as its later use tells: a query, a mask, boxes, or a named result."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from tf2torch.emit.box_roles import box_roles
+from tf2torch.ir.graph import Value
+from tf2torch.modules.blocks import is_pointwise
+from tf2torch.modules.steps import Step
+from tf2torch.ops.control import Element, LoopEnd, LoopStart, Select
+from tf2torch.ops.creation import Expand, Fill, Tile
+from tf2torch.ops.detection import CropAndResize, Suppression
+from tf2torch.ops.dropout import Dropout
+from tf2torch.ops.elementwise import Cast
+from tf2torch.ops.gathering import Gather, Masked
+from tf2torch.ops.joining import Concat, Split
+from tf2torch.ops.linear import Einsum, MatMul
+from tf2torch.ops.lists import Reading
+from tf2torch.ops.recurrent import Cell
+from tf2torch.ops.reductions import Softmax
+from tf2torch.ops.reshaping import Reshape, Transpose
+from tf2torch.ops.slicing import Slice
+from tf2torch.ops.values import FromNumbers
+
+Hints = dict[Value, str]
+# After these a value is still the same thing.
+REARRANGING = Reshape | Transpose | Cast | Expand | Tile | Dropout
+# After these it is some of the same things.
+SELECTING = Gather | Masked | Element
+FARTHEST_SOFTMAX = 5  # steps between attention's product and its softmax
+
+
+def roles_by_use(steps: list[Step], results: Mapping[Value, str]) -> Hints:
+    """`results` are the names of the module's outputs, which count least."""
+    roles = _Roles(steps)
+    for step in steps:
+        if isinstance(step.op, Suppression):
+            roles.name(step.operands[0], "boxes")
+            roles.name(step.operands[1], "scores")
+        elif isinstance(step.op, CropAndResize):
+            roles.name(step.operands[1], "boxes")
+        elif step.op and step.op.input_names:
+            for value, role in zip(step.operands, step.op.input_names):
+                roles.name(value, role)
+        elif isinstance(step.op, Softmax):
+            roles.name_attention(step)
+        elif isinstance(step.op, Cell) and step.node:
+            states = zip(step.op.states(step.node), step.op.form.state_names)
+            roles.found |= {x: name for x, name in states if x.made_by(Split)}
+    for _ in range(2):  # boxes that are clipped lead back to those that are decoded
+        for value, name in box_roles(steps, roles.found).items():
+            roles.name(value, name)
+    for value, name in results.items():
+        roles.name(value, name)
+    return roles.found
+
+
+class _Roles:
+    def __init__(self, steps: list[Step]) -> None:
+        self.producers = {value: step for step in steps for value in step.results}
+        self.found: Hints = {}
+
+    def name(self, last: Value, role: str) -> None:
+        """Name a value, and the earlier forms of it."""
+        pending = [last]
+        while pending:
+            if (value := pending.pop()) not in self.found:
+                self.found[value] = f"all_{role}" if value.kind == "list" else role
+                pending += self._earlier_forms(value, role)
+
+    def _earlier_forms(self, value: Value, role: str) -> Iterator[Value]:
+        step = self.producers.get(value)
+        if step is None or step.node is None or not (inputs := step.node.inputs):
+            return
+        op = step.op
+        if isinstance(op, Slice):
+            is_cut = op.dropped_axes() or value.dims[-1:] != inputs[0].dims[-1:]
+            is_free = any(not isinstance(n, int) for n in value.dims[-1:])
+            yield from inputs[: is_free or not is_cut or role == "scores"]
+        elif isinstance(op, REARRANGING | SELECTING | Reading):
+            yield inputs[0]
+        elif isinstance(op, LoopEnd) and value.kind == "list":
+            is_collected = value.index >= len(inputs[0].node.outputs)
+            yield from [inputs[value.index + 1]] * is_collected
+        elif isinstance(op, Select | Concat):
+            parts = [x for x in inputs if not x.made_by(Fill)]
+            # Pieces of a fixed size, such as a box's corners, are other things.
+            sizes = (
+                x.dims[op.axis] for x in parts if isinstance(op, Concat) and x.shape
+            )
+            yield from parts * (not any(isinstance(size, int) for size in sizes))
+        elif role == "boxes" and is_pointwise(op, "div"):
+            yield from inputs[: bool(inputs[1].made_by(FromNumbers))]
+        elif role.endswith(("mask", "classes")) and is_pointwise(
+            op, "add", "mul", "sub"
+        ):
+            others = [x for x in inputs if x.shape != () and not x.made_by(LoopStart)]
+            yield from others * (len(others) == 1)
+
+    def name_attention(self, softmax: Step) -> None:
+        """Query, key, value, scores and mask, where attention is written out."""
+        if not (path := self._from_product(softmax)):
+            return
+        for link in path:
+            self.name(link.results[0], "scores")
+        for link in path[:-1]:
+            for value in (x for x in link.operands if not x.weight):
+                self.name(value, "mask")
+        self.name(path[-1].operands[0], "query")
+        self.name(path[-1].operands[1], "key")
+        after = softmax.results[0]
+        while len(after.users) == 1 and isinstance(
+            (user := next(iter(after.users))).op, REARRANGING
+        ):
+            after = user.output
+        for user in (u for u in after.users if isinstance(u.op, MatMul | Einsum)):
+            self.name(user.inputs[-1], "value")
+            self.found.setdefault(user.output, "context")
+
+    def _from_product(self, softmax: Step) -> list[Step]:
+        """The steps back to a product of two activations, if there is one."""
+        paths = [[softmax]]
+        for path in paths:
+            for step in filter(None, map(self.producers.get, path[-1].operands)):
+                if isinstance(step.op, MatMul | Einsum) and len(step.operands) == 2:
+                    is_batched = all(len(v.shape or ()) > 2 for v in step.operands)
+                    return [*path[1:], step] if is_batched else []
+                is_plain = is_pointwise(step.op, "add", "sub", "mul", "div", "where")
+                is_plain |= isinstance(step.op, REARRANGING)
+                if is_plain and len(path) <= FARTHEST_SOFTMAX:
+                    paths.append([*path, step])
+        return []
