@@ -49,11 +49,14 @@ def read_strings(value: Any, name: str, shape: Sequence[int | None]) -> Strings:
 def read_numbers(
     value: Any, name: str, shape: Sequence[int | None], dtype: torch.dtype
 ) -> Tensor:
-    is_ready = isinstance(value, Tensor) and value.dtype == dtype
-    if is_ready and value.dim() == len(shape):
-        sizes = [size or own for size, own in zip(shape, value.shape)]
-        if sizes == list(value.shape):
-            return value.cpu()
+    is_array = hasattr(value, "__array__") and not isinstance(value, Tensor)
+    if is_array and (array := value.__array__()).dtype.kind in "fib":
+        value = torch.from_numpy(array.copy())
+    if isinstance(value, Tensor) and (dtype.is_floating_point or value.dtype == dtype):
+        x = value[..., None] if 0 < value.dim() == len(shape) - 1 else value
+        fits = all(size in (None, own) for size, own in zip(shape, x.shape))
+        if fits and x.dim() == len(shape):
+            return x.to("cpu", dtype)
     items, sizes = flat_items(value, name, shape)
     kind = "numbers" if dtype.is_floating_point else "whole numbers"
     for item in items:

@@ -1,5 +1,6 @@
 """A tensor of strings, and the ways to rearrange one."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -89,7 +90,7 @@ def string_lists(text: Strings) -> Any:
 def joined_rows(rows: Sequence[list[str]]) -> tuple[Strings, Tensor]:
     """The items of all rows in turn, and how many each row has."""
     lengths = torch.tensor([len(row) for row in rows], dtype=torch.int64)
-    return Strings([item for row in rows for item in row]), lengths
+    return Strings(list(itertools.chain.from_iterable(rows))), lengths
 
 
 def cut_rows(items: list[Any], lengths: Tensor) -> list[list[Any]]:

@@ -1,5 +1,6 @@
 """Read net_vocabularies.json, and look things up in its tables."""
 
+import itertools
 import json
 from collections import Counter
 from collections.abc import Mapping
@@ -30,9 +31,13 @@ def read_vocabularies(
         if not isinstance(table, dict if key else list):
             kind = "table" if key else "list"
             raise ValueError(f"it has no {kind} {name!r}")  # noqa: TRY004
-        for item in table.values() if isinstance(table, dict) else table:
+        for place, item in (
+            table.items() if isinstance(table, dict) else enumerate(table)
+        ):
             if type(item) is not value and (type(item), value) != (int, float):
-                raise ValueError(f"{item!r} in {name!r} is no {value.__name__}")
+                raise ValueError(
+                    f"{name}[{place!r}] is {item!r}, and no {value.__name__}"
+                )
         return {int(k): table[k] for k in table} if key is int else table
 
     try:
@@ -49,7 +54,7 @@ def look_up(
     dtype: torch.dtype = torch.int64,
 ) -> Tensor:
     items = keys.items if isinstance(keys, Strings) else keys.flatten().tolist()
-    found = [table.get(item, default) for item in items]
+    found = list(map(table.get, items, itertools.repeat(default)))
     return torch.tensor(found, dtype=dtype).reshape(keys.shape)
 
 

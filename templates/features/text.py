@@ -41,7 +41,8 @@ def count_characters(text: Strings) -> Tensor:
 def split_words(text: Strings) -> tuple[Strings, Tensor]:
     """Split at ASCII whitespace. Gives all the words, and how many each text has."""
     words = re.compile(r"[^ \t\n\v\f\r]+").findall
-    return joined_rows([words(item) for item in text.items])
+    # `str.split` is faster, and knows more spaces, but none of those is printable.
+    return joined_rows([x.split() if x.isprintable() else words(x) for x in text.items])
 
 
 def split_first_words(text: Strings, splits: int) -> tuple[Strings, Tensor]:

@@ -306,3 +306,13 @@ def test_keras_2_trains_with_an_adapted_vocabulary(tmp_path):
     model.compile("adam", "mse")
     ported = port(saved(model, "keras", tmp_path), tmp_path, training=True)
     assert "trainer" in ported.conversion.verification.checks
+
+
+def test_an_image_model_with_class_names_is_compared_at_a_size_that_it_takes(tmp_path):
+    layers, image = keras.layers, keras.Input((None, None, 3), name="image")
+    scores = layers.GlobalAveragePooling2D()(layers.Conv2D(2, 9)(image))
+    names = layers.StringLookup(vocabulary=["cat"], invert=True, name="label")
+    ported = port(keras.Model(image, names(keras.ops.argmax(scores, -1))), tmp_path)
+    pixels = np.random.default_rng(0).random((1, 9, 10, 3))[:, ::-1]
+    given = ported.features(pixels)["image"]
+    assert_close(given.numpy(), pixels.transpose(0, 3, 1, 2).astype("float32"))

@@ -173,6 +173,11 @@ def test_the_reference_lists_each_op_on_strings():
     assert {op for op in ops if f"`{op}`" not in page} == set()
 
 
+def test_no_other_space_is_printable():
+    spaces = (each for each in map(chr, range(0x110000)) if each.isspace())
+    assert [each for each in spaces if each.isprintable()] == [" "]
+
+
 def test_only_a_graph_that_hashes_needs_more_than_torch():
     assert "import farmhash" in converted("hash").source
     assert "pip install cityhash siphash24" in converted("hash").source

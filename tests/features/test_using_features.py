@@ -112,7 +112,7 @@ def test_vocabularies_as_windows_saves_them(original, folder, encoding):
     ("old", "new", "message"),
     [
         ('"dull"', '"film"', "lists 'film' twice"),
-        ('"dull": 3', '"dull": "3"', "'3' in 'review' is no int"),
+        ('"dull": 3', '"dull": "3"', r"review\['dull'\] is '3', and no int"),
         ('"review"', '"text"', "no table 'review'"),
         ('"dull": 3,', '"dull": 3', "line 5"),
     ],

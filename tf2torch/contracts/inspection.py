@@ -49,3 +49,4 @@ class Inspection:
     obstacle: str | None = None  # why it cannot be converted, even with stubs
     command: str | None = None  # None where there is an obstacle, or no file
     candidates: list[Candidate] = field(default_factory=list)  # best first
+    raw_inputs: list[Port] = field(default_factory=list)  # the arguments of `Features`

@@ -68,11 +68,9 @@ class FeatureFile:
         self.raw_inputs = [self._raw_port(*item) for item in split.raws.items()]
 
     def _raw_port(self, name: str, raw: Raw) -> Port:
-        shape = (None,) if raw.shape is None and raw.dtype == "string" else raw.shape
         passed = self._passed.get(raw.tensor)
         limit = passed.limit if passed and isinstance(passed.limit, int) else None
-        sizes = None if shape is None else [*shape]
-        return Port(name, raw.key, str(raw.fed), None, raw.dtype, sizes, limit)  # type: ignore[arg-type]
+        return raw.port(name, limit)
 
     def source(self, module: str, vocabularies: str | None) -> str:
         held = [each for each in self._split.vocabularies.values() if each.name]

@@ -40,6 +40,7 @@ def inspection_summary(inspection: Inspection) -> str:
                 f"  {inspection.format}, {inspection.written_by}; {counted(inspection.nodes, 'node')}{modes}"
             ),
             *section("Signatures", table(signatures)),
+            *section("Raw inputs, for Features", _ports(inspection.raw_inputs)),
             *section("Inputs, in TensorFlow's layout", _ports(inspection.inputs)),
             *section("Outputs", _ports(inspection.outputs)),
             *section("Candidates for --outputs, best first", _candidates(inspection)),

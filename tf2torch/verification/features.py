@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 import json
+import math
 import types
 from collections.abc import Sequence
 from pathlib import Path
@@ -37,6 +39,7 @@ if TYPE_CHECKING:
 # Enough rows to meet known words, unknown ones and empty values in every feature.
 BATCHES = (24, 37)
 WIDTHS = (3, 5)
+LARGE_EXAMPLE, FEW = 10_000, (2, 3)  # its numbers, and the batches of such examples
 
 
 def features_path(module_path: Path) -> Path:
@@ -75,12 +78,6 @@ def take_raw_inputs(script: Script, model: TfModel, module_path: Path) -> None:
     def with_raw(ports: list[Port]) -> list[Port]:
         return [*features.fed, *(port for port in ports if port.name not in own)]
 
-    names = {
-        size
-        for port in features.fed
-        for size in port.shape or ()
-        if isinstance(size, str)
-    }
     script.record = dataclasses.replace(
         record,
         inputs=features.fed,
@@ -89,12 +86,29 @@ def take_raw_inputs(script: Script, model: TfModel, module_path: Path) -> None:
             dataclasses.replace(step, inputs=with_raw(step.inputs))
             for step in record.training_steps
         ],
-        sample_sizes=[
-            {name: batch if name == "N" else width for name in sorted(names)}
-            for batch, width in zip(BATCHES, WIDTHS)
-        ],
+        sample_sizes=_raw_sizes(record, features.fed),
         freed_batch=None,
     )
+
+
+def _raw_sizes(record: Record, fed: Sequence[Port]) -> list[dict[str, int]]:
+    """Free sizes are no smaller than the module is known to take, and images come in few."""
+    batches = {port.shape[0] for port in record.inputs if port.shape}
+    names = sorted({n for port in fed for n in port.shape or () if isinstance(n, str)})
+    found = []
+    for number, known in enumerate(
+        itertools.islice(itertools.cycle(record.sample_sizes or [{}]), 2)
+    ):
+        width = max(
+            [WIDTHS[number], *(n for k, n in known.items() if k not in batches)]
+        )
+        rows = (
+            [n if isinstance(n, int) else width for n in p.shape or ()][1:] for p in fed
+        )
+        is_large = sum(map(math.prod, rows)) > LARGE_EXAMPLE
+        batch = (FEW if is_large else BATCHES)[number]
+        found.append({name: batch if name == "N" else width for name in names})
+    return found
 
 
 def _drawn(port: Port, finder: ClueFinder) -> Port:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from tf2torch.contracts.record import Port
 from tf2torch.features.rewriting.editor import Editor
 from tf2torch.sources.calls import legal_name
 from tf2torch.tfgraph.examples import PARSERS, ExampleKey, example_keys
@@ -23,6 +24,11 @@ class Raw:
     shape: TfShape
     fed: Tensor  # in TensorFlow's graph: itself, or the serialised examples
     example: ExampleKey | None = None
+
+    def port(self, name: str, limit: int | None = None) -> Port:
+        shape = (None,) if self.shape is None and self.dtype == "string" else self.shape
+        sizes: Any = None if shape is None else [*shape]
+        return Port(name, self.key, str(self.fed), None, self.dtype, sizes, limit)
 
 
 def rewrite_examples(edit: Editor) -> list[Raw]:
