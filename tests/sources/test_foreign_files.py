@@ -36,7 +36,7 @@ FILES = {
     "ONNX": onnx_model(),
     "git lfs pull": b"version https://git-lfs.github.com/spec/v1\noid sha256:ab\n",
     "HTML page": b"\n\n<!DOCTYPE html>\n<html><script>alert(1)</script>",
-    "JSON file": b'{"format": "graph-model"}',
+    "JSON file": b'{"labels": ["cat", "dog"]}',
     "an archive": gzip.compress(b"model"),
     "zip archive. Unpack": written(zipped),
     "zip archive that is cut short": written(zipped)[:60],

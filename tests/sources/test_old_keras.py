@@ -74,7 +74,8 @@ def test_the_module_gives_what_the_old_keras_gave(tmp_path, monkeypatch, release
 def test_an_architecture_encoded_twice_learns_its_backend_from_the_weights(tmp_path):
     file, inputs, outputs = unpacked(tmp_path, "1.2.2-theano", "images_th")
     with h5py.File(file) as whole, h5py.File(tmp_path / "w.h5", "w") as weights:
-        config = json.loads(whole.attrs["model_config"]) | {"keras_version": "1.2.2"}
+        config = {"loss": "mse", "keras_version": "1.2.2"}
+        config |= json.loads(whole.attrs["model_config"])
         weights.attrs.update(whole["model_weights"].attrs)
         for name, group in whole["model_weights"].items():
             weights.copy(group, name)

@@ -8,11 +8,10 @@ from pathlib import Path
 
 from tf2torch.contracts.errors import Refusal
 from tf2torch.contracts.options import Options
+from tf2torch.sources.tfjs.recognise import is_tfjs
 
-ARCHITECTURE = (
-    rb'(\xef\xbb\xbf)?\s*"?\{(\s|\\n)*\\?"'
-    rb'(class_name|module|backend|keras_version|config)\\?"'
-)
+# Old releases wrote the keys in any order, and Keras 0 named no classes.
+_ARCHITECTURE = rb'(\xef\xbb\xbf)?\s*"?\{.*"(class_name|keras_version|W_constraint)\\?"'
 _PLAIN_WORDS = r"architecture|arch|structure|config|weights?|model|json|[\W_]"
 
 
@@ -37,7 +36,7 @@ def paired(path: Path, options: Options) -> tuple[Path, Options, list[str]]:
 
 
 def is_architecture(file: Path) -> bool:
-    return bool(re.match(ARCHITECTURE, _head(file)))
+    return bool(re.match(_ARCHITECTURE, _head(file), re.DOTALL)) and not is_tfjs(file)
 
 
 def is_shard_index(file: Path) -> bool:
@@ -88,4 +87,4 @@ def _head(file: Path) -> bytes:
     if not file.is_file():
         return b""
     with file.open("rb") as stream:
-        return stream.read(4096)
+        return stream.read(1 << 14)

@@ -47,6 +47,8 @@ def read_contents(
         if path.is_dir() or zipfile.is_zipfile(path):
             return _read_archive(path, with_optimizer)
         config = _decoded(path.read_bytes())
+        if "class_name" not in config:
+            raise _no_classes(path, config)
         version = str(config.get("keras_version") or _unstated_version(config))
     contents = Contents(".json", version, config)
     contents.on_theano = config.get("backend") == "theano"
@@ -69,6 +71,12 @@ def _no_network(path: Path) -> Refusal:
     )
 
 
+def _no_classes(path: Path, config: dict[str, Any]) -> Refusal:
+    is_keras_0 = _unstated_version(config) == "1.0"
+    what = "from before Keras 1" if is_keras_0 else "JSON that `to_json` did not write"
+    return Refusal(f"{path} is {what}, which is not read. {BUILD_IT_YOURSELF}")
+
+
 def _decoded(text: str | bytes) -> dict[str, Any]:
     """`json.dump(model.to_json(), file)` encodes a config twice."""
     config = json.loads(text)
@@ -79,7 +87,7 @@ def _unstated_version(config: dict[str, Any]) -> str:
     """Keras 3 leaves its version out of an architecture, as Keras 1.0 did."""
     keys = {key for entry in entries(config) for key in entry}
     if "W_constraint" in keys or "inner_init" in keys:
-        return "1.0"
+        return "1.0"  # 1.0.4 was the first to say
     return "2.4" if "batch_input_shape" in keys else "3"
 
 

@@ -34,6 +34,7 @@ from tf2torch.sources.keras.weights import (
 )
 from tf2torch.sources.keras.wiring import refuse_unconnected
 from tf2torch.sources.model import TfModel
+from tf2torch.sources.own.code import given_names
 
 _FORMATS = {
     ".h5": "Keras HDF5",
@@ -51,7 +52,7 @@ def from_keras_file(path: Path, options: Options) -> TfModel:
     if not options.allow_code:
         refuse_code(contents.config, _package(contents))
     version = version_numbers(contents.version)
-    lambdas = Lambdas(contents.version, {}, options.allow_code)
+    lambdas = Lambdas(contents.version, given_names(), options.allow_code)
     package = _package(contents)
     with (
         warnings.catch_warnings(),

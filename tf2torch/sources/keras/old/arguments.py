@@ -112,7 +112,7 @@ def _with_own_arguments(kind: str, new: Config) -> tuple[str, Config]:
         new["padding"] = _zero_padding(kind, new["padding"])
     if kind == "Embedding" and (rate := new.pop("dropout", 0)):
         return "EmbeddingWithDropout", new | {"rate": rate}
-    if kind == "BatchNormalization":
+    if kind in ("BatchNormalization", "DeviationNormalization"):
         modes = {1: "SampleNormalization", 2: "BatchOnlyNormalization"}
         # The fused op would correct the moving variance for bias, which Keras 1 did not.
         return modes.get(new.pop("mode", 0), kind), new | {"fused": False}

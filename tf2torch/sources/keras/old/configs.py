@@ -34,7 +34,8 @@ def modernised(config: Config, writer: Writer) -> tuple[Config, list[str]]:
     for layer in list(layers_in(config)):
         old = kind, settings = layer["class_name"], layer["config"]
         if writer.is_keras_1:
-            _refuse_first_batch_norms(kind, settings, writer)
+            if kind == "BatchNormalization":
+                kind = _batch_norm_class(settings, writer)
             kind, settings = from_keras_1(kind, dict(settings), data_format)
         kind, settings = without_dropped_classes(kind, settings)
         kind, settings = _as_it_was_computed(kind, settings, writer)
@@ -70,13 +71,16 @@ def _usual_data_format(config: Config, writer: Writer) -> str:
     return DATA_FORMATS.get(usual, "channels_last")
 
 
-def _refuse_first_batch_norms(kind: str, settings: Config, writer: Writer) -> None:
-    is_moving = kind == "BatchNormalization" and not settings.get("mode")
-    if is_moving and writer.version < (1, 0, 8) and "beta_regularizer" not in settings:
-        raise Refusal(
-            f"The batch norm {settings.get('name')!r:.200} is from before Keras 1.0.8, when some releases kept a standard deviation where others kept a variance. "
-            'If its `running_std` is a variance, set "keras_version" to "1.0.8" in the config.'
-        )
+def _batch_norm_class(settings: Config, writer: Writer) -> str:
+    """The first releases of Keras 1 kept a standard deviation, and not a variance."""
+    if writer.version >= (1, 0, 8) or "beta_regularizer" in settings:
+        return "BatchNormalization"
+    if writer.version < (1, 0, 6) and not settings.get("mode"):
+        return "DeviationNormalization"
+    raise Refusal(
+        f"The batch norm {settings.get('name')!r:.200} is from Keras {writer.release:.40}, whose formula differed between backends and is not ported. "
+        'If its `running_std` is a variance, set "keras_version" to "1.0.8" in the config.'
+    )
 
 
 def _as_it_was_computed(

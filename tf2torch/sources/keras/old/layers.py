@@ -165,6 +165,24 @@ class BatchOnlyNormalization(layers.BatchNormalization):
         return tf.nn.batch_normalization(x, mean, variance, beta, gamma, self.epsilon)
 
 
+class DeviationNormalization(layers.BatchNormalization):
+    """The batch norm of Keras 1.0.5 and earlier, whose last weight is a standard deviation."""
+
+    def call(self, x: Any, training: bool = False) -> Any:
+        shape = [n if axis in self.axis else 1 for axis, n in enumerate(x.shape)]
+        moving = mean, deviation = self.moving_mean, self.moving_variance
+        if training:
+            axes = [axis for axis in range(x.shape.rank) if axis not in self.axis]
+            mean, variance = tf.nn.moments(x, axes)
+            deviation = tf.sqrt(variance + self.epsilon)
+            for kept, seen in zip(moving, (mean, deviation)):
+                kept.assign(self.momentum * kept + (1 - self.momentum) * seen)
+        mean, deviation, gamma, beta = (
+            tf.reshape(each, shape) for each in (mean, deviation, self.gamma, self.beta)
+        )
+        return (x - mean) / (deviation + self.epsilon) * gamma + beta
+
+
 class CosineMerge(layers.Dot):
     def _merge_function(self, inputs: Any) -> Any:
         a, b = inputs
@@ -274,6 +292,7 @@ OLD_LAYERS = {
         EmbeddingWithDropout,
         SampleNormalization,
         BatchOnlyNormalization,
+        DeviationNormalization,
         CosineMerge,
         MaxoutDense,
         Highway,
