@@ -58,6 +58,25 @@ def accuracy():
     return [logits]
 
 
+def ratings_blanked_for_the_loss():
+    ratings = fed("x")
+    predicted = network("w", 4, 2, 4)(ratings)
+    rated = tf1.where(tf.equal(ratings, 0), tf.zeros_like(ratings), predicted)
+    minimise(tf.square(rated - ratings))
+    return [predicted]
+
+
+def decoded_for_an_error_rate():
+    frames = fed("x")
+    logits = tf.reshape(network("w", 4, 5, 6)(frames), [-1, 2, 3])
+    logits = tf.transpose(logits, [1, 0, 2])
+    lengths, labels = tf.fill(tf.shape(frames)[:1], 2), tf1.sparse_placeholder(tf.int32)
+    minimise(tf1.nn.ctc_loss(labels, logits, lengths))
+    (decoded,), _ = tf.nn.ctc_greedy_decoder(logits, lengths)
+    tf.reduce_mean(tf.edit_distance(tf.cast(decoded, tf.int32), labels))
+    return [logits]
+
+
 def argmax_of_one_value():
     value = network("w", 4, 5, 1)(fed("x"))
     minimise((value - fed("target", 1)) ** 2)
@@ -200,6 +219,7 @@ def tensors(ports):
         *(regression_with_an_activation, two_rates_for_one_loss, target_network),
         *(loss_with_fixed_filters, policy, many_copies, layer_by_layer, detections),
         *(perceptual_loss, workers, sampled_loss, a_prediction_that_serves),
+        *(ratings_blanked_for_the_loss, decoded_for_an_error_rate),
     ],
 )
 def test_the_outputs_are_the_authors(build):
@@ -208,6 +228,13 @@ def test_the_outputs_are_the_authors(build):
     assert tensors(net.conversion.inputs) == ["x:0"]
     assert tensors(net.conversion.outputs) == [tensor.name for tensor in wanted]
     assert_close(net(X)[0], net.session.run(wanted[0], {"x:0": X}))
+
+
+def test_outputs_without_a_gradient_come_with_those_to_train():
+    notes = convert_session(session_of(a_prediction_that_serves)).conversion.notes
+    assert any(note.endswith("convert with --outputs matmul_1:0.") for note in notes)
+    notes = convert_session(session_of(accuracy)).conversion.notes
+    assert not any("No gradient" in note for note in notes)
 
 
 def test_a_checkpoint_of_part_of_a_graph_gives_that_part(tmp_path):

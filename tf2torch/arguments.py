@@ -79,7 +79,11 @@ _FLAGS = {
     "--data": _value(
         "inputs.npz", "real inputs to compare on, in place of made-up ones"
     ),
-    "--time-limit": _value("SECONDS", "for the comparison (default: 120)", type=float),
+    "--time-limit": _value(
+        "SECONDS",
+        "for the comparison (default: 120, or 300 with a Trainer)",
+        type=float,
+    ),
     "--force": _switch("replace existing files"),
     "--quiet": _switch("print errors only"),
 }

@@ -44,4 +44,17 @@ def test_a_batch_that_one_input_fixes_is_tried_for_the_others():
     shapes = {"source": [128, 5], "target": ["N", "L"]}
     ports = [Port(n, n, n, None, "int32", shape) for n, shape in shapes.items()]
     record = Record("Net", None, {}, ports, [], sample_sizes=[{"N": 2, "L": 8}])
-    assert size_choices(record) == [{"N": 2, "L": 8}, {"N": 128, "L": 8}]
+    fixed, column = {"N": 128, "L": 8}, {"N": 2, "L": 1}
+    assert size_choices(record) == [{"N": 2, "L": 8}, fixed, column]
+
+
+def test_lengths_that_were_padded_into_a_matrix_are_tried_as_a_column():
+    def build():
+        ids = tf1.placeholder("int32", [None, None], name="ids")
+        lengths = tf.squeeze(tf1.placeholder("int32", [None, None], name="lengths"))
+        mask = tf.sequence_mask(tf.ensure_shape(lengths, [None]), tf.shape(ids)[1])
+        words = tf.gather(variable("table", 50, 4), ids)
+        tf.multiply(words, tf.cast(mask, tf.float32)[..., None], name="out")
+
+    net = convert_session(session_of(build), outputs=["out"], verify=True)
+    assert net.conversion.verification.status == "verified"

@@ -31,6 +31,7 @@ from tf2torch.verification.generated import Script, load_module, made_state, rea
 from tf2torch.verification.graph import ReferenceGraph
 from tf2torch.verification.judge import Judge, Judgement
 from tf2torch.verification.process import (
+    TRAINER_TIME_LIMIT_SECONDS,
     Killed,
     ReferenceProcess,
     TensorFlowError,
@@ -67,6 +68,8 @@ def verify_module(
         )
     take_raw_inputs(script, model, module_path)
     case = _Case(model, module_path, script, weights, train, data)
+    if seconds is None and script.options.training:
+        seconds = TRAINER_TIME_LIMIT_SECONDS
     try:
         with _plain_torch(), reference_process(seconds) as process:
             try:

@@ -24,6 +24,7 @@ from tf2torch.contracts.verification import OutOfTime, Unverifiable
 from tf2torch.reporting.quiet import import_tensorflow_quietly
 
 TIME_LIMIT_SECONDS = 120  # for a whole verification
+TRAINER_TIME_LIMIT_SECONDS = 300  # for one that also takes training steps on both sides
 # With -m, the user's folder would come first on the path, and could shadow a library.
 SPAWNED_MAIN = """\
 import sys

@@ -96,7 +96,22 @@ def size_choices(record: Record, training: bool = False) -> list[Sizes]:
             sizes[name] = record.freed_batch
         if sizes not in choices:
             choices.append(sizes)
-    return choices + _with_fixed_batch(choices, batches)
+    choices += _with_fixed_batch(choices, batches)
+    return choices + _with_columns(record, guesses[0])
+
+
+def _with_columns(record: Record, sizes: Sizes) -> list[Sizes]:
+    """A padded batch gives a length or a label the shape [?, ?], though it is a column."""
+    widths = [
+        port.shape[1]
+        for port in record.inputs
+        if port.shape
+        and len(port.shape) == 2
+        and "int" in port.dtype
+        and not port.limit
+    ]
+    ones = {width: 1 for width in widths if isinstance(width, str)}
+    return [sizes | ones] if ones and len(record.inputs) > 1 else []
 
 
 def _with_fixed_batch(choices: list[Sizes], batches: set[Any]) -> list[Sizes]:

@@ -128,10 +128,17 @@ class Heads:
         return steps
 
     def _only_prepares_loss(self, node: TfNode) -> bool:
-        """Whether it flattens a result for a loss, or takes a critic's mean colour off it."""
+        """Whether it flattens or blanks a result for a loss, or takes a critic's mean off it."""
         users = self.reach.users[node.name]
-        if is_named(node) or node.op not in ("Reshape", "Sub"):
+        if is_named(node) or node.op not in ("Reshape", "Sub", "Select", "SelectV2"):
             return False
+        if node.op.startswith("Select"):  # as where a user has given no rating
+            condition, *sides = (self.nodes[tensor.node] for tensor in node.inputs)
+            return (
+                condition.name not in self.tail
+                and any(side.op == "ZerosLike" for side in sides)
+                and any(user.name in self.scoring.likely for user in users)
+            )
         if node.op == "Sub":
             is_offset = node.inputs[-1].node not in self.anatomy.data
             return is_offset and any(

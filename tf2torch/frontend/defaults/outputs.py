@@ -7,7 +7,7 @@ else. Otherwise the heads are, each with what its author made of it.
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from tf2torch.contracts.inspection import Candidate
@@ -27,6 +27,8 @@ _MOST_SPARE = 2  # unnamed loose ends that may come along with the heads
 _MOST_OTHERS = 20  # candidates that are listed and not chosen
 _SAME_VALUES = ("Reshape", "Squeeze", "ExpandDims", "Transpose", "Cast", "Print")
 _DECISIONS = ("ArgMax", "Softmax", "Sigmoid", "Multinomial")
+_DISCRETE = ("ArgMax", "ArgMin", "Multinomial")
+_CTC_DECODERS = ("CTCGreedyDecoder", "CTCBeamSearchDecoder")
 _LOSS_WORD = re.compile("(?i)loss|cost|entropy")
 _METRIC_WORD = re.compile("(?i)accuracy|correct|metric")
 _REGRESSION = ("Sub", "SquaredDifference")
@@ -53,6 +55,11 @@ def default_outputs(
     ranked = [Candidate(str(tensor), why, True) for tensor, why in chosen.items()]
     ranked += [Candidate(str(t), why) for t, why in others.items()][:_MOST_OTHERS]
     defaults = Defaults(ranked)
+    if scores := choice.hidden_scores(chosen):
+        defaults.notes.append(
+            "No gradient passes through these outputs. To train the module, convert with "
+            f"--outputs {' '.join(map(str, scores))}."
+        )
     if anatomy.is_partial:
         defaults.notes.append(
             f"Warning: the checkpoint lacks {len(unstored)} of the graph's variables, such "
@@ -117,6 +124,14 @@ class _Choice:
                 found.setdefault(head.result, why)
         return found
 
+    def hidden_scores(self, chosen: Collection[Tensor]) -> list[Tensor]:
+        """The heads' results, where only decisions that are made from them are chosen."""
+        heads = [min(copies, key=self._cost) for copies in self.copies[:_MOST_OTHERS]]
+        layers = [head.layer for head in heads]
+        smooth = self.reach.downstream(layers, (*MEASURES, *_DISCRETE, *_CTC_DECODERS))
+        is_shown = any(tensor.node in smooth for tensor in chosen)
+        return [] if is_shown else [head.result for head in heads]
+
     def _role(self, head: Head) -> str:
         if head.is_judged:
             return "what the network makes for a critic to judge"
@@ -153,7 +168,10 @@ class _Choice:
             return "an assertion"
         if self._is_score(tensor):
             return "a loss or a metric"
-        if (node := self._behind(tensor)).op == "ArgMax":
+        node, users = self._behind(tensor), self.reach.users[tensor.node]
+        if node.op in _CTC_DECODERS and any(u.op == "EditDistance" for u in users):
+            return "part of an error rate"
+        if node.op == "ArgMax":
             shape = self.nodes[node.inputs[0].node].recorded_shape(node.inputs[0].port)
             if shape and shape[1:] == (1,):
                 return "the argmax of one value, which is always 0"
