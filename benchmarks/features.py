@@ -36,9 +36,11 @@ def peak_megabytes() -> float:
 def measure(size: int) -> str:
     import keras
     import tensorflow as tf
+    import torch
 
     import tf2torch
 
+    torch.set_num_threads(1)  # as in a DataLoader's worker
     words = np.array([f"word{number}" for number in range(size)])
     layer = keras.layers.TextVectorization(output_sequence_length=LENGTH)
     layer.set_vocabulary(words.tolist())
