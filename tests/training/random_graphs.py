@@ -98,7 +98,7 @@ OPTIMISERS = {
     "centred": lambda rate: train.RMSPropOptimizer(rate, 0.8, 0.5, 1e-3, centered=True),
     "adagrad": train.AdagradOptimizer,
     "adadelta": lambda rate: train.AdadeltaOptimizer(rate, epsilon=1e-3),
-    "ftrl": lambda rate: train.FtrlOptimizer(rate, l1_regularization_strength=0.01),
+    "ftrl": lambda rate: train.FtrlOptimizer(rate, l1_regularization_strength=0.001),
 }
 CLIPS = {
     None: lambda gradients: gradients,

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import torch
-from harness import tf1, variable
+from harness import normal, tf1, variable
 from resuming import (
     classifier,
     cross_entropy,
@@ -367,3 +367,38 @@ def test_an_lstm_whose_variables_are_split_and_reordered(penalised, tmp_path):
 
     model = resume(build, tmp_path).trainer.net
     assert any(isinstance(layer, torch.nn.LSTM) for layer in model.modules())
+
+
+def center_loss():
+    y = classifier()
+    label, centers = indices(y), variable("centers", 3, 3, trainable=False)
+    gap = tf.gather(centers, label) - y
+    tf1.add_to_collection("update_ops", tf1.scatter_sub(centers, label, 0.1 * gap))
+    return tf.reduce_mean(tf.square(gap))
+
+
+def edge_loss():
+    y = pixel_logits()
+    return tf.reduce_mean(
+        tf.abs(tf.image.sobel_edges(y) - tf.image.sobel_edges(targets(y)))
+    )
+
+
+def perceptual_loss():
+    y, kernel = pixel_logits(), tf.constant(normal(3, 3, 3, 200) / 5)
+    a, b = (tf.tanh(tf.nn.conv2d(x, kernel, 1, "SAME")) for x in (y, targets(y)))
+    return tf.reduce_mean(tf.square(a - b))
+
+
+@pytest.mark.parametrize(
+    ("loss", "inputs"),
+    [(center_loss, ["label"]), (edge_loss, []), (perceptual_loss, ["target"])],
+)
+def test_a_loss_that_takes_its_labels_through_a_layer(loss, inputs, tmp_path):
+    def build():
+        total = loss()
+        with tf.control_dependencies(tf1.get_collection("update_ops")):
+            return minimising(total)
+
+    resumed = resume(build, tmp_path)
+    assert [port.name for port in resumed.conversion.inputs] == ["image", *inputs]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from tf2torch.contracts.errors import Unsupported
@@ -58,6 +58,7 @@ class Subject:
     endpoints: Endpoints
     updates: Sequence[str]  # assignments that only training runs
     ops: Registry = field(default_factory=registry)
+    scatters: Collection[str] = ()  # among the updates, and converted all the same
 
 
 class Lifter:
@@ -269,7 +270,8 @@ class Lifter:
     def _assigns(self, node: TfNode) -> bool:
         """A scatter counts only if every call runs it: released keys depend on that."""
         is_known = writes_variable(node.op) and node.op in self.subject.ops
-        return node.op in ASSIGNMENTS or (is_known and node.name in self._forced)
+        counts = node.name in self._forced or node.name in self.subject.scatters
+        return node.op in ASSIGNMENTS or (is_known and counts)
 
     def _reads_late(self, node: TfNode, tensor: Tensor) -> bool:
         """Identities of a TensorFlow 1 variable share its memory, and so see its updates."""

@@ -20,9 +20,7 @@ from tf2torch.ops.slicing import SLICE_MASKS, strided_slice
 _REDUCTIONS = {"Mul": "prod", "Max": "amax", "Min": "amin"}
 _AT_COORDINATES = ("Update", "Add", "Sub", "Max", "Min")
 _AT_ROWS = (*_AT_COORDINATES, "Mul", "Div")
-_VARIABLE = (
-    "The variable becomes a buffer. One that only a train op scatters into stays fixed."
-)
+_VARIABLE = "The variable becomes a buffer. One that only a train op scatters into stays fixed, unless `--training` gives the module the labels for it."
 
 
 def _updated(x: Value, indices: Value, updates: Value, how: str) -> Value:

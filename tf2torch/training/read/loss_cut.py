@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
@@ -25,11 +26,13 @@ from tf2torch.tfgraph.walks import forward_order, needed_nodes, original
 from tf2torch.training.read.backward import Backward, Term, spread
 from tf2torch.training.read.slopes import Slope, slopes_in
 from tf2torch.training.read.train_ops import variables_read
+from tf2torch.training.write.functions import LONGEST_CONSTANT
 
 _LAYER_OPS = re.compile(
     r"Conv|Pool|BatchNorm|LRN|LSTM|GRU|Merge|Exit|Tensor(Array|List)"
 )
 _PRODUCTS = re.compile(r"Conv|MatMul|Einsum|BatchNorm|LSTM|GRU|Gather")
+_KERNEL_OPS = re.compile(r"Conv|MatMul")
 _TOTALS = frozenset({"L2Loss", "Sum", "Mean", "Max", "Min"})
 
 
@@ -48,6 +51,15 @@ class GraphLoss:
 def is_product(node: TfNode) -> bool:
     """Whether it is the heart of a layer, if one of its operands is a weight."""
     return bool(_PRODUCTS.search(node.op))
+
+
+def _has_large_kernel(nodes: Nodes, node: TfNode) -> bool:
+    """Whether it applies a constant that is too long to write into a function."""
+    if not _KERNEL_OPS.search(node.op) or len(node.inputs) != 2:
+        return False
+    kernel = nodes[original(nodes, node.inputs[1]).node]
+    sizes = kernel.attrs["value"].tensor_shape.dim if kernel.op == "Const" else ()
+    return math.prod(each.size for each in sizes) > LONGEST_CONSTANT
 
 
 def cut_losses(
@@ -75,7 +87,7 @@ def cut_losses(
         whole = choose_endpoints(nodes, subject.conds, model.signature, asked, model)
         wholes.append((terms, whole, slopes))
 
-    added: list[str] = []
+    added, unlabelled = list[str](), subject.updates
     while True:
         cutter = _Cutter(replace(subject, nodes=nodes), counters, len(losses) > 1)
         cuts = [cutter.cut(*each) for each in wholes]
@@ -89,6 +101,8 @@ def cut_losses(
         wider = choose_subject(model, replace(options, outputs=outputs))
         subject = replace(subject, endpoints=wider.endpoints, updates=wider.updates)
     if added:
+        # Center loss moves the rows that the labels name.
+        subject = replace(subject, scatters=set(subject.updates) - set(unlabelled))
         taken = [e.key for e in subject.endpoints.inputs[len(first.inputs) :]]
         takes = f"takes {', '.join(taken)} and " * bool(taken)
         note = f"For the loss, the module also {takes}returns {', '.join(added)}."
@@ -192,7 +206,9 @@ class _Cutter:
         found = []
         for node in (self.nodes[n] for n in needed if n in traits.labelled):
             weights = [t.node for t in node.inputs if t.node in traits.weights]
-            if weights and is_product(node) and node.name not in traits.sampled:
+            if node.name in traits.frozen:
+                found.append(node.name)
+            elif weights and is_product(node) and node.name not in traits.sampled:
                 is_shared = not in_module.isdisjoint(
                     variables_read(self.nodes, weights)
                 )
@@ -229,6 +245,9 @@ class _Traits:
         # Those that depend on variables alone.
         self.weights = spread((n.name for n in nodes if n.op in VARIABLES), rearranging)
         weighted = {user for name in self.weights for user in readers[name]} & data
+        # The layers of a frozen network, as in a perceptual loss.
+        self.frozen = {n.name for n in nodes if _has_large_kernel(self.nodes, n)} & data
+        weighted |= self.frozen
         # On a layer or on chance, so not to be computed twice.
         drawn = (node.name for node in nodes if is_random(node.op))
         self.learned = spread([*weighted, *drawn], readers.__getitem__)
@@ -252,11 +271,22 @@ class _Traits:
                 results.append(tensor)
             elif self._reads_variable(node):
                 reads.append(tensor)
+            elif node.op == "VarHandleOp":  # a lookup takes the variable itself
+                reads += self._plain_reads(node)[:1]
             else:
                 fresh = [t for t in dict.fromkeys(node.inputs) if t not in seen]
                 seen.update(fresh)
                 pending += fresh
         return results, reads
+
+    def _plain_reads(self, variable: TfNode) -> list[Tensor]:
+        return [
+            Tensor(node.name)
+            for node in self.nodes.values()
+            if node.op == "ReadVariableOp"
+            and node.inputs[0].node == variable.name
+            and not node.controls
+        ]
 
     def _is_the_modules(self, node: TfNode, in_module: set[str]) -> bool:
         name = node.name

@@ -18,6 +18,7 @@ from tf2torch.ir.graph import Graph, Node, Value
 from tf2torch.ir.op import Op, Printer
 from tf2torch.modules.lowering import lower
 from tf2torch.modules.steps import Step
+from tf2torch.ops.convolution import Conv
 from tf2torch.ops.gathering import Embedding
 from tf2torch.ops.linear import Linear
 from tf2torch.training.write.parameters import Parameters
@@ -56,7 +57,7 @@ class _AsFunction(Op):
 
 
 def _is_function_of_weights(node: Node) -> bool:
-    return isinstance(node.op, Linear | Embedding) and bool(node.op.layer(node))
+    return isinstance(node.op, Linear | Conv | Embedding) and bool(node.op.layer(node))
 
 
 def _member(step: Step, parameters: Parameters) -> str:
