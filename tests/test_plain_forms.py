@@ -208,3 +208,36 @@ def test_an_iterators_columns_take_their_scopes_names():
         tf.concat(parts, 1, name="joined")
     net = convert(graph.as_graph_def(), style="authored")
     assert [port.name for port in net.conversion.inputs] == ["age", "height"]
+
+
+@pytest.mark.parametrize("spelling", ["shared keys", "heads in the batch"])
+def test_attention_with_rotary_positions(spelling):
+    def build(x):
+        def heads(name, count):
+            y = tf.reshape(dense(x, name, 4 * count), [batch, length, count, 4])
+            return tf.transpose(y, [0, 2, 1, 3])
+
+        def turned(y):
+            return y * cos + tf.concat([-y[..., 2:], y[..., :2]], -1) * sin
+
+        batch, length, _ = tf.unstack(tf.shape(x))
+        positions = tf.cast(tf.range(length), tf.float32)
+        angles = tf.einsum("i,j->ij", positions, np.float32([1, 0.1]))
+        angles = tf.concat([angles, angles], 1)
+        cos, sin = tf.cos(angles), tf.sin(angles)
+        count = 2 if spelling == "shared keys" else 4
+        q, k, v = turned(heads("q", 4)), turned(heads("k", count)), heads("v", count)
+        if spelling == "shared keys":
+            k, v = tf.repeat(k, 2, 1), tf.repeat(v, 2, 1)
+        else:
+            q, k, v = (tf.reshape(y, [batch * 4, length, 4]) for y in (q, k, v))
+        y = tf.nn.softmax(tf.matmul(q, k, transpose_b=True)) @ v
+        return tf.reshape(y, [batch, 4, length, 4])
+
+    net = authored(build, normal(2, 5, 6), shapes=[(None, None, 6)], tolerance=1e-4)
+    forward = net.source.partition("def forward")[2]
+    assert "apply_rotary(" in forward and "scaled_dot_product_attention" in forward
+    assert ("repeat_interleave(2" in forward) == (spelling == "shared keys")
+    assert "flatten(0, 1)" not in forward and "frequencies" in net.model.state_dict()
+    x = torch.randn(3, 5, 6)
+    torch.testing.assert_close(torch.fx.symbolic_trace(net.model)(x), net.model(x))

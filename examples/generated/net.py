@@ -12,36 +12,39 @@ H and W must each be a multiple of 4.
 The `training` placeholder is model.train() and model.eval().
 """
 
-from collections.abc import Sequence
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 
+@torch.fx.wrap
 def pad_same(
-    x: Tensor, window: Sequence[int], stride: Sequence[int], value: float = 0
+    x: Tensor, window: list[int], stride: list[int], value: float = 0.0
 ) -> Tensor:
     """TensorFlow's SAME padding: an odd row or column goes after the image."""
     pads: list[int] = []
     for size, reach, step in zip(x.shape[2:], window, stride):
         total = max(reach - 1 - (size - 1) % step, 0)
-        pads = [total // 2, total - total // 2, *pads]
+        pads = [total // 2, total - total // 2] + pads
     return F.pad(x, pads, value=value)
 
 
 class Conv2dSame(nn.Conv2d):
     def forward(self, x: Tensor) -> Tensor:
         window = [(k - 1) * d + 1 for k, d in zip(self.kernel_size, self.dilation)]
-        return super().forward(pad_same(x, window, self.stride))
+        x = pad_same(x, window, list(self.stride))
+        return F.conv2d(
+            x, self.weight, self.bias, self.stride, 0, self.dilation, self.groups
+        )
 
 
 class ConvTranspose2dSame(nn.ConvTranspose2d):
     """Crops the output to `stride` times the input, as TensorFlow does."""
 
     def forward(self, x: Tensor) -> Tensor:  # type: ignore[override]
-        height, width = (size * step for size, step in zip(x.shape[2:], self.stride))
-        return super().forward(x)[..., :height, :width]
+        options = self.stride, self.padding, self.output_padding, self.groups
+        y = F.conv_transpose2d(x, self.weight, self.bias, *options, self.dilation)  # type: ignore[arg-type]
+        return y[..., : x.shape[2] * self.stride[0], : x.shape[3] * self.stride[1]]
 
 
 class ConvBnRelu(nn.Module):
@@ -83,8 +86,7 @@ class Net(nn.Module):
         return self.head(x)
 
     def reset_parameters(self) -> None:
-        for m in self.modules():
-            if isinstance(m, nn.Conv2d | nn.ConvTranspose2d):
-                nn.init.xavier_uniform_(m.weight)
-                if m.bias is not None:
-                    nn.init.zeros_(m.bias)
+        for p in self.parameters():
+            if p.ndim > 1:
+                nn.init.xavier_uniform_(p)
+        nn.init.zeros_(self.get_parameter("head.bias"))

@@ -196,6 +196,7 @@ CONVERSION = {
         "merge2/batch_normalization/AssignSubVariableOp",
         "merge2/batch_normalization/AssignSubVariableOp_1",
     ],
+    "digests": {"net.py": "753a920214309ef4"},
 }
 
 # Each call of a layer, with its TensorFlow tensor and how that is permuted.
@@ -341,12 +342,14 @@ def load_state(path: Path) -> dict[str, torch.Tensor]:
 
 
 def save_state(state: dict[str, torch.Tensor], path: Path) -> None:
-    if path.suffix == ".safetensors":
-        from safetensors.torch import save_file
+    # Written through Python, so that a full disk raises an OSError that says so.
+    with path.open("wb") as file:
+        if path.suffix == ".safetensors":
+            from safetensors.torch import save
 
-        save_file(state, path)
-    else:
-        torch.save(state, path)
+            file.write(save(state))
+        else:
+            torch.save(state, file)
 
 
 @contextlib.contextmanager
@@ -409,6 +412,7 @@ def run_command(
     table: Mapping[str, Recipe],
     read: Callable[[Path], Arrays],
     write: Callable[[Path, Arrays, Path], None] | None,
+    vocabularies: Callable[..., dict[Path, str]] | None = None,
 ) -> None:
     parser = argparse.ArgumentParser(description="Convert this network's weights.")
     parser.add_argument("source", type=Path, help="TensorFlow's files")
@@ -425,8 +429,14 @@ def run_command(
             raise ValueError(f"{options.output} exists. Choose another name.")
         if options.to_tensorflow is None:
             state = to_torch(table, read(options.source))
+            given = options.source, state, options.output
+            texts = vocabularies(*given) if vocabularies else {}
+            if taken := list(filter(Path.exists, texts)):
+                raise ValueError(f"{taken[0]} exists. Choose another name.")
             with staging_folder(options.output.parent) as folder:
                 save_state(state, folder / options.output.name)
+                for path, text in texts.items():
+                    (folder / path.name).write_bytes(text.encode())
         elif write is None:
             raise ValueError("It is a frozen graph, with no variables to write to.")
         else:

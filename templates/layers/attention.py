@@ -1,4 +1,4 @@
-"""Attention under a mask that replaces scores, where the stock function adds to them."""
+"""What attention needs besides the stock function."""
 
 from typing import Any
 
@@ -14,3 +14,9 @@ def masked_attention(
     sees = (bias == 0).any(dim=-1, keepdim=True)
     query, bias = torch.where(sees, query, 0), torch.where(sees, bias, 0)
     return F.scaled_dot_product_attention(query, key, value, bias, **options)
+
+
+def apply_rotary(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """Turn each pair of features, one from each half, by its position's angle."""
+    first, second = x.chunk(2, dim=-1)
+    return x * cos + torch.cat([-second, first], dim=-1) * sin

@@ -43,7 +43,7 @@ _BY_REDUCTION |= {"var": "variance", "mean": "mean", "argmax": "best"}
 # These say more than `x` does, however briefly their values live.
 _TELLING = {"query", "key", "value", "scores", "mask", "positions", "context", "boxes"}
 _TELLING |= {"kept", "crops", "noise", "cos", "sin", "spectrum", "magnitude", "places"}
-_TELLING |= {"buckets", "one_hot", "distances", "logits", *BOX_WORDS}
+_TELLING |= {"buckets", "one_hot", "distances", "angles", "logits", *BOX_WORDS}
 LONGEST_HINT = 22
 
 
@@ -61,7 +61,9 @@ def value_hints(
     for step in steps:
         if isinstance(step.op, Concat) and not step.loops:
             skips = (v for v in step.operands if uses[v] > 1 and v not in arguments)
-            hints |= {v: v.hint or "skip" for v in skips if len(v.shape or ()) > 3}
+            named = {v: v.hint or "skip" for v in skips if len(v.shape or ()) > 3}
+            hints |= named
+            by_use.update(named)
     for body in [*(m.block for _, m in walk(root) if m.block), root][::-1]:
         for step in body.steps:
             if step.member and step.member.block and step.results:
@@ -215,4 +217,6 @@ def standing_names(body: Body, hints: Hints) -> dict[Value, str]:
             assert called and called.block
             inner = argument_names(called.block.family.bodies[0], hints).values()
             names.update(zip([step.results[0], *step.operands[1:]], inner))
+            if uses[step.operands[0]] == 1:
+                names[step.operands[0]] = names[step.results[0]]
     return names

@@ -176,17 +176,17 @@ def _repeated(node: Node, source: Source) -> Idiom:
     if not (spread and added and isinstance(added.op, Reshape)):
         return None
     x, narrow, wide = added.inputs[0], added.output.dims, spread.output.dims
-    for axis in range(
-        len(x.shape or ()) if len(narrow) == len(x.shape or ()) + 1 else 0
-    ):
-        head, tail, count = x.dims[: axis + 1], x.dims[axis + 1 :], wide[axis + 1]
+    grown = [axis for axis, pair in enumerate(zip(narrow, wide)) if len(set(pair)) > 1]
+    if x.shape is None or len(narrow) != len(wide) or len(grown) != 1:
+        return None
+    (place,) = grown
+    count = wide[place]
+    for axis in range(x.rank if narrow[place] == 1 and isinstance(count, int) else 0):
+        head, tail = x.dims[: axis + 1], x.dims[axis + 1 :]
+        sides = (head, narrow[:place], tail, narrow[place + 1 :])
+        a, b, c, d = ([size for size in side if size != 1] for side in sides)
         merged = (*head[:-1], head[-1] * count, *tail)
-        fits = (narrow, wide, node.output.shape) == (
-            (*head, 1, *tail),
-            (*head, count, *tail),
-            merged,
-        )
-        if fits and isinstance(count, int):
+        if (a, c, node.output.shape) == (b, d, merged):
             return f"{{}}.repeat_interleave({count}, dim={axis})", x
     return None
 

@@ -14,7 +14,7 @@ _DIVISORS = (*range(2, 13), 127.5, 255, 256, 32767, 32768, 65535)
 @functools.cache
 def _formulas() -> dict[float, str]:
     """By their values in float32. Where two are equal, the later one is plainer."""
-    found = {f"{n}**-0.5": n**-0.5 for n in range(2, 8193)}
+    found = {f"1 / math.sqrt({n})": n**-0.5 for n in range(2, 8193)}
     found |= {f"math.sqrt({n})": math.sqrt(n) for n in range(2, 8193)}
     found |= {f"math.log({n})": math.log(n) for n in (2, 4, 8, 10, 16, 32, 64, 10000)}
     found |= {f"{a} / {b}": a / b for b in _DIVISORS[::-1] for a in (5, 4, 2, 1)}

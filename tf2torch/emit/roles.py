@@ -8,6 +8,7 @@ from tf2torch.emit.box_roles import box_roles
 from tf2torch.ir.graph import Value
 from tf2torch.modules.blocks import is_pointwise
 from tf2torch.modules.steps import Step
+from tf2torch.ops.calls import FunctionCall
 from tf2torch.ops.control import Element, LoopEnd, LoopStart, Select
 from tf2torch.ops.creation import Expand, Fill, Tile
 from tf2torch.ops.detection import CropAndResize, Suppression
@@ -45,6 +46,9 @@ def roles_by_use(steps: list[Step], results: Mapping[Value, str]) -> Hints:
                 roles.name(value, role)
         elif isinstance(step.op, Softmax):
             roles.name_attention(step)
+        elif is_pointwise(step.op, "cos") and step.operands:
+            if any(user.op.is_a("sin") for user in step.operands[0].users):
+                roles.name(step.operands[0], "angles")
         elif isinstance(step.op, Cell) and step.node:
             states = zip(step.op.states(step.node), step.op.form.state_names)
             roles.found |= {x: name for x, name in states if x.made_by(Split)}
@@ -74,11 +78,15 @@ class _Roles:
         if step is None or step.node is None or not (inputs := step.node.inputs):
             return
         op = step.op
+        is_turned = isinstance(op, FunctionCall) and op.function == "apply_rotary"
+        is_doubled = isinstance(op, Concat) and len(set(inputs)) == 1
         if isinstance(op, Slice):
             is_cut = op.dropped_axes() or value.dims[-1:] != inputs[0].dims[-1:]
             is_free = any(not isinstance(n, int) for n in value.dims[-1:])
             yield from inputs[: is_free or not is_cut or role == "scores"]
-        elif isinstance(op, REARRANGING | SELECTING | Reading):
+        elif (
+            isinstance(op, REARRANGING | SELECTING | Reading) or is_turned or is_doubled
+        ):
             yield inputs[0]
         elif isinstance(op, LoopEnd) and value.kind == "list":
             is_collected = value.index >= len(inputs[0].node.outputs)

@@ -202,7 +202,11 @@ class _Grouper:
         is_letter = (
             len(last) == 1 and last.lower() not in "wb"
         )  # as `q`, `k` and `v` are
-        is_kept = is_letter or (self.is_deep and snake_case(last) in _KEPT_STOCK_NAMES)
+        is_kept = (
+            is_letter
+            or last == "layer_norm"
+            or (self.is_deep and snake_case(last) in _KEPT_STOCK_NAMES)
+        )
         if body.scopes and is_kept:
             words.append(snake_case(last))
         elif (

@@ -134,6 +134,7 @@ class Carver:
             )
             inside.update(filter(is_free, named))
             inside -= self._serving_siblings(inside, prefix)
+            inside -= self._views_for_others(inside)
         else:
             readers = (self.users[value] for seed in seeds for value in seed.results)
             inside.update(u[0] for u in readers if len(u) == 1 and is_activation(u[0]))
@@ -182,6 +183,21 @@ class Carver:
                 found.add(step)
                 needed.update(true_inputs(step))
         return found if found != inside else set()
+
+    def _views_for_others(self, inside: set[Step]) -> set[Step]:
+        """Rearrangements of a weight that only steps outside read, as a tied head does."""
+        views: list[Step] = []
+        made: set[Value] = set()
+        for step in sorted(inside, key=self.position.__getitem__):
+            is_view = isinstance(step.op, Reshape | Transpose) and not step.member
+            if is_view and all(v.weight or v in made for v in step.operands):
+                views.append(step)
+                made.update(step.results)
+        found: set[Step] = set()
+        for step in reversed(views):
+            if all(u in found or u not in inside for u in self.users[step.results[0]]):
+                found.add(step)
+        return found
 
     def _between(self, steps: set[Step]) -> list[Step]:
         """The steps, with all that lie on a path from one of them to another."""

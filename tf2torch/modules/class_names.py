@@ -43,7 +43,7 @@ SMALL_CLASS = 6  # major layers
 LONGEST = 4  # words of a scope that names a class
 _COUNTS = {1: "Single", 2: "Double", 3: "Triple"}
 _SAYS_NOTHING = re.compile(
-    r"(block|unit|layer|stage|module|conv|fc|dense|res|net|h|v)?\d*[a-z]?"
+    r"(block|unit|layer|stage|module|model|conv|fc|dense|res|net|h|v)?\d*[a-z]?"
 )
 
 

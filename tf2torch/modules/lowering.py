@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import re
 from collections.abc import Hashable, Sequence
@@ -34,6 +35,8 @@ _WEIGHT_WORD = re.compile(
 _TABLE = re.compile(r"embeddings?|weights?|table|kernel")
 _FOLDED_READ = re.compile(r"/read/_\d+__cf__\d+$")  # what an optimiser made of a read
 FEWEST_ANCHORS = 32
+FARTHEST_COSINE = 8
+_NUMBERS: dict[object, str] = {0: "zero", 1: "one", 1j: "imaginary_unit"}
 _EXACT_ROLES = {("SearchSorted", 0): "boundaries", ("mfcc", 1): "sample_rate"}
 _EXACT_ROLES |= {("maximum", i): "lower_bound" for i in (0, 1)}
 _EXACT_ROLES |= {("minimum", i): "upper_bound" for i in (0, 1)}
@@ -255,13 +258,24 @@ def _exact_role(value: Value) -> str | None:
         _EXACT_ROLES.get((getattr(op, "function", op.kind), position))
         for op, position in uses
     )
-    if value.array is not None and value.shape == () and value.array == 1j:
-        return "imaginary_unit"
+    if value.shape == () and value.array is not None and value.array.item() in _NUMBERS:
+        return _NUMBERS[value.array.item()]
+    if _leads_to_a_cosine(value):
+        return "frequencies"
     is_boxes = value.dims[-1:] == (4,) and value.dtype == "float32"
     if is_boxes and math.prod(value.static_shape or ()) > FEWEST_ANCHORS * 4:
         nodes = value.node.graph.members
         return "anchors" if any(isinstance(n.op, Suppression) for n in nodes) else None
     return next(filter(None, roles), None)
+
+
+def _leads_to_a_cosine(value: Value) -> bool:
+    """Whether it scales something that is then at most rearranged before its cosine."""
+    nodes = [u for u in value.users if u.op.is_a("mul", "Linear", "MatMul", "Einsum")]
+    for node in itertools.islice(nodes, FARTHEST_COSINE):
+        for user in node.output.users:
+            nodes += [user] * user.op.is_a("Concat", "Reshape", "Transpose", "cos")
+    return any(node.op.is_a("cos") for node in nodes)
 
 
 def _role_in(op: Op) -> str:

@@ -35,6 +35,10 @@ class Alias(str):
     attribute: str
 
 
+class Chosen(str):
+    """A scope that its author named as a library would have."""
+
+
 def spoken(part: str) -> str:
     return part.attribute if isinstance(part, Alias) else part
 
@@ -49,6 +53,7 @@ def authored_paths(steps: Sequence[Step], attributes: Attributes) -> Paths:
     if len(layers) > 2 and len({paths[member] for member in layers}) == 1:
         # Keras 3 exports every variable under the model's name alone.
         paths |= {m: _layer_scopes(calls[m][0]) or paths[m] for m in layers}
+    paths = {member: _with_chosen_model(path) for member, path in paths.items()}
     is_unwrapped = _drop_the_models_name(paths, calls)
     outer = {m: _outer_scopes(paths[m], calls[m]) for m in calls if m.layer}
     # A scope lies only in those that all its layers run in.
@@ -70,6 +75,12 @@ def authored_paths(steps: Sequence[Step], attributes: Attributes) -> Paths:
         paths |= {m: _with_attributes(paths[m], m, attributes) for m in layers}
     paths = {member: _tidied(path) for member, path in paths.items()}
     return paths if is_unwrapped else without_wrappers(paths)[0]
+
+
+def _with_chosen_model(path: Words) -> Words:
+    """transformers keeps a model's body in `model`, beside its head."""
+    is_body = path[1:2] == ("model",) and path[0].startswith("tf_") and path[2:]
+    return (path[0], Chosen("model"), *path[2:]) if is_body else path
 
 
 def _layer_scopes(step: Step) -> Words:
@@ -178,7 +189,12 @@ def attribute_name(part: str) -> str:
     word = snake_case(spoken(part), "block")
     if _KERAS_ATTENTION.fullmatch(word):
         return "attention"
-    is_given = is_indexed(part) or spoken(part) != part or not is_stock(part)
+    is_given = (
+        is_indexed(part)
+        or spoken(part) != part
+        or isinstance(part, Chosen)
+        or not is_stock(part)
+    )
     return word if is_given and part.strip("_") else ""
 
 

@@ -66,6 +66,9 @@ def tie_weights(graph: Graph) -> None:
             (v for v in values if any(u.op.layer(u) for u in v.users)), values[0]
         )
         assert kept.weight is not None
+        # The views belong to the scope that needs them.
+        needing = (u for v in values if v is not kept for u in v.users)
+        graph.naming = next(needing, kept.node).name
         base = _unviewed(kept, kept.weight)
         for value in values:
             if value is not kept and value.weight is not None:

@@ -6,6 +6,7 @@ They change which steps look alike, and so the keys: only the authored style has
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from tf2torch.ir.graph import Graph, Node, Value
 from tf2torch.ir.symbols import Expr, applied
 from tf2torch.ops.control import Select
 from tf2torch.ops.creation import Range, fill
+from tf2torch.ops.detection import Suppression
 from tf2torch.ops.elementwise import Pointwise, pointwise
 from tf2torch.ops.gathering import Embedding, Gather, Masked
 from tf2torch.ops.joining import Concat, Split
@@ -254,7 +256,18 @@ def norm_of_one_position(m: Match) -> Value | None:
     return m.graph.add(LayerNorm(op.epsilon), *inputs) if is_layer_norm else None
 
 
-RULES = [certain_branch, with_numbers_for_fills, padded_to_a_length]
+@rule(call("HardSuppression"), shared=True)
+def at_most_all_boxes(m: Match) -> Value | None:
+    node = m.root.node
+    assert isinstance(node.op, Suppression)
+    bounds = applied(node.op.limits[0], "min") or ()
+    limit = next((n for n in bounds if isinstance(n, int)), None)
+    if limit is None or node.inputs[0].dims[0] not in bounds:
+        return None
+    return m.graph.add(replace(node.op, limits=(limit,)), *node.inputs)
+
+
+RULES = [at_most_all_boxes, certain_branch, with_numbers_for_fills, padded_to_a_length]
 RULES += [mask_that_broadcasts_itself, norm_of_one_position]
 RULES += [widened_again, replaced_by_itself, plain_gather, one_concatenation]
 RULES += [one_index, one_size, same_size, masked_scores]
@@ -302,7 +315,10 @@ def _made_in_place(value: Value, user: Node, position: int) -> Value | None:
         return None
     if not weight.is_constant or (weight.trainable is None and array.size == 1):
         return None
-    is_index = isinstance(user.op, Gather) and position == 1 and array.ndim == 1
+    is_index = (type(user.op), position, array.ndim) in (
+        (Gather, 1, 1),
+        (Embedding, 0, 1),
+    )
     if is_index and array.size > 1 and np.array_equal(array, np.arange(array.size)):
         return graph.add(Range(0, array.size, 1, value.dtype))
     is_plain = isinstance(user.op, Pointwise) or user.op.is_a("LoopStart", "Select")

@@ -9,6 +9,7 @@ from tf2torch.patterns import (
     canonical,
     convolutions,
     dense,
+    heads,
     moments,
     normalize,
     recurrent,
@@ -34,6 +35,7 @@ def fold_patterns(graph: Graph, has_switch: bool, new_keys: bool = False) -> str
     _fold_norms(graph, new_keys)
     apply_rules(graph, activations.RULES)
     apply_rules(graph, [*canonical.RULES, *bias.RULES, *dense.RULES])
+    apply_rules(graph, heads.RULES * new_keys)
     apply_rules(graph, attention.NEW_KEY_RULES if new_keys else attention.RULES)
     recurrent.fold_cells(graph)
 
