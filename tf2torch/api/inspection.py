@@ -114,10 +114,12 @@ def _described(
         notes.append(str(refusal))
         options = dataclasses.replace(options, no_weights=True, checkpoint=None)
     names = [port.name for port in description.inputs]
-    body = description.translation.body
+    body, split = description.translation.body, description.translation.split
+    raws = split.raws if split else {}
     return dataclasses.replace(
         basics,
         inputs=description.inputs,
+        raw_inputs=[raw.port(name) for name, raw in raws.items()],
         outputs=description.outputs,
         mode_switches=list(_mode_switches(lifted.subject.endpoints)),
         modes=description.translation.modes,

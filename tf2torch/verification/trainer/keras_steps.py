@@ -122,6 +122,7 @@ class _Assembly:
         trainable = {_handle(variable) for variable in twin.network.trainable_weights}
         # A trace does not list the variables that it only hands to an op or a function.
         listed = [*twin.network.variables, *twin.optimizer_variables()]
+        listed = [v for v in listed if hasattr(v, "handle")]  # and not a vocabulary
         captured = {_handle(v): v for t in traces for v in (*listed, *t.variables)}
         for handle, variable in captured.items():
             name = OPTIMIZER * (handle in own) + variable.name.partition(":")[0]
