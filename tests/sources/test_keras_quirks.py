@@ -96,7 +96,11 @@ def test_an_archive_of_early_keras_3(tmp_path):
 
 def test_an_hdf5_file_that_keras_3_cannot_load_back(tmp_path):
     layers, x = keras.layers, keras.Input((5, 3))
-    y = layers.Dense(3, tf.nn.swish)(1 - x / 2) + x[..., :1]
+    initializer = tf.random_normal_initializer(stddev=1)
+    y = (
+        layers.Dense(3, tf.nn.swish, kernel_initializer=initializer)(1 - x / 2)
+        + x[..., :1]
+    )
     y = layers.Softmax(axis=[1, 2])(layers.Add()([layers.Attention()([y, y]), x]))
     network = keras.Model(x, keras.ops.mean(y, axis=1))
     network.save(tmp_path / "m.h5")

@@ -10,6 +10,7 @@ from tf2torch.sources.keras.old.configs import layers_in
 
 _OP_MODULES = ("numpy", "core", "nn", "math", "linalg", "image")
 _PART_MODULES = ("keras.initializers", "keras.regularizers", "keras.constraints")
+_TENSORFLOWS_INITIALIZERS = "tensorflow.python.ops.init_ops_v2"
 _SAME_ACTIVATIONS = "elu gelu leaky_relu relu relu6 selu sigmoid softplus softsign tanh"
 # TensorFlow's functions, and the activations of Keras that compute the same.
 _ACTIVATIONS = {name: name for name in _SAME_ACTIVATIONS.split()} | {
@@ -23,6 +24,10 @@ _ACTIVATIONS = {name: name for name in _SAME_ACTIVATIONS.split()} | {
 def respell(config: dict[str, Any], keras: Any) -> list[str]:
     """Change `config` in place, and return a note on each guess."""
     for entry in entries(config):
+        if str(entry.get("module")).startswith(_TENSORFLOWS_INITIALIZERS) and hasattr(
+            keras.initializers, str(entry.get("class_name"))
+        ):
+            entry.update(module="keras.initializers", registered_name=None)
         if entry.get("module") in _PART_MODULES:
             _rename_alias(entry)
         if entry is not config and isinstance(own := entry.get("config"), dict):
