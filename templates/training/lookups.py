@@ -66,6 +66,9 @@ class Lookups(torch.overrides.TorchFunctionMode):
     def summed(self, p: Tensor, rows: Tensor) -> Tensor:
         return torch.zeros_like(p).index_add_(0, self.found[p][0], rows)
 
+    def squares(self, p: Tensor) -> Tensor:
+        return self.summed(p, self.rows[p].square())
+
     def used(self, p: Tensor) -> Tensor:
         """A mask of the rows that were looked up, which broadcasts against the table."""
         mask = torch.zeros(

@@ -1,5 +1,6 @@
 """TensorFlow's optimisers, where those of torch.optim take other steps."""
 
+import inspect
 import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar
@@ -152,8 +153,11 @@ class FormulaOptimizer(torch.optim.Optimizer):
                 state[name] = p.clone() if fill is None else torch.full_like(p, fill)
         slots = [state[name] for name in self.initial_slots]
         given = [x if order is None else x.take(order) for x in (p, p.grad, *slots)]
-        used = {"used": self.lookups.used(p)} if self.lookups else {}
-        new = self.updated(*given, **settings, **used)
+        taken = inspect.signature(self.updated).parameters if self.lookups else ()
+        rows = {
+            n: getattr(self.lookups, n)(p) for n in ("used", "squares") if n in taken
+        }
+        new = self.updated(*given, **settings, **rows)
         # A result may be one of the old tensors, which is about to change.
         news = [each.clone() for each in new] if slots else [new]
         for old, each in zip([p, *slots], news):

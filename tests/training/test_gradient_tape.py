@@ -147,3 +147,31 @@ def test_each_tape_finds_its_loss_and_the_module_returns_the_models(make, tmp_pa
     assert "trainer" in conversion.verification.checks, conversion.verification.reason
     assert [each.method for each in conversion.training_steps] == methods
     assert conversion.outputs[0].tensor.startswith(first_output)
+
+
+def test_keras_3_squares_each_lookup_and_a_fresh_trainer_starts_at_zero(tmp_path):
+    layers = keras.layers.Embedding(3, 4), keras.layers.Flatten()
+    model = stack(keras, *layers, keras.layers.Dense(2), dtype="int32")
+    optimizer = keras.optimizers.Adam(0.05)
+
+    @tf.function(input_signature=[tf.TensorSpec((None, 5), tf.int32)])
+    def step(tokens):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean(tf.square(model(tokens) - 1))
+        optimizer.apply(tape.gradient(loss, model.weights), model.weights)
+        return loss
+
+    fresh = port(step, tmp_path, load_state=False).trainer
+    tokens = np.int32(np.arange(20).reshape(4, 5) % 3)
+    got = [fresh.step(torch.as_tensor(tokens)) for _ in range(4)]
+    np.testing.assert_allclose(got, [step(tokens) for _ in range(4)], rtol=1e-4)
+
+
+def test_a_model_with_only_its_own_step_is_pointed_to_that_step(tmp_path):
+    class Own(tf_keras.Sequential):
+        def train_step(self, data):
+            return {}
+
+    (model := Own([tf_keras.layers.Dense(2, input_shape=[3])])).compile("sgd")
+    with pytest.raises(tf2torch.Refusal, match=r"tf.function\(model.train_step\)"):
+        port(model, tmp_path)

@@ -299,3 +299,15 @@ def test_slots_follow_their_variables_in_a_saved_model(kind, traces, tmp_path):
         else tf.function(model).get_concrete_function(model.input.type_spec)
     )
     compare(model, tmp_path, suffix=SAVED, save_traces=traces, signatures=serve)
+
+
+def test_a_custom_loss_that_fits_only_class_indices(tmp_path):
+    def padded_entropy(label, logits):
+        each = tf_keras.losses.sparse_categorical_crossentropy(label, logits, True)
+        return each * tf.cast(label != 0, each.dtype)
+
+    network = stack(tf_keras, tf_keras.layers.Dense(3), shape=(4, 2))
+    model = compiled(network, loss=padded_entropy)
+    conversion = tf2torch.convert(model, tmp_path / "net.py", training=True)
+    assert "trainer" in conversion.verification.checks
+    assert conversion.training_inputs[-1].shape == ["N", 4]

@@ -7,6 +7,7 @@ lifted like any graph. The stock losses, the masks and the weights are added to 
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -46,6 +47,10 @@ class _Term:
     loss: OutputLoss
     label: Port
     sample_weight: Port
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.label.dtype == "int64"
 
     @property
     def has_idiom(self) -> bool:
@@ -118,6 +123,24 @@ def _is_sparse(loss: OutputLoss) -> bool:
     return loss.title.lower().replace("_", "").startswith("sparsecategorical")
 
 
+def _takes_indices(loss: OutputLoss, output: Port) -> bool:
+    """No file says what a custom loss is given. Some fit only a class for each row."""
+    import tensorflow as tf
+
+    shape = [n if isinstance(n, int) else None for n in output.shape or ()]
+
+    def fits(target: Sequence[int | None]) -> bool:
+        specs = (tf.TensorSpec(each, _wide(output.dtype)) for each in (target, shape))
+        call = tf.function(lambda t, y: loss.function(t, y, **loss.settings))
+        try:
+            call.get_concrete_function(*specs)
+        except Exception:  # the user's own code can raise anything
+            return False
+        return True
+
+    return not loss.is_stock and len(shape) > 1 and not fits(shape) and fits(shape[:-1])
+
+
 def _term(
     compiled: Compiled, loss: OutputLoss, output: Port, network: Network
 ) -> _Term:
@@ -130,7 +153,7 @@ def _term(
     is_alone = len(compiled.losses) == 1
     name = network.names.claim("target" if is_alone else f"{output.name}_target")
     label = replace(output, name=name, tensor=loss.output, dtype=_wide(output.dtype))
-    if _is_sparse(loss):
+    if _is_sparse(loss) or _takes_indices(loss, output):
         axis = loss.settings.get("axis", -1) % len(output.shape)
         shape = output.shape[:axis] + output.shape[axis + 1 :]
         label = replace(label, dtype="int64", shape=shape, permutation=None)
@@ -173,8 +196,9 @@ def _lift_traced(
     try:
         trace = tf.function(traced).get_concrete_function(*specs.values())
     except Exception as error:  # the user's own code can raise anything
+        cause = re.split(r"\n\s*(?=\w+Error: )", plain_message(error))[-1]
         raise unported(
-            f"a loss that cannot be traced on targets of its output's shape ({plain_message(error):.600})"
+            f"a loss that fits neither targets of its output's shape nor class indices ({cause:.600})"
         ) from error
     keys = sorted(trace.structured_outputs)
     labels = {id(variable.handle): key for key, variable in compiled.variables.items()}
@@ -242,7 +266,7 @@ def _stock_loss(model: TfModel, term: _Term, values: Mapping[str, Value]) -> Val
 
 def _target(term: _Term, values: Mapping[str, Value], y: Value) -> Value:
     given = values[term.key("target")]
-    if _is_sparse(term.loss):
+    if term.is_sparse:
         target = y.node.graph.add(ClassIndices(), given)
     else:
         target = y.node.graph.add(Target(y.rank == 1 or y.dims[-1] == 1), given, y)

@@ -22,6 +22,15 @@ def keras_plan(model: TfModel, options: Options) -> Plan:
         raise Refusal(
             "--loss names a tensor, and a Keras model has its compiled loss. Leave it out."
         )
+    own = model.compiled
+    if not (own.losses or own.layer_loss) and any(
+        "train_step" in d for d in own.differences
+    ):
+        raise Refusal(
+            "The model has no compiled loss, only a `train_step` of its own. Convert that step:\n"
+            "  step = tf.function(model.train_step).get_concrete_function(data_spec)\n"
+            '  tf2torch.convert((step, tf.train.Checkpoint(model=model)), "net.py", training=True)'
+        )
     if options.outputs:
         outputs = dict.fromkeys([*options.outputs, *model.compiled.outputs])
         options = replace(options, outputs=tuple(outputs))

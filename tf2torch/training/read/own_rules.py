@@ -44,6 +44,7 @@ class Form:
     reads_values: bool  # whether it does more to the parameter than add to it
     takes_norms: bool
     needs_rows: bool  # whether a part of it moves only the rows that were looked up
+    needs_squares: bool  # whether it squares each lookup's gradient, as Keras 3 does
     needs_axes: bool  # whether it must see tensors as TensorFlow arranged them
 
 
@@ -66,7 +67,12 @@ def read_form(
                 if variable_of(x) != variable:
                     news.append(results.get(variable_of(x), x))
     nodes = behind(news, is_leaf)
-    if odd := next((node for node in nodes if node.op.kind in _CAUSES), None):
+    sums = {n: n.inputs[0] for n in nodes if n.op.is_a("Summed")}
+    squares = [
+        n for n, x in sums.items() if x.is_a("square") and x.node.inputs[0] is gradient
+    ]
+    known = {*squares, *(n for n, x in sums.items() if x is gradient and squares)}
+    if odd := next((n for n in nodes if n.op.kind in _CAUSES and n not in known), None):
         raise Refusal(
             f"The update of {variable!r} cannot be ported at {odd.name!r}: "
             f"{_CAUSES[odd.op.kind]}. Convert without --training."
@@ -97,6 +103,7 @@ def read_form(
         reads_values=_reads_values(parameter, nodes),
         takes_norms=any(isinstance(n.op, Reduce) and n.output in own for n in nodes),
         needs_rows=any(node.op.is_a("OnRows") for node in nodes),
+        needs_squares=bool(squares),
         needs_axes=is_shaped,
     )
 
@@ -122,7 +129,9 @@ def _name(node: Node, operand: Value, name: str) -> None:
 def _ignores_axes(node: Node, own: Collection[Value]) -> bool:
     """Whether it gives the same however a variable's elements are arranged."""
     op, y = node.op, node.output
-    is_pointwise = isinstance(op, Elementwise) or op.is_a("Select", "Item", "OnRows")
+    is_pointwise = isinstance(op, Elementwise) or op.is_a(
+        "Select", "Item", "OnRows", "Summed"
+    )
     is_single = set(y.shape or ()) <= {1} and (isinstance(op, Reduce) or y not in own)
     return is_pointwise or is_single
 
@@ -171,7 +180,8 @@ class OwnRule:
         self.title, self.numbers = title, numbers
         self.model = model = next((form for form in forms if form.decay), forms[0])
         names = Namespace(
-            global_names() | {"p", "grad", "round", "params", "used", "lookups"}
+            global_names()
+            | {"p", "grad", "round", "params", "used", "squares", "lookups"}
         )
         self.slots = [names.claim(_slot_name(x)) for x in model.slots]
         self.names = [names.claim(self._setting_name(x)) for x in model.settings]
@@ -189,14 +199,15 @@ class OwnRule:
         excerpt = Excerpt(
             model.news, types | {x: Type(x.dtype, (), "number") for x in settings}
         )
-        used = ["used"] * model.needs_rows
+        used = list(excerpt.of_lookups)
         results = [f"new_{name}" for name in ("p", *self.slots)]
         body = excerpt.lines([*tensors.values(), *settings.values(), *used], results)
         declared = [f"{name}: Tensor" for name in tensors.values()]
         declared += [f"{name}: float" for name in settings.values()]
         declared += [f"{name}: Tensor" for name in used]
         initial = {
-            n: saved.initial(variable_of(x)) for n, x in zip(self.slots, model.slots)
+            n: saved.initial_slot(variable_of(x))
+            for n, x in zip(self.slots, model.slots)
         }
         starts = ", ".join(f"{name!r}: {literal(x)}" for name, x in initial.items())
         returned = "tuple[Tensor, ...]" if self.slots else "Tensor"
@@ -225,7 +236,7 @@ class OwnRule:
             tuple(map(Slot, self.slots)),
             scheduled={name: r for name, r in rates.items() if r.constant is None},
             definition=self.definition,
-            takes_lookups=form.needs_rows,
+            takes_lookups=form.needs_rows or form.needs_squares,
         )
 
 

@@ -16,7 +16,7 @@ class Saved:
     """Each method takes a variable's node."""
 
     def __init__(self, subject: Subject) -> None:
-        self.model = subject.model
+        self.model, self.nodes = subject.model, subject.nodes
         self.initialisers = graph_initialisers(subject.nodes)
 
     def array(self, name: str) -> NDArray[Any] | None:
@@ -28,6 +28,14 @@ class Saved:
     def initial(self, name: str) -> float | None:
         found = self.initialisers.get(name)
         return found.shift if found and found.kind == "constant" else None
+
+    def initial_slot(self, name: str) -> float | None:
+        """None for a copy of its weight. A traced step has no initialisers to tell."""
+        if name in self.initialisers or f"{name}/Assign" in self.nodes:
+            return self.initial(name)
+        saved = self.array(name)
+        is_fresh = saved is not None and saved.size > 1 and saved.min() == saved.max()
+        return python_number(saved.flat[0]) if saved is not None and is_fresh else 0.0
 
     def number(self, name: str) -> float:
         saved = self.array(name)

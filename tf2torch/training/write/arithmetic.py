@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 from tf2torch.emit.printer import literal
 from tf2torch.ir.dtypes import FLOATS
@@ -15,7 +14,7 @@ from tf2torch.modules.names import snake_case
 from tf2torch.ops.control import Scalar, Select
 from tf2torch.ops.elementwise import ROWS, pointwise
 from tf2torch.ops.values import FromNumbers, Input, scalar_in, stored
-from tf2torch.training.read.update_ops import OnRows, behind
+from tf2torch.training.read.update_ops import OnRows, Summed, behind
 from tf2torch.training.write.functions import graph_lines
 from tf2torch.training.write.parameters import Parameters
 
@@ -61,6 +60,8 @@ class Excerpt:
         self.graph = graph = Graph()
         self.copies = {old: graph.add(Input(type)) for old, type in leaves.items()}
         graph.inputs = list(self.copies.values())
+        # Last arguments: the mask of the rows that were looked up, and their squares.
+        self.of_lookups: dict[str, Value] = {}
         self.symbols: dict[Symbol, Number] = {}
         for node in behind(results, leaves.__contains__):
             for old, new in zip(node.outputs, self._copy(node)):
@@ -97,7 +98,14 @@ class Excerpt:
             self.symbols[y.symbol.atom] = read.symbol or 0
             return [read]
         if isinstance(op, OnRows):
-            return [pointwise("where", self._used, *inputs)]
+            return [
+                pointwise("where", self._of_lookups("used", Type("bool", ())), *inputs)
+            ]
+        if isinstance(
+            op, Summed
+        ):  # of the gradient, which is summed already, or its square
+            is_square = inputs[0].is_a("square")
+            return [self._of_lookups("squares", y.type)] if is_square else inputs
         if isinstance(op, Select):
             sides = map(self.number if all(plain) else self._tensor, inputs)
             condition = substitute(op.condition, self.symbols)
@@ -112,11 +120,11 @@ class Excerpt:
         operands = (x if i in free else self._tensor(x) for i, x in enumerate(inputs))
         return graph.add_node(op, *operands).outputs
 
-    @cached_property
-    def _used(self) -> Value:
-        """A last argument: the mask of the rows that were looked up."""
-        self.graph.inputs.append(self.graph.add(Input(Type("bool", ()))))
-        return self.graph.inputs[-1]
+    def _of_lookups(self, name: str, type: Type) -> Value:
+        if name not in self.of_lookups:
+            self.of_lookups[name] = self.graph.add(Input(type))
+            self.graph.inputs.append(self.of_lookups[name])
+        return self.of_lookups[name]
 
     def _tensor(self, value: Value) -> Value:
         if value.kind == "tensor":
