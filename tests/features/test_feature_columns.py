@@ -121,6 +121,7 @@ def test_columns_become_bags_of_padded_ids(wide_and_deep):
         sorted(bag.combiner for bag in bags) == ["mean"] * 2 + ["sqrtn"] + ["sum"] * 4
     )
     assert len(ported.model.state_dict()) == len(bags) + 2  # a kernel and a bias
+    assert ported.model.linear_bias.shape == (3,)
     assert "nonzero" not in ported.text("net.py") + ported.text("net_features.py")
     arguments = ported.features(**EXAMPLES)
     compiled = torch.compile(ported.model, fullgraph=True, backend="eager")
@@ -396,3 +397,24 @@ def test_a_frozen_graph_keeps_its_layers_out_of_decode(tmp_path):
     ported = port(path, tmp_path, outputs=["scores", "label"])
     outputs = ported.model(**ported.features([[1, 0], [-1, 0]]))
     assert ported.features.decode(outputs) == {"label": ["cat", "dog"]}
+
+
+def test_labels_that_are_strings_are_given_as_ids(tmp_path):
+    with tf.Graph().as_default(), tf1.Session() as session:
+        x = tf1.placeholder(tf.float32, [None, 3], name="x")
+        species = tf1.placeholder(tf.string, [None], name="species")
+        entries = tf1.lookup.KeyValueTensorInitializer(
+            ["fir", "oak"], tf.range(2, dtype=tf.int64)
+        )
+        labels = tf1.lookup.StaticHashTable(entries, -1).lookup(species)
+        logits = tf.matmul(x, tf1.get_variable("kernel", [3, 2]), name="logits")
+        loss = tf1.losses.sparse_softmax_cross_entropy(labels, logits)
+        tf1.train.AdagradOptimizer(0.1).minimize(loss)
+        session.run(tf1.global_variables_initializer())
+        prefix = tf1.train.Saver().save(session, str(tmp_path / "model.ckpt"))
+    conversion = port(prefix, tmp_path, training=True).conversion
+    assert "trainer" in conversion.verification.checks
+    assert (
+        "Trainer takes the labels as ids: 0 for 'fir', 1 for 'oak'." in conversion.notes
+    )
+    assert [x.dtype for x in conversion.training_inputs] == ["float32", "int64"]

@@ -30,7 +30,7 @@ def text_model(k, corpus=CORPUS, **options):
     x = vectorize(text)
     if options.get("output_mode", "int") == "int":
         x = k.layers.GlobalAveragePooling1D()(k.layers.Embedding(80, 4)(x))
-    return k.Model(text, k.layers.Dense(2, name="scores")(k.layers.Dropout(0.1)(x)))
+    return k.Model(text, k.layers.Dropout(0.1)(k.layers.Dense(2, name="scores")(x)))
 
 
 def saved(model, form, folder):

@@ -12,6 +12,7 @@ from tf2torch.modules.steps import Body, Member
 from tf2torch.ops.searching import SearchSorted
 
 _ROLE = re.compile(r"_(ids|words|hash|bucket)\d*$")
+_LINEAR_BIAS = re.compile(r"(linear_)*(model_)?bias_weights?(_part_0)?")
 _UNNAMED = re.compile(r"(embedding|lookup|constant)\d*")
 
 
@@ -34,6 +35,9 @@ def name_after_features(body: Body, features: Sequence[str]) -> None:
     # A tied tensor is spelled by its owner's name, which is settled.
     owners = {member.tied_to for _, member in walk(body)}
     namespace = Namespace(member.name for member in body.members)
+    for member in (m for m in body.members if m.tensor and m not in owners):
+        if _LINEAR_BIAS.fullmatch(member.name):
+            member.name = namespace.claim("linear_bias")
     for member in (m for m in body.members if m in served and m not in owners):
         if role := _UNNAMED.fullmatch(member.name):
             stem = role[1].replace("constant", "boundaries")

@@ -19,6 +19,7 @@ from tf2torch.features.rewriting.examples import (
     multivalent_inputs,
     rewrite_examples,
 )
+from tf2torch.features.rewriting.labels import feed_label_ids, label_lookups
 from tf2torch.features.rewriting.ragged import rewrite_ragged
 from tf2torch.features.rewriting.signs import drop_wrapping
 from tf2torch.features.rewriting.tables import Vocabulary, rewrite_tables, store_tables
@@ -80,7 +81,8 @@ def split_features(subject: Subject, options: Options) -> Split | None:
     roots = [tensor.node for tensor in endpoints.results]
     needed = [nodes[name] for name in needed_nodes(nodes, roots, endpoints.cut, False)]
     inner = (node for node in needed if node.inputs or node.name in roots)
-    if not any(
+    has_labels = options.training and label_lookups(nodes, {n.name for n in needed})
+    if not has_labels and not any(
         node.op.startswith(_COLUMN_OPS)
         or "string" in (output_dtypes(node) or ())
         or any("string" in _dtype(subject, t) for t in node.inputs)
@@ -132,6 +134,8 @@ class _Splitter:
     def split(self) -> Split | None:
         edit, result = self.edit, self.result
         names = raw_names(edit, self.raws)
+        if result.options.training:
+            result.notes += feed_label_ids(edit)
         self._split_decoder(names)
         if cut := cut_tensors(edit, self.endpoints.results) or self._parsed_numbers():
             self._split_encoder(cut, names)

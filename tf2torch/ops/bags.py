@@ -19,7 +19,8 @@ from tf2torch.ops.reshaping import with_rank
 _WIDE = ("int32", "int64", "float32", "float64")
 # What lies in front of each column's own name, and would only lengthen its layer's.
 _COLUMN_SCOPES = re.compile(
-    r".*(input_layer|dense_features|sequence_features)(_\d+)?/|linear/(?=linear_model/)"
+    r".*(input_layer|input_from_feature_columns|dense_features|sequence_features)(_\d+)?/"
+    r"|linear/(?=linear_model/)"
 )
 
 

@@ -59,7 +59,7 @@ def _reshaped(text: Value, shape: Shape) -> Value:
     is_plain = len(free) == 1 and 0 not in shape
     sizes = [-1 if is_plain and size in free else size for size in shape]
     form = f"{{}}.reshape({', '.join(['{}'] * len(sizes))})"
-    return spelled(form, Type(TEXT, shape), text, *sizes, hint=text.hint)
+    return spelled(form, Type(TEXT, shape), text, *sizes, hint=text.hint or "rows")
 
 
 def taken(text: Value, places: Value) -> Value:

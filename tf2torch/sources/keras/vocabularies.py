@@ -76,12 +76,26 @@ def vocabularies_within(package: Any, folder: Path) -> Iterator[None]:
         with (
             mock.patch.object(owner, "set_vocabulary", confined),
             _built_from_columns(package),
+            _ngrams_as_tuples(package),
         ):
             yield
     except Exception:
         if problems:  # Keras wraps what a layer raises
             raise Refusal(problems[0]) from None
         raise
+
+
+def _ngrams_as_tuples(package: Any) -> Any:
+    """Keras 2 saves `ngrams=(1, 2)` as a list, which it then rejects."""
+    owner = package.layers.TextVectorization
+    from_config = owner.from_config.__func__
+
+    def mended(kind: Any, config: dict[str, Any]) -> Any:
+        if isinstance(config.get("ngrams"), list):
+            config = config | {"ngrams": tuple(config["ngrams"])}
+        return from_config(kind, config)
+
+    return mock.patch.object(owner, "from_config", classmethod(mended))
 
 
 def _built_from_columns(package: Any) -> Any:
