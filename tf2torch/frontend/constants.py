@@ -26,11 +26,13 @@ from tf2torch.tfgraph.nodes import (
     dtype_name,
     op_definition,
 )
+from tf2torch.tfgraph.traits import ENTERS, SWITCHES
 from tf2torch.tfgraph.walks import original
 
 MOST_FOLDED = 4096  # elements of a constant whose data the passes may look at
 MOST_EMBEDDED_BYTES = 65536  # a larger constant is read from the file, if it is in one
 MOST_RECIPE_STEPS = 40
+_DEEPEST_NESTING = 16
 _READ = re.compile(r"ReadVariableOp(_\d+)?$")
 _QUANTIZED = frozenset({"qint8", "quint8", "qint16", "quint16", "qint32"})
 
@@ -65,6 +67,15 @@ def small_array(nodes: Nodes, tensor: Tensor) -> NDArray[Any] | None:
         return None
 
 
+def _outside_control_flow(nodes: Nodes, tensor: Tensor) -> str:
+    """The node that a loop or a cond takes a tensor from."""
+    for _ in range(_DEEPEST_NESTING):
+        if (node := nodes[tensor.node]).op not in ENTERS | SWITCHES or not node.inputs:
+            break
+        tensor = node.inputs[0]
+    return tensor.node
+
+
 def _was_read(reader: TfNode, source: str) -> bool:
     """Freezing leaves a variable's read behind it, which tells it from other constants."""
     is_read = reader.name == f"{source}/read" or _READ.search(reader.name)
@@ -73,7 +84,7 @@ def _was_read(reader: TfNode, source: str) -> bool:
 
 def _was_looked_up(reader: TfNode, source: str) -> bool:
     """A ResourceGather freezes to a gather that names, or is placed with, its table."""
-    if reader.op != "GatherV2":
+    if reader.op not in ("Gather", "GatherV2"):
         return False
     if f"loc:@{source}" in (reader.private_attr("_class") or ()):
         return True
@@ -89,7 +100,7 @@ class Constants(Mapping[str, NDArray[Any]]):
         self.frozen, self.in_file = frozen, in_file
         self.named: dict[str, TfNode] = {}
         readers = [
-            (nodes[name], nodes[name].inputs[0].node)
+            (nodes[name], _outside_control_flow(nodes, nodes[name].inputs[0]))
             for name in needed
             if frozen and nodes[name].inputs
         ]

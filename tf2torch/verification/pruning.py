@@ -20,7 +20,9 @@ from tf2torch.tfgraph.traits import (
     ENTERS,
     EXITS,
     PLACEHOLDERS,
+    writes_variable,
 )
+from tf2torch.tfgraph.walks import original
 from tf2torch.verification import safety
 
 
@@ -40,11 +42,10 @@ def pruned(
             node = nodes[name]
             inputs = [fed.get(tensor, tensor) for tensor in node.inputs]
             controls = [each for each in node.controls if each in nodes]
-            op = (
-                "Switch"
-                if node.op == "RefSwitch" and node.inputs[0] in fed
-                else node.op
+            is_on_value = node.op == "RefSwitch" and (
+                node.inputs[0] in fed or _is_constant(nodes, node.inputs[0])
             )
+            op = "Switch" if is_on_value else node.op
             cut[name] = dataclasses.replace(
                 node, op=op, inputs=inputs, controls=controls
             )
@@ -64,6 +65,11 @@ def pruned(
     return {name: node for name, node in cut.items() if name in kept}
 
 
+def _is_constant(nodes: Nodes, tensor: Tensor) -> bool:
+    """As a variable is after freezing, which leaves the ops that updated it in place."""
+    return nodes[original(nodes, tensor).node].op == "Const"
+
+
 def _runnable_controls(nodes: Nodes, node: TfNode, unrunnable: set[str]) -> list[str]:
     """An edge to a node that will not run gives way to that node's own edges."""
     if node.name in unrunnable:
@@ -80,6 +86,10 @@ def _objection(node: TfNode, nodes: Nodes, library: Mapping[str, Any]) -> str | 
     """Why a node must not, or cannot, run."""
     if node.op in PLACEHOLDERS and node.proto is not None:
         return f"the graph needs {node.name!r}, which is not an input of the module"
+    if writes_variable(node.op) and any(
+        _is_constant(nodes, x) for x in node.inputs[:1]
+    ):
+        return f"node {node.name!r} assigns to a constant"
     protos = [node.proto] if node.proto is not None else []
     if not safety.are_harmless(safety.needed_functions(protos, library)):
         return f"node {node.name!r} calls a function that could reach outside the graph"

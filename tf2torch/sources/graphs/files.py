@@ -7,6 +7,7 @@ from typing import Any
 
 from tf2torch.contracts.errors import Refusal
 from tf2torch.contracts.options import Options
+from tf2torch.sources.graphs.half_frozen import mend_frozen_reads
 from tf2torch.sources.graphs.savers import SavedName, node_of
 from tf2torch.sources.graphs.unsaved import initialise_unsaved
 from tf2torch.sources.model import TfModel, WeightFormat
@@ -95,6 +96,7 @@ def _attach_checkpoint(model: TfModel, located: Path | None, options: Options) -
                 "The graph is frozen: its weights are constants, so no checkpoint applies to it. Leave --checkpoint out, or convert the checkpoint's .meta file."
             )
         model.format = f"frozen {model.format}"
+        mend_frozen_reads(model)
         return
     model.weight_format = WeightFormat(read_checkpoint, write_checkpoint)
     given = Path(options.checkpoint) if options.checkpoint else located
