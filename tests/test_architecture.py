@@ -89,6 +89,13 @@ def test_help_loads_no_heavy_library():
     assert loaded.isdisjoint({"tensorflow", "torch", "numpy", "black", "jinja2"})
 
 
+def test_no_command_loads_tensorflow_before_it_can_quiet_it():
+    commands = "conversion, folders, inspection, verification"
+    program = f"from tf2torch.api import {commands}; import sys; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True)
+    assert "tensorflow" not in loaded.split()
+
+
 def test_every_package_is_listed_for_the_wheel():
     settings = (ROOT / "pyproject.toml").read_text()
     for top, prefix in (("tf2torch", ""), ("templates", "tf2torch.")):

@@ -16,7 +16,7 @@ from tf2torch.tfgraph.nodes import op_definition
 
 # The dtype of a `Strings` object. The module's own ops refuse the dtype "string".
 TEXT = "text"
-_ops: dict[str, Registration] = {}
+_lifts: dict[str, tuple[Any, str]] = {}
 
 
 def text_op(op: str) -> str:
@@ -31,12 +31,7 @@ def lifts_text(*ops: str, attrs: str = "") -> Callable[[LiftT], LiftT]:
     """
 
     def register(lift: LiftT) -> LiftT:
-        for op in ops:
-            defined = getattr(op_definition(op), "attr", ())
-            known = frozenset(
-                {"Tout", *attrs.split(), *(each.name for each in defined)}
-            )
-            _ops[text_op(op)] = Registration(lift, known, "", lift.__module__)
+        _lifts.update(dict.fromkeys(ops, (lift, attrs)))
         return lift
 
     return register
@@ -46,7 +41,13 @@ def lifts_text(*ops: str, attrs: str = "") -> Callable[[LiftT], LiftT]:
 def text_ops() -> Registry:
     for module in ("moving", "strings", "ids"):
         importlib.import_module(f"tf2torch.features.ops.{module}")
-    return _ops
+    ops = {}
+    # Not when they register, since an import must not load TensorFlow.
+    for op, (lift, attrs) in _lifts.items():
+        defined = getattr(op_definition(op), "attr", ())
+        known = frozenset({"Tout", *attrs.split(), *(each.name for each in defined)})
+        ops[text_op(op)] = Registration(lift, known, "", lift.__module__)
+    return ops
 
 
 @dataclass(frozen=True)
