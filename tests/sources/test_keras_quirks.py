@@ -129,7 +129,9 @@ def test_a_custom_initialiser_or_penalty_is_not_needed(tmp_path, package):
 
 
 @pytest.mark.parametrize("kind, gates", [("LSTM", 4), ("GRU", 3)])
-def test_cudnn_layers_agree_with_keras_own_conversion(tmp_path, kind, gates):
+def test_cudnn_layers_agree_with_keras_own_conversion(
+    tmp_path, monkeypatch, kind, gates
+):
     def build():
         layer = tf_keras.layers.Bidirectional(getattr(tf_keras.layers, kind)(2))
         return tf_keras.Sequential([tf_keras.Input((5, 3)), layer])
@@ -150,9 +152,17 @@ def test_cudnn_layers_agree_with_keras_own_conversion(tmp_path, kind, gates):
             del saved[name]
             saved[name] = normal(2 * gates * 2, seed=seed)
     (network := build()).load_weights(file)
-    converted = convert(file)
+    converted = convert(file, tmp_path)
     assert_close(converted(SEQUENCES)[0], network(SEQUENCES))
     assert len(converted.layers(getattr(nn, kind))) == 1
+
+    tuned, back = tmp_path / "tuned.pt", str(tmp_path / "back.h5")
+    state = converted.model.state_dict()
+    converted.model.load_state_dict({key: -value for key, value in state.items()})
+    torch.save(converted.model.state_dict(), tuned)
+    run_script(tmp_path, monkeypatch, "--to-tensorflow", tuned, file, "-o", back)
+    network.load_weights(back)
+    assert_close(converted(SEQUENCES)[0], network(SEQUENCES))
 
 
 def save_shards(network, folder):
@@ -249,3 +259,51 @@ def test_allowed_code_in_a_functional_model(tmp_path):
     scaled = tf_keras.layers.Lambda(lambda x: tf.tanh(x) * len(repr(10)))(x)
     (network := tf_keras.Model(x, scaled + x)).save(str(tmp_path / "m.h5"))
     assert_same(load(tmp_path / "m.h5", allow_code=True), network)
+
+
+def test_a_lambda_layer_takes_its_globals_from_the_users_code(tmp_path):
+    scope = {"SCALE": 3.0}
+    x = tf_keras.Input((4,))
+    scaled = tf_keras.layers.Lambda(eval("lambda x: x * SCALE", scope))(x)
+    tf_keras.Model(x, scaled).save(str(tmp_path / "m.h5"))
+    (tmp_path / "mine.py").write_text("SCALE = 3.0")
+    with pytest.raises(Refusal, match="'SCALE'"):
+        load(tmp_path / "m.h5")
+    assert_close(convert(tmp_path / "m.h5", code=tmp_path / "mine.py")(X)[0], X * 3)
+
+
+def test_a_custom_layer_is_not_taken_for_one_of_keras_1(tmp_path):
+    class Highway(tf_keras.layers.Layer):
+        pass
+
+    x = tf_keras.Input((4,))
+    tf_keras.Model(x, Highway()(x)).save(str(tmp_path / "m.h5"))
+    with pytest.raises(Refusal, match="custom object 'Highway'"):
+        load(tmp_path / "m.h5")
+
+
+@pytest.mark.parametrize("kind, x", [("Dense", X), ("SimpleRNN", SEQUENCES)])
+def test_an_architecture_that_was_written_before_its_first_call(tmp_path, kind, x):
+    network = tf_keras.Sequential([getattr(tf_keras.layers, kind)(2)])
+    (tmp_path / "m.json").write_text(network.to_json())
+    network(x)
+    network.save_weights(str(tmp_path / "m.h5"))
+    assert_same(model := load(tmp_path / "m.json"), network, x)
+    assert "does not record its input" in model.notes[-1]
+
+
+@pytest.mark.parametrize("package, name", [(tf_keras, "export"), (keras, "m.keras")])
+def test_augmentation_runs_in_train_mode_before_one_network(tmp_path, package, name):
+    layers, images = package.layers, normal(2, 6, 6, 3)
+    changes = [layers.RandomZoom(0.3), layers.RandomContrast(0.5)]
+    body = [layers.Conv2D(2, 3), layers.BatchNormalization(trainable=False)]
+    network = package.Sequential([package.Input((6, 6, 3)), *changes, *body])
+    network.save(str(tmp_path / name))
+    converted = convert(tmp_path / name)
+    assert_close(converted(images)[0], network(images, training=False))
+    (convolution,) = (
+        key for key, m in converted.model.named_modules() if isinstance(m, nn.Conv2d)
+    )
+    assert converted.source.count(f"self.{convolution.partition('.')[0]}(") == 1
+    converted.model.train()
+    assert not np.allclose(converted(images)[0], converted(images)[0])

@@ -16,8 +16,19 @@ from torch import nn
 from tf2torch.contracts.errors import Refusal
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "old_keras"
+QUICK = {
+    "1.2.2-theano": "images_th.h5",
+    "1.2.2-tensorflow": "merged.h5",
+    "1.0.8-theano": "sequences.h5",
+    "2.2.4-theano": "images_last.h5",
+    "2.2.4-tensorflow": "images_last.h5",
+}
 CASES = [
-    (archive.stem, name.removesuffix(".h5"))
+    pytest.param(
+        archive.stem,
+        name.removesuffix(".h5"),
+        marks=[pytest.mark.slow] * (QUICK.get(archive.stem) != name),
+    )
     for archive in sorted(FIXTURES.glob("*.zip"))
     for name in zipfile.ZipFile(archive).namelist()
     if name.endswith(".h5")

@@ -15,7 +15,6 @@ from tf2torch.sources.keras.config import (
     refuse_too_large,
 )
 from tf2torch.sources.keras.contents import Contents, read_contents
-from tf2torch.sources.keras.lambdas.layers import Lambdas
 from tf2torch.sources.keras.layers import forget_recorded_modes
 from tf2torch.sources.keras.loading import build_network
 from tf2torch.sources.keras.needed_code import refuse_code
@@ -44,10 +43,12 @@ _FORMATS = {
 
 
 def from_keras_file(path: Path, options: Options) -> TfModel:
+    from tf2torch.sources.keras.lambdas.layers import Lambdas
+
     path, options, notes = paired(path, options)
     contents = read_contents(path, options.training, options.checkpoint)
     refuse_too_large(contents.config)
-    notes += repair(contents, _package(contents), options)
+    notes += repair(path, contents, _package(contents), options)
     refuse_unconnected(contents.config)
     if not options.allow_code:
         refuse_code(contents.config, _package(contents))

@@ -56,7 +56,7 @@ def build_network(
 def _load(package: Any, path: Path, contents: Contents, safe_mode: bool) -> Any:
     config = copy.deepcopy(contents.config)
     if contents.suffix == ".keras":
-        with _given_config(package, config), paths_as_saved(package):
+        with _given_config(package, config), _paths_as_saved(package, path):
             return package.models.load_model(
                 str(path), compile=False, safe_mode=safe_mode
             )
@@ -79,9 +79,7 @@ def _from_keras_2_config(config: dict[str, Any], contents: Contents) -> Any:
 
     # Keras' own decoder restores tuples, shapes and `...`.
     decoded = json_utils.decode(json.dumps(config))
-    known = tf_keras.saving.get_registered_object
-    old = {name: kind for name, kind in OLD_LAYERS.items() if not known(name)}
-    with tf_keras.utils.custom_object_scope(old):
+    with tf_keras.utils.custom_object_scope(OLD_LAYERS):
         network = tf_keras.models.model_from_config(decoded)
     restore_old_behaviour(network, config, contents.writer)
     return network
@@ -117,20 +115,33 @@ def _given_config(package: Any, config: dict[str, Any]) -> Any:
 
 
 @contextlib.contextmanager
-def paths_as_saved(package: Any) -> Iterator[None]:
-    """Let Keras find the weights that another release, or Windows, spelled otherwise."""
-    from tf2torch.templates.weights.keras_reading import saved_paths, spelled_alike
+def _paths_as_saved(package: Any, archive: Path) -> Iterator[None]:
+    """Let Keras find what another release, or Windows, kept under another spelling."""
+    from tf2torch.templates.weights.keras_reading import (
+        open_keras_weights,
+        saved_paths,
+        spelled_alike,
+    )
 
-    stores = _saving_library(package).H5IOStore
-    get, spellings = stores.get, {}
+    with open_keras_weights(archive) as file:
+        spellings = saved_paths(file)
+    library = _saving_library(package)
+    weights, assets = library.H5IOStore.get, library.DiskIOStore.get
 
-    def find(store: Any, path: str) -> Any:
-        if store not in spellings:
-            spellings[store] = saved_paths(store.h5_file)
-        saved = spellings[store].get(spelled_alike(f"{path}/vars"), f"{path}/vars")
-        return get(store, saved[: -len("/vars")] if path else path)
+    def saved(path: str) -> str:
+        found = path and spellings.get(spelled_alike(f"{path}/vars"))
+        return found[: -len("/vars")] if found else path
 
-    with mock.patch.object(stores, "get", find):
+    def get_weights(store: Any, path: str) -> Any:
+        return weights(store, saved(path))
+
+    def get_assets(store: Any, path: str) -> Any:
+        return assets(store, saved(path).replace("\\", "/").lstrip("/"))
+
+    with (
+        mock.patch.object(library.H5IOStore, "get", get_weights),
+        mock.patch.object(library.DiskIOStore, "get", get_assets),
+    ):
         yield
 
 

@@ -37,6 +37,28 @@ def registered_names(config: Any, objects: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
+def import_libraries(config: Any) -> None:
+    """Register the classes of each library of Keras that the config names, if it is installed."""
+    for name in filter(importlib.util.find_spec, _libraries_in(config)):
+        try:
+            importlib.import_module(name)
+        except (
+            Exception
+        ) as error:  # one that does not suit this Keras can raise anything
+            raise Refusal(
+                f"The Keras file needs {name}, which is installed but fails to import ({error!s:.300}). Install a release of it that suits your Keras."
+            ) from error
+
+
+def _libraries_in(config: Any) -> list[str]:
+    """An .h5 file names no module, but has the library in "keras_hub>TransformerEncoder"."""
+    texts = (str(e.get(k)) for e in entries(config) for k in ("module", "class_name"))
+    named = {re.split("[.>]", text)[0] for text in texts}
+    # KerasNLP became KerasHub, which also registers its classes under their old names.
+    named |= {"keras_hub"} if "keras_nlp" in named else set()
+    return [name for name in _KERAS_LIBRARIES if name in named]
+
+
 def refuse_code(config: Any, package: Any) -> None:
     """Refuse a config that would have Keras run or import code of the file's choosing."""
     for entry in _outside_lambdas(config):
@@ -78,9 +100,8 @@ def code_needed(config: Any, package: Any, known: Sequence[str] = ()) -> str:
     if names[MOST_NAMED:]:
         listed += f" and {len(names) - MOST_NAMED} more"
     plural, them = ("s", "them") if names[1:] else ("", "it")
-    modules = {str(entry.get("module")).partition(".")[0] for entry in entries(config)}
-    absent = (m for m in _KERAS_LIBRARIES if not importlib.util.find_spec(m))
-    if library := next((module for module in absent if module in modules), ""):
+    libraries = _libraries_in(config)
+    if libraries and not importlib.util.find_spec(library := libraries[0]):
         return f"The Keras file needs {listed}. Install the library that it was made with: pip install {library.replace('_', '-')}"
     return (
         f"The Keras file needs the custom object{plural} {listed}, whose code it does not "

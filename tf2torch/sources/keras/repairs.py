@@ -3,29 +3,40 @@
 from __future__ import annotations
 
 import re
+from pathlib import Path
 from typing import Any
 
 from tf2torch.contracts.errors import Refusal
 from tf2torch.contracts.options import Options
 from tf2torch.sources.keras.contents import Contents
-from tf2torch.sources.keras.needed_code import code_needed
+from tf2torch.sources.keras.needed_code import code_needed, import_libraries
 from tf2torch.sources.keras.old.configs import layers_in, modernised
 from tf2torch.sources.keras.old.keras_3 import respell
+from tf2torch.sources.keras.old.unbuilt import add_missing_input
 
 _TRAINING_ROLE = re.compile(r"_(initializer|regularizer|constraint)$")
 
 
-def repair(contents: Contents, package: Any, options: Options) -> list[str]:
+def repair(path: Path, contents: Contents, package: Any, options: Options) -> list[str]:
     """Replace `contents.config`, and return what the summary must say of that."""
     notes = []
     try:
         if package.__name__ == "keras":
+            import_libraries(contents.config)
             notes += respell(contents.config, package)
         elif contents.suffix != ".keras":
             contents.config, rewritten = modernised(contents.config, contents.writer)
             notes += _rewriting_notes(contents, rewritten)
+            weights = Path(options.checkpoint or path)
+            notes += add_missing_input(contents.config, weights)
         notes += _drop_custom_training_parts(contents.config, package, options)
-    except (LookupError, TypeError, AttributeError, ValueError) as error:
+    except (
+        LookupError,
+        TypeError,
+        AttributeError,
+        ValueError,
+        RecursionError,
+    ) as error:
         raise Refusal(
             f"The file's config is not one that Keras {contents.version:.40} writes ({error!r:.200}). Download or save it again."
         ) from error

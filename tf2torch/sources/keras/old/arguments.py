@@ -18,6 +18,9 @@ _CLASSES = {
     "AtrousConvolution2D": "Conv2D",
     **{f"Convolution{rank}D": f"Conv{rank}D" for rank in (1, 2, 3)},
 }
+# Keras 2 dropped these. A later file's class of such a name is its author's own.
+_DROPPED = ("Highway", "MaxoutDense", "ParametricSoftplus", "SReLU")
+_CLASSES |= {name: f"Old{name}" for name in _DROPPED}
 _MERGES = {"sum": "Add", "mul": "Multiply", "ave": "Average", "max": "Maximum"}
 _RENAMED = {
     "atrous_rate": "dilation_rate",
@@ -111,9 +114,9 @@ def _with_own_arguments(kind: str, new: Config) -> tuple[str, Config]:
     if kind.startswith("ZeroPadding"):
         new["padding"] = _zero_padding(kind, new["padding"])
     if kind == "Embedding" and (rate := new.pop("dropout", 0)):
-        return "EmbeddingWithDropout", new | {"rate": rate}
-    if kind in ("BatchNormalization", "DeviationNormalization"):
-        modes = {1: "SampleNormalization", 2: "BatchOnlyNormalization"}
+        return "OldEmbeddingWithDropout", new | {"rate": rate}
+    if kind in ("BatchNormalization", "OldDeviationNormalization"):
+        modes = {1: "OldSampleNormalization", 2: "OldBatchOnlyNormalization"}
         # The fused op would correct the moving variance for bias, which Keras 1 did not.
         return modes.get(new.pop("mode", 0), kind), new | {"fused": False}
     return kind, new
@@ -157,6 +160,6 @@ def _merge(old: Config) -> tuple[str, Config]:
     if mode == "concat":
         return "Concatenate", named | {"axis": old["concat_axis"]}
     if mode in ("dot", "cos"):
-        kind = "Dot" if mode == "dot" else "CosineMerge"
+        kind = "Dot" if mode == "dot" else "OldCosineMerge"
         return kind, named | {"axes": old["dot_axes"]}
     return _MERGES[mode], named

@@ -33,7 +33,9 @@ def modernised(config: Config, writer: Writer) -> tuple[Config, list[str]]:
             _as_functional(model)
     for layer in list(layers_in(config)):
         old = kind, settings = layer["class_name"], layer["config"]
-        if writer.is_keras_1:
+        # Early Keras 2 still wrote a few layers with the arguments of Keras 1.
+        is_kept = kind in ("Highway", "MaxoutDense") and writer.version < (2, 2)
+        if writer.is_keras_1 or (is_kept and "W_constraint" in settings):
             if kind == "BatchNormalization":
                 kind = _batch_norm_class(settings, writer)
             kind, settings = from_keras_1(kind, dict(settings), data_format)
@@ -76,7 +78,7 @@ def _batch_norm_class(settings: Config, writer: Writer) -> str:
     if writer.version >= (1, 0, 8) or "beta_regularizer" in settings:
         return "BatchNormalization"
     if writer.version < (1, 0, 6) and not settings.get("mode"):
-        return "DeviationNormalization"
+        return "OldDeviationNormalization"
     raise Refusal(
         f"The batch norm {settings.get('name')!r:.200} is from Keras {writer.release:.40}, whose formula differed between backends and is not ported. "
         'If its `running_std` is a variance, set "keras_version" to "1.0.8" in the config.'
@@ -126,7 +128,8 @@ def _name_its_input(model: Config, writer: Writer) -> None:
     """Keras 1 gave the type of a Sequential's input among its first layer's arguments."""
     layers = model["config"]
     if not writer.is_keras_1:
-        if not any(layer["class_name"] == "Merge" for layer in layers[:1]):
+        is_built = any("batch_input_shape" in each for each in entries(layers))
+        if is_built and layers[0]["class_name"] != "Merge":
             return
     elif layers[0]["class_name"] != "InputLayer" and (given := _input_of(layers[0])):
         layers = [given, *layers]

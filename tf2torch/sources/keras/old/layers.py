@@ -131,7 +131,7 @@ class OldUpSampling2D(layers.UpSampling2D):
         return tf.transpose(y, [0, 3, 1, 2]) if is_first else y
 
 
-class EmbeddingWithDropout(layers.Embedding):
+class OldEmbeddingWithDropout(layers.Embedding):
     """Drops whole words, the same ones throughout a batch."""
 
     def __init__(self, rate: float, **settings: Any) -> None:
@@ -146,7 +146,7 @@ class EmbeddingWithDropout(layers.Embedding):
         return words * tf.gather(kept, tf.cast(x, tf.int32))
 
 
-class SampleNormalization(layers.BatchNormalization):
+class OldSampleNormalization(layers.BatchNormalization):
     """Keras 1's batch norm in mode 1."""
 
     def call(self, x: Any, training: bool = False) -> Any:
@@ -155,7 +155,7 @@ class SampleNormalization(layers.BatchNormalization):
         return (x - mean) / deviation * self.gamma + self.beta
 
 
-class BatchOnlyNormalization(layers.BatchNormalization):
+class OldBatchOnlyNormalization(layers.BatchNormalization):
     """Keras 1's batch norm in mode 2, which never uses its moving statistics."""
 
     def call(self, x: Any, training: bool = False) -> Any:
@@ -165,7 +165,7 @@ class BatchOnlyNormalization(layers.BatchNormalization):
         return tf.nn.batch_normalization(x, mean, variance, beta, gamma, self.epsilon)
 
 
-class DeviationNormalization(layers.BatchNormalization):
+class OldDeviationNormalization(layers.BatchNormalization):
     """The batch norm of Keras 1.0.5 and earlier, whose last weight is a standard deviation."""
 
     def call(self, x: Any, training: bool = False) -> Any:
@@ -183,7 +183,7 @@ class DeviationNormalization(layers.BatchNormalization):
         return (x - mean) / (deviation + self.epsilon) * gamma + beta
 
 
-class CosineMerge(layers.Dot):
+class OldCosineMerge(layers.Dot):
     def _merge_function(self, inputs: Any) -> Any:
         a, b = inputs
         dot = super()._merge_function
@@ -211,7 +211,7 @@ class _DenseKin(layers.Dense):
         )
 
 
-class MaxoutDense(_DenseKin):
+class OldMaxoutDense(_DenseKin):
     def __init__(self, nb_feature: int, **settings: Any) -> None:
         super().__init__(**settings)
         self.pieces = nb_feature
@@ -224,7 +224,7 @@ class MaxoutDense(_DenseKin):
         return tf.reduce_max(tf.einsum("bi,piu->bpu", x, self.kernel) + self.bias, 1)
 
 
-class Highway(_DenseKin):
+class OldHighway(_DenseKin):
     def __init__(self, transform_bias: Any = None, **settings: Any) -> None:
         super().__init__(units=1, **settings)
 
@@ -254,7 +254,7 @@ class _Learned(layers.Layer):
         self.values = [self.add_weight(name, sizes[1:]) for name in self.names]
 
 
-class ParametricSoftplus(_Learned):
+class OldParametricSoftplus(_Learned):
     names = ("alphas", "betas")
 
     def call(self, x: Any) -> Any:
@@ -262,7 +262,7 @@ class ParametricSoftplus(_Learned):
         return tf.nn.softplus(betas * x) * alphas
 
 
-class SReLU(_Learned):
+class OldSReLU(_Learned):
     names = ("t_left", "a_left", "t_right", "a_right")
 
     def call(self, x: Any) -> Any:
@@ -289,14 +289,14 @@ OLD_LAYERS = {
         OldDepthwiseConv2D,
         OldSeparableConv2D,
         OldUpSampling2D,
-        EmbeddingWithDropout,
-        SampleNormalization,
-        BatchOnlyNormalization,
-        DeviationNormalization,
-        CosineMerge,
-        MaxoutDense,
-        Highway,
-        ParametricSoftplus,
-        SReLU,
+        OldEmbeddingWithDropout,
+        OldSampleNormalization,
+        OldBatchOnlyNormalization,
+        OldDeviationNormalization,
+        OldCosineMerge,
+        OldMaxoutDense,
+        OldHighway,
+        OldParametricSoftplus,
+        OldSReLU,
     )
 }
