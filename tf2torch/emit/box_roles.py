@@ -40,7 +40,7 @@ def box_roles(steps: Sequence[Step], known: dict[Value, str]) -> dict[Value, str
 
 def _unclipped(corner: Value, index: int) -> dict[Value, str]:
     """A corner, the bounds that it is clipped to, and what it was before."""
-    found = {}
+    found: dict[Value, str] = {}
     while is_pointwise(corner.node.op, *_BOUNDS):
         bounds = _BOUNDS[corner.node.op.kind]
         corner, bound = corner.node.inputs

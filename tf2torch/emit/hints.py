@@ -30,7 +30,7 @@ from tf2torch.ops.sampling import Random, RandomLike
 from tf2torch.ops.searching import NonZero, SearchSorted
 from tf2torch.ops.signals import Fourier
 from tf2torch.ops.slicing import Slice
-from tf2torch.ops.values import FromNumbers, scalar_in
+from tf2torch.ops.values import FromNumbers, Input, scalar_in
 
 _BY_CLASS: dict[object, str] = {Concat: "joined", Stack: "stacked", State: "state"}
 _BY_CLASS |= {Split: "part", Unstack: "part", Slice: "part", FromNumbers: "sizes"}
@@ -43,7 +43,15 @@ _BY_REDUCTION |= {"var": "variance", "mean": "mean", "argmax": "best"}
 # These say more than `x` does, however briefly their values live.
 _TELLING = {"query", "key", "value", "scores", "mask", "positions", "context", "boxes"}
 _TELLING |= {"kept", "crops", "noise", "cos", "sin", "spectrum", "magnitude", "places"}
-_TELLING |= {"buckets", "one_hot", "distances", "angles", "logits", *BOX_WORDS}
+_TELLING |= {
+    "buckets",
+    "one_hot",
+    "distances",
+    "angles",
+    "logits",
+    "image_ids",
+    *BOX_WORDS,
+}
 LONGEST_HINT = 22
 
 
@@ -155,6 +163,11 @@ def _by_sources(
             known.get(x.node.inputs[0]) for x in step.node.inputs if x.made_by(Slice)
         }
         return "sides" if wholes == {"boxes"} and value.dims[-1:] == (2,) else None
+    is_adjusted = is_pointwise(op, "add", "sub", "mul", "div") and not step.operands[1:]
+    if is_adjusted and sources[:1] in (["image"], ["pixels"], ["sides"]):
+        return "sides" if sources == ["sides"] else "pixels"
+    if isinstance(op, Slice) and value.shape == () and first and first.made_by(Input):
+        return sources[0].removesuffix("s") or None  # one of the `thresholds`
     if sources == ["positions"] * 2 and is_pointwise(op, "sub"):
         return "distances"
     return None

@@ -146,6 +146,11 @@ class LoopWriter:
 
 
 def _state_name(value: Value) -> str:
-    """A decoder runs until all of a batch's sequences are finished."""
+    """A decoder runs until all its sequences are finished, and a pyramid over scales."""
     is_tested = any(getattr(user.op, "method", "") == "all" for user in value.users)
-    return "finished" if value.dtype == "bool" and is_tested else "state"
+    if value.dtype == "bool":
+        return "finished" if is_tested else "state"
+    is_factor = all(
+        user.op.is_a("mul", "div") for user in value.users if value in user.inputs
+    )
+    return "scale" if value.shape == () and is_factor and value.users else "state"

@@ -41,6 +41,7 @@ def roles_by_use(steps: list[Step], results: Mapping[Value, str]) -> Hints:
             roles.name(step.operands[1], "scores")
         elif isinstance(step.op, CropAndResize):
             roles.name(step.operands[1], "boxes")
+            roles.name(step.operands[2], "image_ids")
         elif step.op and step.op.input_names:
             for value, role in zip(step.operands, step.op.input_names):
                 roles.name(value, role)
