@@ -141,3 +141,14 @@ def test_gradients_that_are_gathered_over_many_steps(tmp_path):
     result = verification(model, tmp_path)
     assert_verified(result)
     assert any("16 training steps" in trial for trial in result.trials)
+
+
+def test_a_made_up_size_that_the_graph_rejects_is_no_fault(tmp_path):
+    def build():
+        x, label = (
+            tf1.placeholder(tf.float32, [None, None], n) for n in ("x", "label")
+        )
+        finish(tf.reshape(x, [tf.shape(x)[0], -1, 11])[:, 0], label)
+
+    result = verification(saved(build, tmp_path), tmp_path, outputs=["y"])
+    assert result.status != "differs", result.reason

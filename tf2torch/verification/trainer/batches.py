@@ -169,8 +169,11 @@ class Batches:
             arguments = [*self._run.made_by_features(batch).values()] or [
                 as_argument(port, batch[port.name]) for port in record.inputs
             ]
-            with torch.no_grad():
-                results = copy.deepcopy(self._run.module).eval()(*arguments)
+            try:
+                with torch.no_grad():
+                    results = copy.deepcopy(self._run.module).eval()(*arguments)
+            except (RuntimeError, IndexError):
+                return {}  # a fault only if TensorFlow goes on to accept the batch
             results = results if isinstance(results, tuple) else (results,)
             self._outputs[given] = {
                 port.tensor: tuple(
