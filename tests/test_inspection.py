@@ -50,14 +50,13 @@ def test_the_text_ends_with_the_command_and_json_has_the_same_facts(tmp_path, ca
 
 def test_unsupported_preprocessing_is_cut_off(tmp_path, monkeypatch):
     def build():
-        numbers = tf.strings.to_number(
-            tf1.placeholder(tf.string, [None, 5]), name="numbers"
-        )
+        lines = tf1.placeholder(tf.string, [None, 5])
+        (numbers,) = tf.io.decode_csv(lines, [0.0], name="numbers")
         tf.tanh(dense(numbers, "w", 4), name="out")
 
     inspection = tf2torch.inspect(save(tmp_path, build))
     assert [(p.op, p.nodes) for p in inspection.unsupported] == [
-        ("StringToNumber", ["numbers"])
+        ("DecodeCSV", ["numbers"])
     ]
     assert inspection.command.endswith("--inputs numbers:0")
     paste(inspection, tmp_path, monkeypatch)

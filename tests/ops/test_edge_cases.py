@@ -4,11 +4,17 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import torch
-from harness import compare, convert_session, normal, session_of, tf1, variable
+from harness import (
+    assert_close,
+    compare,
+    convert_session,
+    normal,
+    session_of,
+    tf1,
+    variable,
+)
 from op_cases import integers
 from torch.utils._python_dispatch import TorchDispatchMode
-
-from tf2torch import Refusal
 
 WHOLE = np.arange(1, 400, dtype="float32")
 
@@ -48,13 +54,16 @@ def test_other_quotients_keep_their_operator():
 
 
 def test_resize_with_pad_at_many_sizes():
-    def build(x):
-        return tf.image.resize_with_pad(x, 28, 44)
+    def build():
+        x = tf1.placeholder(tf.float32, [1, None, None, 1], "x")
+        tf.identity(tf.image.resize_with_pad(x, 28, 44), "y")
 
-    images = [[normal(1, h, w, 1)] for h in range(9, 70, 2) for w in (13, 41, 50, 77)]
-    shapes = [(1, None, None, 1)]
-    with AsOnCuda():
-        compare(build, *images[0], shapes=shapes, more=images, gradients=False)
+    net = convert_session(session_of(build), outputs=["y"])
+    images = [normal(1, h, w, 1) for h in range(9, 70, 2) for w in (13, 41, 50, 77)]
+    # A session as users make it, whose optimiser changes how the sizes round.
+    with tf1.Session(graph=net.graph) as session, AsOnCuda():
+        for image in images:
+            assert_close(*net(image), session.run("y:0", {"x:0": image}))
 
 
 def test_products_of_integers_run_on_the_cpu():
@@ -107,10 +116,14 @@ def test_a_norm_of_one_value_gives_beta(axes):
 
 
 @pytest.mark.parametrize("op", [tf.equal, tf.not_equal, lambda a, _: tf.size(a)])
-def test_strings_are_refused(op):
+def test_strings_never_reach_the_module(op):
     def build():
         a, b = (tf1.placeholder(tf.string, [None], name) for name in "ab")
         tf.cast(op(a, b), tf.float32, name="y")
 
-    with pytest.raises(Refusal, match="string"):
-        convert_session(session_of(build), outputs=["y"])
+    conversion = convert_session(
+        session_of(build), outputs=["y"], verify=True
+    ).conversion
+    assert conversion.verification.status == "verified"
+    assert all(port.dtype != "string" for port in conversion.inputs)
+    assert "net_features.py" in [file.name for file in conversion.files]

@@ -288,6 +288,7 @@ def test_an_architecture_in_json_takes_its_weights_by_checkpoint(tmp_path, packa
     assert_same(
         load(tmp_path / "m.json", checkpoint=tmp_path / "m.weights.h5"), network
     )
+    (tmp_path / "m.weights.h5").unlink()
     with pytest.raises(Refusal, match="--checkpoint"):
         check_weights(load(tmp_path / "m.json"), ["head/bias"])
 

@@ -1,5 +1,7 @@
 """SavedModels and Keras files, from the source to a module that trains, and back."""
 
+import re
+
 import keras
 import numpy as np
 import pytest
@@ -163,29 +165,27 @@ def test_a_fault_off_the_path_does_not_stop_a_conversion(tmp_path):
     assert_close(convert(graph, checkpoint=tmp_path, outputs=["y"])(X)[0], want)
 
 
-def parse_examples(records):
-    return tf.io.parse_example(records, {"x": tf.io.FixedLenFeature([4], tf.float32)})[
-        "x"
-    ]
+def parse_csv(records):
+    return tf.stack(tf.io.decode_csv(records, [0.0] * 4), axis=1)
 
 
 def test_a_signature_that_parses_is_refused_with_the_tensor_to_cut_at(tmp_path):
     module = tf.Module()
     module.w = tf.Variable(normal(4, 2))
     module.serve = tf.function(
-        lambda records: parse_examples(records) @ module.w,
+        lambda records: parse_csv(records) @ module.w,
         [tf.TensorSpec([None], tf.string)],
         autograph=False,
     )
     tf.saved_model.save(module, str(tmp_path), module.serve)
     with pytest.raises(Refusal) as refusal:
         convert(tmp_path)
-    (line,) = (line for line in str(refusal.value).splitlines() if "--inputs" in line)
-    converted = convert(
-        tmp_path, inputs=line.partition("--inputs")[2].split(), verify=True
-    )
-    assert converted.conversion.verification.status == "verified"
-    assert len(converted.layers(nn.Linear)) == 1
+    cuts = re.findall("--inputs (.*)", str(refusal.value))
+    assert cuts
+    for cut in cuts:
+        converted = convert(tmp_path, inputs=cut.split(), verify=True)
+        assert converted.conversion.verification.status == "verified"
+        assert len(converted.layers(nn.Linear)) == 1
 
 
 @pytest.mark.parametrize(

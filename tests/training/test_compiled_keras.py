@@ -1,5 +1,7 @@
 """A compiled Keras model goes on as `train_on_batch` does."""
 
+import re
+
 import keras
 import numpy as np
 import pytest
@@ -147,7 +149,9 @@ def test_loss(loss, activation, target, printed, tmp_path):
         loss,
         run_eagerly=True,
     )
-    assert printed in compare(model, tmp_path, target).loss_source
+    assert printed in re.sub(
+        r"\(\s+", "(", compare(model, tmp_path, target).loss_source
+    )
 
 
 @pytest.mark.parametrize(
