@@ -71,7 +71,7 @@ def read_numbers(
 
 def listed_rows(value: Any) -> list[list[Any]]:
     """A lone value is a row of one, and None an empty row."""
-    rows = [[] if row is None else plain_value(row) for row in value]
+    rows: list[Any] = [[] if row is None else plain_value(row) for row in value]
     return [list(row) if isinstance(row, list | tuple) else [row] for row in rows]
 
 

@@ -122,7 +122,8 @@ def fastest_of(models: Sequence[nn.Module], inputs: Sequence[Any]) -> nn.Module:
 
 
 def with_fastest_layers(model: nn.Module, inputs: Sequence[Any]) -> nn.Module:
-    model, chosen = copy.deepcopy(model), {}
+    model = copy.deepcopy(model)
+    chosen: dict[str, nn.Module] = {}
 
     def choose(name: str, layer: nn.Module, given: tuple[Any, ...]) -> None:
         hooks.pop(name).remove()

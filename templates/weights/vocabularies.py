@@ -50,7 +50,8 @@ def convert_vocabularies(
             continue
         is_new = False
         if "name" in each:
-            table = as_json(*entries, is_list=isinstance(tables[title], list))
+            keys, values = entries
+            table = as_json(keys, values, is_list=isinstance(tables[title], list))
             is_new, tables[title] = table != tables[title], table
         for key, array in zip(each.get("buffers", ()), entries):
             if array.shape != state[key].shape:

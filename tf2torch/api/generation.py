@@ -77,7 +77,7 @@ class Generated:
             file, tables = FeatureFile(split, self._record), vocabularies_text(split)
             self._targets = targets = self._targets.with_features(tables is not None)
             assert targets.features is not None
-            name = targets.vocabularies and targets.vocabularies.name
+            name = targets.vocabularies.name if targets.vocabularies else None
             self.sources[targets.features] = file.source(targets.module.name, name)
             if targets.vocabularies and tables:
                 self.sources[targets.vocabularies] = tables

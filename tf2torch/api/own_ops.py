@@ -30,7 +30,7 @@ def with_own_source(source: str, own_ops: Iterable[OwnOp]) -> str:
     taken = {*_names_in(tree), *dir(builtins)}
     imports = [each for each in tree.body if isinstance(each, _IMPORTS)]
     copy = _Copy(Namespace(taken), dict(p for i in imports for p in _imported(i)))
-    names = {}
+    names: dict[str, str] = {}
     for file in dict.fromkeys(map(_file_of, ops)):
         wanted = {o.stand_in: o.function.__name__ for o in ops if _file_of(o) == file}
         given = copy.take(file, list(wanted.values()))
@@ -131,7 +131,7 @@ def _bound_by(statement: ast.stmt) -> list[str]:
         return [statement.name]
     if not isinstance(statement, ast.Assign | ast.AnnAssign | ast.AugAssign):
         return []
-    targets = (
+    targets: list[ast.expr] = (
         statement.targets if isinstance(statement, ast.Assign) else [statement.target]
     )
     names = []

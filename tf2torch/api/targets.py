@@ -26,7 +26,7 @@ _LIBRARIES = {"torch", "numpy", "tensorflow", "keras", "h5py", "safetensors", "g
 def paths(given: PathLike | Sequence[PathLike]) -> tuple[str, ...]:
     """One path or several, as Options holds them."""
     listed = [given] if isinstance(given, str | os.PathLike) else given
-    return tuple(map(os.fspath, listed))
+    return tuple(os.fspath(path) for path in listed)
 
 
 def check_weights_format(path: Path) -> None:

@@ -126,7 +126,8 @@ def _is_weights_only(file: Path) -> bool:
 
 def folder_names(models: list[Path], root: Path, reserved: set[str]) -> list[str]:
     """A folder for each model, which mirrors where it lies under `root`."""
-    taken, names = {name.casefold() for name in reserved}, []
+    taken = {name.casefold() for name in reserved}
+    names: list[str] = []
     for model in models:
         path = model.relative_to(root) if model != root else Path(root.resolve().name)
         stem = model.name if model.is_dir() else model.stem

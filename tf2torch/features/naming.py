@@ -62,7 +62,7 @@ def raw_names(edit: Editor, raws: Sequence[Raw]) -> dict[Tensor, str]:
             _COLUMN.fullmatch(s) for name in readers for s in name.split("/")[::-1]
         ]
         named += [_COLUMN_SCOPE.search(name) for name in readers]
-        own = next((m[1] for m in named if m and "_X_" not in m[1]), None)
+        own = next((m[1] for m in named if m and "_X_" not in m[1]), "")
         return snake_case(own or ("text" if raw.dtype == "string" else "x"))
 
     return {raw.tensor: namespace.claim(stem(raw)) for raw in raws}

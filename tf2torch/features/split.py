@@ -212,7 +212,8 @@ class _Splitter:
         self, texts: Sequence[Endpoint], known: set[Tensor]
     ) -> list[Tensor]:
         """The network's numbers that the strings are made of, unless `known` gives them."""
-        edit, found = self.edit, {}
+        edit = self.edit
+        found: dict[Tensor, None] = {}
         if not texts:
             return []
         edit.fed, before = edit.fed | known, edit.fed

@@ -159,10 +159,11 @@ class Stage:
         types = []
         for number, (dtype, shape) in enumerate(declared):
             shape = (None,) if shape is None and dtype == "string" else shape
-            dims = shape and tuple(
+            sizes = tuple(
                 Symbol(f"S{number}_{axis}").expr if size is None else size
-                for axis, size in enumerate(shape)
+                for axis, size in enumerate(shape or ())
             )
+            dims = None if shape is None else sizes
             types.append(Type(TEXT if dtype == "string" else dtype, dims))
         endpoints = Endpoints(
             [Endpoint(name, tensor) for name, tensor in zip(self.names, self.inputs)],

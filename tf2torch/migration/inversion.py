@@ -81,7 +81,7 @@ def shape_of(row: Row) -> tuple[int, ...] | None:
     blanks = {
         name: np.zeros(source.shape, np.int8) for name, source in row.sources.items()
     }
-    return np.shape(row.recipe.rearranged(blanks))
+    return tuple(np.shape(row.recipe.rearranged(blanks)))
 
 
 def _widened(tensor: torch.Tensor) -> NDArray[Any]:

@@ -191,7 +191,7 @@ class RawFeatures:
             ) from None
 
     def _raw(self, inputs: Inputs) -> dict[str, Any]:
-        raw = {}
+        raw: dict[str, Any] = {}
         for port, value in zip(self.fed, inputs):
             if listed := self._examples.get(port.graph_tensor):
                 raw |= features_in(listed, value)

@@ -208,7 +208,8 @@ def lift_replacement(tf: TfOp) -> Value:
 
 @lifts_text("StaticRegexFullMatch", "RegexFullMatch")
 def lift_match(tf: TfOp) -> Value:
-    pattern = translate_pattern(*_texts(tf, "pattern"), is_whole=True)
+    (written,) = _texts(tf, "pattern")
+    pattern = translate_pattern(written, is_whole=True)
     return _each("bool", "matches_whole", tf.inputs[0], pattern.text)
 
 

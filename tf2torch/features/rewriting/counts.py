@@ -41,7 +41,7 @@ def _padded_ids(padded: Padded, node: TfNode) -> Tensor | None:
     if node.op.startswith("Ragged"):
         return pad_rows(edit, second, lengths_of_splits(edit, first), padding)
     rows = padded.sparse(first, rest[0])
-    return rows and padded.filled(second, rows, padding)
+    return padded.filled(second, rows, padding) if rows else None
 
 
 def dense_counts(

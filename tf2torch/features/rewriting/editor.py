@@ -114,8 +114,8 @@ class Editor:
         import tensorflow as tf
 
         node = self.made_by(self.source(tensor, "Cast"), "Const")
-        value = node and node.attrs.get("value")
-        shape = value and decode_shape(value.tensor_shape)
+        value = node.attrs.get("value") if node else None
+        shape = decode_shape(value.tensor_shape) if value else None
         if shape is None or math.prod(size or 0 for size in shape) > most:
             return None
         dtype = tf.as_dtype(self.dtype(tensor)).as_numpy_dtype

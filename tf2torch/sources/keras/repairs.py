@@ -63,7 +63,7 @@ def _drop_custom_training_parts(
     config: dict[str, Any], package: Any, options: Options
 ) -> list[str]:
     """A custom initialiser, penalty or constraint has no part in what a network computes."""
-    dropped = {}
+    dropped: dict[str, None] = {}
     for layer in layers_in(config):
         for key, value in list(layer["config"].items()):
             if not value or not (role := _TRAINING_ROLE.search(key)):

@@ -105,8 +105,8 @@ def _built_from_columns(package: Any) -> Any:
     def built(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
         network = from_config(kind, *args, **kwargs)
         first = next(iter(network.layers), None)
-        if hasattr(first, "_feature_columns") and not network.built:
-            network(_column_inputs(package, first._feature_columns))
+        if (columns := getattr(first, "_feature_columns", None)) and not network.built:
+            network(_column_inputs(package, columns))
         return network
 
     return mock.patch.object(package.Sequential, "from_config", classmethod(built))

@@ -64,7 +64,7 @@ class OwnImports:
         return list(self._modules)
 
     def defines(self, value: Any) -> bool:
-        names = (module.__name__ for module in self._modules.values())
+        names = [module.__name__ for module in self._modules.values()]
         return getattr(value, "__module__", None) in names
 
     def adopt(self, file: str, module: ModuleType) -> None:

@@ -84,7 +84,7 @@ def examples_of_arrays(
     columns = {}
     for feature in features:
         key, port = feature.key, feature.port
-        names = [name for name in (port and port.name, key.name) if name in arrays]
+        names = [each.name for each in (port, key) if each and each.name in arrays]
         if names:
             columns[key.name] = _rows(
                 feature, arrays[names[0]], f"Array {names[0]!r} of {title}"

@@ -101,9 +101,9 @@ class Lambdas:
         found = readings(marshalled(code))
         if self._allow_code and sys.version_info[:2] in found:
             return self._run_as_it_is(code, defaults, closure)
-        programs = []
-        for program in reversed(found.values()):
-            programs += [program] if repr(program) not in map(repr, programs) else []
+        programs = list(
+            {repr(each): each for each in reversed(found.values())}.values()
+        )
         self._read[layer] = None
         refusal = partial(self._refusal, layer, sys.version_info[:2] in found)
         return ReadFunction(programs, defaults, closure, self._library, refusal)

@@ -24,7 +24,8 @@ _MODELS = ("Sequential", "Model", "Functional")
 
 def modernised(config: Config, writer: Writer) -> tuple[Config, list[str]]:
     """The new config, and the classes in the old one that had to be rewritten."""
-    config, rewritten = copy.deepcopy(config), {}
+    config = copy.deepcopy(config)
+    rewritten: dict[str, None] = {}
     data_format = _usual_data_format(config, writer)
     for model in reversed([e for e in entries(config) if _is_listed(e)]):
         _name_its_input(model, writer)
@@ -51,7 +52,7 @@ def modernised(config: Config, writer: Writer) -> tuple[Config, list[str]]:
 
 def layers_in(config: Any) -> list[Config]:
     """The entry of each layer that is not a model, also those inside wrappers."""
-    found = []
+    found: list[Any] = []
     for entry in entries(config):
         for key in ("layers", "cells", "layer", "backward_layer", "cell", "config"):
             inner = entry.get(key)

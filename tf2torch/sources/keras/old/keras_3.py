@@ -32,7 +32,7 @@ def respell(config: dict[str, Any], keras: Any) -> list[str]:
             _rename_alias(entry)
         if entry is not config and isinstance(own := entry.get("config"), dict):
             _return_one_tensor(own)
-    guessed = {}
+    guessed: dict[str, None] = {}
     for layer in layers_in(config):
         if "module" not in layer:
             _name_module(layer, keras)

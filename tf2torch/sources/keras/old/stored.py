@@ -29,7 +29,9 @@ def stored_arrangement(
         return {}
     is_keras_1 = "backend" not in root.attrs and "backend" not in file.attrs
     on_theano = saved_on_theano(file)
-    listed, plans, stored_shapes = [], {}, {}
+    listed = []
+    plans: dict[str, Any] = {}
+    stored_shapes: dict[str, tuple[int, ...]] = {}
     for layer, group in zip(layers, groups):
         shapes = [dataset.shape for dataset in group.values()]
         stored, found = _recurrent_layers(list(layer), shapes, weights)
