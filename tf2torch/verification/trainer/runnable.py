@@ -182,9 +182,8 @@ def _read_before_writing(nodes: Nodes, step: Step, left_alone: Collection[str]) 
     for node in forward_order(nodes):
         if not after.isdisjoint(node.dependencies()):
             after.add(node.name)
-    _hold_back_early_writes(
-        nodes, step, early, {n for n in nodes if guards[n]} | looping
-    )
+    inner = {name for name in nodes if guards[name]} | looping
+    _hold_back_early_writes(nodes, step, early, inner.union(left_alone))
     operands = [tensor.node for name in late for tensor in nodes[name].inputs[1:]]
     awaited = [
         name
@@ -199,7 +198,7 @@ def _read_before_writing(nodes: Nodes, step: Step, left_alone: Collection[str]) 
 
 
 def _hold_back_early_writes(
-    nodes: Nodes, step: Step, early: set[str], inner: Collection[str]
+    nodes: Nodes, step: Step, early: set[str], exempt: Collection[str]
 ) -> None:
     """A loss may wait for a target network's update, and read that network meanwhile."""
     written, after = variable_writes(nodes), set(step.writes)
@@ -207,8 +206,8 @@ def _hold_back_early_writes(
     for node in forward_order(nodes):
         if not after.isdisjoint(node.dependencies()):
             after.add(node.name)
-        if node.name in early and node.name not in after and node.name not in inner:
+        if node.name in early and node.name not in after and node.name not in exempt:
             for tensor in node.inputs:
                 readers.setdefault(original(nodes, tensor).node, []).append(node.name)
-    for name in early.intersection(step.writes).difference(inner):
+    for name in early.intersection(step.writes).difference(exempt):
         nodes[name].controls += readers.get(written[name], ())
