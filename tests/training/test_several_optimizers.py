@@ -91,6 +91,44 @@ def test_a_gan_has_a_method_for_each_train_op(tmp_path):
     ]
 
 
+@pytest.mark.parametrize("real_label", [1.0, 0.9])
+def test_a_discriminator_whose_statistics_both_steps_move(real_label, tmp_path):
+    def build():
+        gan = Gan()
+        moving = [
+            variable(f"discriminator/bn/{name}", 3, trainable=False, use_resource=False)
+            for name in ("moving_mean", "moving_variance")
+        ]
+
+        def judged(x):
+            moments = tf.nn.moments(x, [0])
+            updates = [v.assign_sub(0.1 * (v - new)) for v, new in zip(moving, moments)]
+            x = tf.nn.batch_normalization(x, *moments, None, None, 0.1)
+            return gan.critic(x), updates
+
+        def loss(logits, labels):
+            return tf.reduce_mean(
+                tf.nn.sigmoid_cross_entropy_with_logits(labels, logits)
+            )
+
+        (fake, on_fake), (real, on_real) = judged(gan.fake), judged(gan.real)
+        d_loss = loss(fake, tf.zeros_like(fake))
+        d_loss += loss(real, tf.ones_like(real) * real_label)
+        g_loss = loss(fake, tf.ones_like(fake))
+        with tf.control_dependencies(on_fake):
+            g_step = adam().minimize(g_loss, var_list=gan.g)
+            with tf.control_dependencies(on_real):
+                d_step = adam().minimize(d_loss, var_list=gan.d)
+        return [g_loss, d_loss], [g_step, d_step]
+
+    # TensorFlow leaves the two updates of one step in no order, which the verifier allows for.
+    *_, checkpoint = saved_run(build, tmp_path, 2)
+    resumed = port(checkpoint, tmp_path, outputs=["fake"], verify=True)
+    verification = resumed.conversion.verification
+    assert verification.status == "verified" and "trainer" in verification.checks
+    assert resumed.source.count("F.binary_cross_entropy_with_logits") == 3
+
+
 def test_the_guides_loop(tmp_path, monkeypatch):
     *_, checkpoint = saved_run(taking_turns, tmp_path, 1)
     resumed = port(checkpoint, tmp_path, outputs=["fake"])

@@ -10,7 +10,7 @@ from tf2torch.ir.op import Op, Order, Placement, Printer, Type
 from tf2torch.ir.symbols import Dim, Expr, applied, product
 from tf2torch.ops.axes import channels_first
 from tf2torch.ops.creation import OneHot
-from tf2torch.ops.elementwise import ROWS, cast, filled_with
+from tf2torch.ops.elementwise import ROWS, cast, filled_with, pointwise
 from tf2torch.ops.reductions import reduce
 from tf2torch.ops.reshaping import reshape
 from tf2torch.ops.values import constant, scalar_in, uniform_value
@@ -109,13 +109,29 @@ def one_hot_cross_entropy(m: Match) -> Value | None:
     return _class_loss(m, ClassLoss(reduction="mean", was_one_hot=True))
 
 
+_BINARY = Loss("binary_cross_entropy_with_logits")
 positive = call("greater_equal", x, 0)
 softplus_tail = call("log1p", call("exp", call("where", positive, -x, x)))
 
 
 @rule(call("where", positive, x, 0) - x * z + softplus_tail, shared=True)
 def sigmoid_cross_entropy(m: Match) -> Value | None:
-    return _paired(m, Loss("binary_cross_entropy_with_logits"))
+    if m["z"].shape == () and isinstance(label := scalar_in(m["z"]), int | float):
+        return _against_one_label(m["x"], label)
+    return _paired(m, _BINARY)
+
+
+@rule(call("where", positive, x, 0) - x + softplus_tail, shared=True)
+def sigmoid_cross_entropy_of_ones(m: Match) -> Value:
+    return _against_one_label(m["x"], 1)
+
+
+def _against_one_label(logits: Value, label: float) -> Value:
+    """As in a GAN, whose `ones_like` and `zeros_like` have been folded into numbers."""
+    labels = pointwise("ones_like" if label else "zeros_like", logits)
+    labels = labels if label in (0, 1) else pointwise("mul", labels, label)
+    labels.hint = "labels"
+    return logits.node.graph.add(_BINARY, logits, labels)
 
 
 @rule(
@@ -208,5 +224,11 @@ STAGES = [
         mean_squared_error,
         mean_absolute_error,
     ],
-    [sparse_cross_entropy, sigmoid_cross_entropy, total_of_any_shape, reduced_loss],
+    [
+        sparse_cross_entropy,
+        sigmoid_cross_entropy,
+        sigmoid_cross_entropy_of_ones,
+        total_of_any_shape,
+        reduced_loss,
+    ],
 ]
