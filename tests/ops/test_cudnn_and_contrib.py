@@ -161,6 +161,12 @@ def test_an_opaque_variable(tmp_path):
         convert_opaque(tmp_path, 150)
 
 
+def test_an_opaque_variable_with_no_checkpoint():
+    _, meta_graph = opaque(153)
+    converted = convert(meta_graph, outputs=["y"], no_weights=True, verify=True)
+    assert converted.conversion.verification.status == "verified"
+
+
 def contrib_graph(op, arrays, **attrs):
     with tf.Graph().as_default() as graph:
         names = [

@@ -241,7 +241,7 @@ def _with_weights(
     module = load_module(module_path, script.record.class_name)
     source = model.weights
     if source is None:
-        source = samples.made_up_weights(model)
+        source = samples.made_up_weights(model, script.shapes())
         if source:
             notes.append(
                 "There is no checkpoint, so both sides ran on the same made-up weights."

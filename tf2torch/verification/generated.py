@@ -66,6 +66,15 @@ class Script:
         """The TensorFlow weights that the recipes read."""
         return set().union(*(recipe.names for recipe in self.recipes().values()))
 
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """Those that the recipes expect of TensorFlow's variables."""
+        found = {}
+        for node in ast.walk(ast.parse(self.path.read_bytes())):
+            match node:
+                case ast.Call(ast.Name("variable"), [ast.Constant(str(name)), *sizes]):
+                    found[name] = tuple(map(ast.literal_eval, sizes))
+        return found
+
 
 def load_module(path: Path, class_name: str) -> nn.Module:
     """An instance of the class in a generated file, with its initial weights."""

@@ -6,7 +6,7 @@ import math
 import re
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -272,8 +272,13 @@ def _fits(shape: tuple[int, ...], port: Port) -> bool:
     )
 
 
-def made_up_weights(model: TfModel) -> dict[str, NDArray[Any]]:
-    """Weights that keep activations near 1, and whose vectors can serve as variances."""
+def made_up_weights(
+    model: TfModel, expected: Mapping[str, tuple[int, ...]]
+) -> dict[str, NDArray[Any]]:
+    """Weights that keep activations near 1, and whose vectors can serve as variances.
+
+    `expected` has the shapes that a graph leaves open, as it does for cuDNN's weights.
+    """
     rng = np.random.default_rng(0)
     weights = {}
     branches = residual_kernels(flatten(model.graph, (), keep_rest=True))
@@ -281,6 +286,8 @@ def made_up_weights(model: TfModel) -> dict[str, NDArray[Any]]:
         shape = variable.whole_shape or variable.shape
         if "float" not in variable.dtype:
             values = np.zeros(shape)
+        elif not shape and (opaque := expected.get(variable.key)):
+            values = rng.normal(0, 0.03, opaque)
         elif len(shape) > 1:
             values = (
                 rng.standard_normal(shape, np.float32)
