@@ -33,6 +33,7 @@ MOST_FOLDED = 4096  # elements of a constant whose data the passes may look at
 MOST_EMBEDDED_BYTES = 65536  # a larger constant is read from the file, if it is in one
 MOST_RECIPE_STEPS = 40
 _DEEPEST_NESTING = 16
+_LAST_DTYPE = 100  # TensorFlow numbers its references from here on
 _READ = re.compile(r"ReadVariableOp(_\d+)?$")
 _QUANTIZED = frozenset({"qint8", "quint8", "qint16", "quint16", "qint32"})
 
@@ -48,7 +49,7 @@ def _declared(node: TfNode) -> tuple[tuple[int, ...], str]:
     tensor = node.attrs.get("value")
     declared = getattr(tensor, "tensor_shape", None)
     shape = None if declared is None else decode_shape(declared)
-    if tensor is None or shape is None or None in shape:
+    if tensor is None or shape is None or None in shape or tensor.dtype > _LAST_DTYPE:
         raise Unsupported("it holds no valid tensor")
     return tuple(size or 0 for size in shape), dtype_name(tensor.dtype)
 
