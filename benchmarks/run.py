@@ -1,6 +1,7 @@
 """Measure tf2torch beside TensorFlow and the peers. docs/benchmarks.md has the method."""
 
 import argparse
+import compileall
 import json
 import os
 import subprocess
@@ -235,6 +236,9 @@ def main() -> None:
     parser.add_argument("--work", type=Path, default=Path("build/bench"))
     options = parser.parse_args()
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+    # As pip does on installing. The libraries that it is timed beside are compiled too.
+    for folder in ("tf2torch", "templates"):
+        compileall.compile_dir(HERE.parent / folder, quiet=1)
     for part in options.only:
         getattr(Bench(options), part)()
 
