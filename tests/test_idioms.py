@@ -91,7 +91,11 @@ def attend(x, lower, upper):
         (lambda x: tf.repeat(x, 3, axis=1), "repeat_interleave(3, dim=1)", True),
         (lambda x: tf.one_hot(tf.argmax(x, -1), 3), "F.one_hot", True),
         (lambda x: tf.one_hot(tf.argmax(x, -1), 2), "F.one_hot", False),
-        (lambda x: tf.clip_by_value(x * 0.2 + 0.5, 0.0, 1.0), "F.hardsigmoid", True),
+        (
+            lambda x: tf.clip_by_value(x * 0.2 + 0.5, 0.0, 1.0),
+            "keras_hard_sigmoid",
+            True,
+        ),
         (lambda x: tf.clip_by_value(x, -0.5, 1.0), ".clamp(-0.5, 1", True),
         (lambda x: attend(x, -1, 0), "is_causal=True", True),
         (lambda x: attend(x, 0, -1), "is_causal=True", False),

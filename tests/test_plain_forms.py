@@ -8,7 +8,16 @@ import pytest
 import tensorflow as tf
 import tf_keras
 import torch
-from harness import assert_close, compare, convert, normal, tf1, variable
+from harness import (
+    assert_close,
+    compare,
+    convert,
+    convert_session,
+    normal,
+    session_of,
+    tf1,
+    variable,
+)
 from torch import nn
 
 X = normal(3, 6)
@@ -134,7 +143,7 @@ def test_a_cells_gates_have_names():
     model = tf_keras.Sequential([tf_keras.Input((4, 2)), lstm])
     net = convert(model, style="authored")
     assert_close(net(normal(2, 4, 2))[0], model(normal(2, 4, 2)))
-    gates = re.findall(r"(\w+)_gate = F.hardsigmoid", net.source)
+    gates = re.findall(r"(\w+)_gate = keras_hard_sigmoid", net.source)
     assert gates == ["input", "forget", "output"] and "class LSTMCell" in net.source
 
 
@@ -241,3 +250,61 @@ def test_attention_with_rotary_positions(spelling):
     assert "flatten(0, 1)" not in forward and "frequencies" in net.model.state_dict()
     x = torch.randn(3, 5, 6)
     torch.testing.assert_close(torch.fx.symbolic_trace(net.model)(x), net.model(x))
+
+
+@pytest.mark.parametrize("name, tables", [("type_embeddings", 2), ("kernel", 1)])
+def test_berts_two_kinds_of_lookup(name, tables):
+    def build(ids, kinds):
+        flat = tf.reshape(ids[..., None], [-1])
+        words = tf.reshape(tf.gather(variable("words", 7, 4), flat), [-1, 3, 4])
+        return words + tf.one_hot(kinds, 2) @ variable(name, 2, 4)
+
+    ids = np.int32([[1, 6, 3], [0, 2, 5]])
+    net = authored(build, ids, ids % 2, shapes=[(None, 3)] * 2, gradients=False)
+    assert len(net.layers(nn.Embedding)) == tables
+    assert "squeeze" not in net.source.partition("def forward")[2]
+
+
+def test_a_packed_state_becomes_a_stock_layer():
+    def build(x):
+        kernel, bias = variable("kernel", 5, 12), variable("bias", 12)
+
+        def step(time, state):
+            c, h = tf.split(state, 2, 1)
+            gates = tf.nn.bias_add(tf.concat([rows.read(time), h], 1) @ kernel, bias)
+            i, g, f, o = tf.split(gates, 4, 1)
+            c = c * tf.sigmoid(f + 1.0) + tf.sigmoid(i) * tf.tanh(g)
+            return time + 1, tf.concat([c, tf.tanh(c) * tf.sigmoid(o)], 1)
+
+        length, state = tf.shape(x)[0], tf.zeros([tf.shape(x)[1], 6])
+        rows = tf.TensorArray(tf.float32, length).unstack(x)
+        return tf.while_loop(lambda time, _: time < length, step, (0, state))[1]
+
+    x, shapes = normal(4, 3, 2), [(None, None, 2)]
+    assert len(authored(build, x, shapes=shapes).layers(nn.LSTM)) == 1
+    assert len(compare(build, x, shapes=shapes).layers(nn.LSTMCell)) == 1
+
+
+def test_a_slice_of_open_length_is_spelled_once():
+    def build(x, count):
+        rows = positive_rows(x)
+        limit = tf.where(tf.shape(rows)[0] > 1, 1, -1)
+        cut = [tf.slice(y, [0, 0], [count[0], -1]) for y in (x, x + 1, x * 2)]
+        return tf.concat([*cut, tf.slice(rows, [0, 0], [limit, -1])], 0)
+
+    more = [[X, np.int32([-1])], [abs(X), np.int32([1])], [-abs(X), np.int32([1])]]
+    net = authored(build, X, np.int32([2]), more=more, gradients=False)
+    assert net.source.count("== -1") == 1
+
+
+def test_ports_are_named_for_their_tables_and_as_lengths():
+    def build():
+        ids, kinds = (tf1.placeholder(tf.int32, [None, 3]) for _ in range(2))
+        x = tf.gather(variable("word_embeddings", 7, 4), ids)
+        x += tf.gather(variable("token_type_embeddings", 2, 4), kinds)
+        mask = tf.sequence_mask(tf1.placeholder(tf.int32, [None]), 3, tf.float32)
+        tf.identity(x * mask[..., None], "y")
+
+    net = convert_session(session_of(build), outputs=["y"], style="authored")
+    names = [port.name for port in net.conversion.inputs]
+    assert names == ["word_ids", "token_type_ids", "lengths"]

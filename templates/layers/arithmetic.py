@@ -1,6 +1,7 @@
 """Elementwise functions that PyTorch lacks."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 
@@ -17,6 +18,11 @@ def multiply_no_nan(x: Tensor, y: Tensor) -> Tensor:
 def divide_exactly(x: Tensor, number: float) -> Tensor:
     """`x / number`, which a GPU computes through a reciprocal that can be one bit off."""
     return x / x.new_full((), number)
+
+
+def keras_hard_sigmoid(x: Tensor) -> Tensor:
+    """Keras 2's has a slope of 1/5, where PyTorch's has 1/6."""
+    return F.hardsigmoid(x * (6 / 5))
 
 
 def at_least_float32(x: Tensor) -> Tensor:

@@ -255,3 +255,17 @@ def test_what_the_file_does_not_say_is_noted(tmp_path):
     converted = convert(fresh_checkpoint(build, tmp_path), outputs="y")
     assert "reset_parameters" not in converted.source
     assert any("PyTorch's defaults" in note for note in converted.conversion.notes)
+
+
+def test_many_exceptions_with_one_initialiser_are_a_loop(tmp_path):
+    def build():
+        x = tf1.placeholder(tf.float32, [None, 40], "x")
+        for index in range(12):
+            own = tf1.random_normal_initializer(0, 0.3 if index % 3 else 0.05)
+            x = tf.tanh(
+                x @ tf1.get_variable(f"{chr(97 + index)}/w", (40, 40), initializer=own)
+            )
+        return x
+
+    method, _ = check(fresh_checkpoint(build, tmp_path), tmp_path, flat=True)
+    assert "for name in [" in method and method.count("nn.init.normal_") == 2

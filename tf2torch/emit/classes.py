@@ -123,7 +123,10 @@ class _Writer:
         lines += self.freezing.get(family, [])
         context = self._context(model, argument_names(model, self.hints))
         init = Method("__init__", constructor.declarations(), "None", lines)
-        return Class(family.name, [init, _method("forward", steps, context)])
+        is_needed = bool(init.parameters or lines[1:])
+        return Class(
+            family.name, [init] * is_needed + [_method("forward", steps, context)]
+        )
 
     def root_class(self, interface: Interface) -> Class:
         body = self.root

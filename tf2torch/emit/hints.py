@@ -11,6 +11,7 @@ from tf2torch.emit.names import all_global_names
 from tf2torch.emit.roles import REARRANGING, SELECTING, Hints, roles_by_use
 from tf2torch.ir.dtypes import COMPLEX
 from tf2torch.ir.graph import Value
+from tf2torch.ir.symbols import Expr, Symbol
 from tf2torch.modules.author_names import words_of
 from tf2torch.modules.blocks import is_activation, is_pointwise, is_sum
 from tf2torch.modules.members import walk
@@ -124,6 +125,8 @@ def _hint(step: Step, value: Value, known: Hints, uses: Counter[Value]) -> str:
     inputs = [x for x in true_inputs(step) if x in known and x.weight is None]
     sources = [known[x] for x in inputs]
     is_mask = value.dtype == "bool" and not isinstance(step.op, OneHot)
+    if is_mask and _is_past_length(value):
+        return "finished"
     if name := "mask" if is_mask else _by_sources(step, value, sources, known):
         return name
     if name := _by_op(step, uses):
@@ -138,6 +141,17 @@ def _hint(step: Step, value: Value, known: Hints, uses: Counter[Value]) -> str:
     if "int" in value.dtype:
         return "indices" if rank else "count"
     return "features" if rank > 1 else "values"
+
+
+def _is_past_length(mask: Value) -> bool:
+    """`step >= lengths`, in a loop over a padded batch."""
+    test = mask.node.inputs[0] if mask.is_a("Reshape") else mask
+    number = scalar_in(test.node.inputs[0]) if test.is_a("greater_equal") else None
+    origins = mask.node.graph.origins
+    atom = number.atom if isinstance(number, Expr) else None
+    return (
+        isinstance(atom, Symbol) and atom in origins and origins[atom].is_a("LoopStart")
+    )
 
 
 def _short(member: Member) -> str:

@@ -215,7 +215,7 @@ def _one_hot(node: Node, source: Source) -> Idiom:
 
 
 def _clamp(node: Node, source: Source) -> Idiom:
-    """Both bounds in one call. Keras' hard sigmoid is PyTorch's, of 1.2 times x."""
+    """Both bounds in one call, or Keras' hard sigmoid."""
     low = _with_number(node, "maximum")
     high = low and _with_number(source(low[0]), "minimum")
     if (
@@ -232,7 +232,7 @@ def _clamp(node: Node, source: Source) -> Idiom:
     shifted = _with_number(source(x), "add")
     scaled = shifted and _with_number(source(shifted[0]), "mul")
     if shifted and scaled and (scaled[1], shifted[1], *bounds) == (0.2, 0.5, 0, 1):
-        return "F.hardsigmoid(1.2 * {})", scaled[0]
+        return "keras_hard_sigmoid({})", scaled[0]
     if bounds[1] == math.inf:
         return f"{{}}.clamp(min={literal(bounds[0])})", x
     return (

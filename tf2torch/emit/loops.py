@@ -131,8 +131,17 @@ class LoopWriter:
         stem = value.hint or (told if told.endswith("_t") else plain)
         return self.variables.choose(value, line, [], stem)
 
+    def _name_candidate(self, value: Value, name: str, following: Value) -> None:
+        """`new_h2` is what `h2` becomes, in the rows that a mask lets go on."""
+        choices = following.node.inputs[1:] if following.is_a("where") else []
+        for new in choices if value in choices else ():
+            if new is not value and new.shape and new not in self.variables.preferred:
+                self.variables.preferred[new] = f"new_{name}"
+
     def _body(self, names: list[str], lists: list[str]) -> list[ast.stmt]:
         parts = self.end.parts[2:]
+        for value, name, part in zip(self.carried, names, parts):
+            self._name_candidate(value, name, *part.reads)
         tested = self.writer.liveness.tests[self.statement]
         for value, part in zip(self.carried, parts):
             (following,) = part.reads

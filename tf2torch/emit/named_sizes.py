@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tf2torch.emit.printer import Parts, Printed
+from tf2torch.emit.structure import Structure
 from tf2torch.emit.trees import parse, rewritten, substituted
 from tf2torch.ir.graph import Value
 from tf2torch.ir.op import Type
@@ -22,21 +23,20 @@ _FUNCTIONS = ("min", "max", "int", "abs", "float")
 
 def with_named_sizes(steps: list[Printed]) -> list[Printed]:
     parts, result = Parts(), list[Printed]()
-    shared: dict[str, ast.expr] = (
-        {}
-    )  # what every call computes, and so any step may read
+    # What every call computes, and so any step may read.
+    shared: dict[str, ast.expr] = {}
+    blocks = {step: id(s.block) for step, s in Structure(steps).statements.items()}
+    inner: dict[object, dict[str, ast.expr]] = {}
     for step in steps:
         is_plain = len(step.parts) == 1 and not isinstance(
             step.op, Element | LoopStart | Scalar
         )
-        if (
-            is_plain
-            and step.results
-            and any(map(_is_arithmetic, ast.walk(step.parts[0].tree)))
-        ):
-            result += _Namer(
-                step, parts, dict(shared) if step.conditional else shared
-            ).steps()
+        nodes = ast.walk(step.parts[0].tree) if is_plain and step.results else ()
+        if any(_is_arithmetic(node) or _is_open_length(node) for node in nodes):
+            named = shared
+            if step.conditional:
+                named = inner.setdefault(blocks.get(step, step), dict(shared))
+            result += _Namer(step, parts, named).steps()
         else:
             result.append(step)
     return result
@@ -54,6 +54,8 @@ class _Namer:
         if isinstance(self.step.op, Slice | Pad | Resampling):
             for image in dict.fromkeys(self.step.parts[0].reads):
                 self._name_sides(image)
+        for length in list(filter(_is_open_length, _always_computed(self.tree))):
+            self._name(length, ["length"], [length])
         while size := self._repeated():
             self._name(size, [self._role(size)], [size])
         return [*self.before, replace(self.step, parts=[self.parts.part(self.tree)])]
@@ -162,6 +164,14 @@ def _is_arithmetic(node: ast.AST) -> bool:
         ast.iter_child_nodes(node) if isinstance(node, ast.BinOp | ast.Call) else ()
     )
     return any(map(_is_read, operands))
+
+
+def _is_open_length(node: ast.AST) -> bool:
+    """That of a `tf.slice`, where -1 takes all the rest."""
+    match node:
+        case ast.IfExp(ast.Compare(length, [ast.Eq()], [rest]), _, other):
+            return ast.unparse(rest) == "-1" and ast.dump(length) == ast.dump(other)
+    return False
 
 
 def _is_read(node: ast.AST) -> bool:

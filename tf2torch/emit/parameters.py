@@ -188,9 +188,8 @@ class Constructor:
     ) -> Callable[[], str]:
         """A condition that holds in the chosen instances and in none of the others."""
         complete = [p for p in self.parameters if len(p.values) == self.count]
-        facts = [
-            fact for fact in _facts(complete, chosen[0]) if fact.instances >= {*chosen}
-        ]
+        known = _facts(complete, chosen[0], self._output_width())
+        facts = [fact for fact in known if fact.instances >= {*chosen}]
         for few in (
             *itertools.combinations(facts, 1),
             *itertools.combinations(facts, 2),
@@ -277,13 +276,16 @@ class _Fact(NamedTuple):
     instances: set[int]
 
 
-def _facts(parameters: Sequence[Parameter], example: int) -> Iterator[_Fact]:
+def _facts(
+    parameters: Sequence[Parameter], example: int, output: Parameter | None
+) -> Iterator[_Fact]:
     for p in (p for p in parameters if p.origin == "stride"):
         plain = {i for i, stride in p.values.items() if stride == 1}
         yield _Fact(_Use(p, "{} == 1"), plain)
         yield _Fact(_Use(p, "{} != 1"), set(p.values) - plain)
     widths = [p for p in parameters if p.is_width and _is_whole(p, p.values)]
-    for p in widths[1:]:
+    # A residual sum needs the output's width, so that comes before one that merely agrees.
+    for p in sorted(widths[1:], key=lambda p: p is not output):
         first = widths[0]
         if (ratio := first.values[example] // max(p.values[example], 1)) in (1, 2, 4):
             form = "{} == {}" if ratio == 1 else f"{{}} == {ratio} * {{}}"

@@ -24,7 +24,8 @@ class Locals:
         preferred: Mapping[Value, str],
         reserved: Iterable[str],
     ) -> None:
-        self.defined_at, self.last_use, self.preferred = defined_at, last_use, preferred
+        self.defined_at, self.last_use = defined_at, last_use
+        self.preferred = dict(preferred)
         self._lasting = sorted(
             at for v, at in defined_at.items() if last_use.get(v, 0) > at + 1
         )

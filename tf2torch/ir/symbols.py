@@ -200,12 +200,32 @@ def apply(function: str, *arguments: Any) -> Any:
         return other if bool(known) == (function == "and") else known
     if function in ("==", "!=", "<", "<=", ">", ">=") and first == last:
         return FUNCTIONS[function][0](0, 0)
+    if (plainer := _without_choice(function, arguments)) is not None:
+        return plainer
     if function == "not" and (inner := applied(first, "not")):
         return inner[0]
     if function == "-" and (inner := applied(last, "-")) and inner[0] == first:
         return inner[1]
     key = (function, arguments, tuple(map(type, arguments)))
     return _applied.setdefault(key, Applied(function, arguments)).expr
+
+
+def _without_choice(function: str, arguments: tuple[Any, ...]) -> Any:
+    """Detectors cut to a length as `n if size > n else -1`, where -1 means all."""
+    first, last = arguments[0], arguments[-1]
+    if function == "==" and isinstance(last, int) and (choice := applied(first, "if")):
+        test, taken, other = choice
+        if isinstance(taken, int) and taken != last and other == last:
+            return apply("not", test)
+    if function != "if":
+        return None
+    if inner := applied(first, "not"):
+        return apply("if", inner[0], last, arguments[1])
+    if (choice := applied(arguments[1], "if")) and choice[0] == first:
+        return apply("if", first, choice[1], last)
+    is_limit = type(arguments[1]) is int and applied(first, ">") == (last, arguments[1])
+    is_size = isinstance(last, Expr) and isinstance(last.atom, Symbol)
+    return apply("min", last, arguments[1]) if is_limit and is_size else None
 
 
 def maximum(a: Dim, b: Dim) -> Dim:

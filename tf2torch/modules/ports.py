@@ -24,7 +24,7 @@ _NAMELESS = re.compile(
     r"(x|inputs?|outputs?|input_layer|activation|softmax|sigmoid|tanh|arg_max|lambda"
     r"|concatenate|flatten|tensor|unknown|strided_slice|truediv|sub|sum|mean"
     r"|log_softmax|maximum|minimum|decode_(jpeg|png|image)|default|fc|(nhwc|nchw)_output"
-    r"|output_(layer|conv))_?\d*(_\d+)*"
+    r"|output_(layer|conv)|batch)_?\d*(_\d+)*"
 )
 FARTHEST_MASK = 12  # values between an input and the mask that is made of it
 FARTHEST_SCOPE = 6  # ops between an input and the scope that it is named after
@@ -83,7 +83,10 @@ def role_names(
     stems: Sequence[str], values: Sequence[Value], is_input: bool
 ) -> list[str]:
     """The stems, with what a port is in place of each that a library made up."""
-    nameless = list(map(_is_made_up, stems))
+    nameless = [
+        _is_made_up(stem) or (is_input and _is_networks_name(stem, value))
+        for stem, value in zip(stems, values)
+    ]
     role_of = _input_role if is_input else _output_role
     names = [
         role_of(v) if is_free else _trimmed(s)
@@ -96,7 +99,10 @@ def role_names(
         if nameless[index] and counts[names[index]] > 1:
             # A column's own name says all that `features` would.
             role = names[index]
-            place = _place(value, is_input, is_far=role == "features")
+            if role == "token_ids" and (own := _ids_of_table(value)):
+                names[index] = own
+                continue
+            place = _place(value, is_input, is_far=role in ("features", "ids"))
             is_vague = role in ("features", "prediction")
             names[index] = (
                 f"{place}_{role}" if place and not is_vague else place or role
@@ -108,6 +114,14 @@ def role_names(
     return names
 
 
+def _ids_of_table(value: Value) -> str:
+    """`token_type_ids`, where they are looked up in `token_type_embeddings`."""
+    user, _ = _first_user(value)
+    table = user.inputs[1].weight if user and isinstance(user.op, Embedding) else None
+    named = table and re.search(r"(?:^|/)([a-z_]+)_embeddings?(/|$)", table.label)
+    return f"{named[1]}_ids" if named else ""
+
+
 def _trimmed(stem: str) -> str:
     """Less the op that a library named after the author's own words."""
     return re.sub(r"_(concat|fully_connected|dense|bias_add)(_\d+)?$", "", stem)
@@ -116,6 +130,14 @@ def _trimmed(stem: str) -> str:
 def _is_made_up(stem: str) -> bool:
     layer = stem.removesuffix("_input")
     return bool(_NAMELESS.fullmatch(layer)) or (is_stock(layer) and len(layer) > 1)
+
+
+def _is_networks_name(stem: str, value: Value) -> bool:
+    """An input pipeline that is built inside the network's scope has no other name."""
+    user, _ = _first_user(value)
+    is_layer = user is not None and user.op.layer(user) is not None
+    is_piped = "IteratorGetNext" in value.node.name
+    return bool(user and is_layer and is_piped and user.name.startswith(stem))
 
 
 def _first_user(value: Value) -> tuple[Node | None, Value]:
@@ -141,10 +163,30 @@ def _input_role(value: Value) -> str:
         return "token_ids"
     if value.dtype == "bool" or _masks_attention(value):
         return "mask"
+    if "int" in value.dtype and len(value.shape or ()) == 1 and _bounds_steps(value):
+        return "lengths"
     if "int" in value.dtype and len(value.shape or ()) < 3:
         return "ids" if user and isinstance(user.op, OneHot) else "indices"
     is_picture = len(value.shape or ()) == 3 and not value.order and value.dims[2] == 3
+    is_picture &= not (user and user.op.is_a("Element", "Recurrent"))
     return "image" if is_picture else _BY_RANK.get(len(value.shape or ()), "features")
+
+
+def _bounds_steps(value: Value) -> bool:
+    """Whether positions or a loop's step are compared with it."""
+    spread = (user.output for user in value.users if isinstance(user.op, Reshape))
+    tests = (u for x in (value, *spread) for u in x.users if x in u.inputs[1:])
+    return any(
+        is_pointwise(test.op, "less", "greater_equal")
+        and _counts_up(_source(test.inputs[0]))
+        for test in tests
+    )
+
+
+def _counts_up(value: Value) -> bool:
+    if value.array is not None:
+        return value.array.ravel().tolist() == list(range(max(value.array.size, 2)))
+    return value.is_a("Range", "FromNumbers")
 
 
 def _masks_attention(value: Value) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from tf2torch.ir.dtypes import short_float
@@ -14,7 +15,7 @@ from tf2torch.ops.padding import pad
 from tf2torch.ops.registry import TfOp, lifts
 from tf2torch.ops.reshaping import with_rank, with_shape
 from tf2torch.ops.resizing import image_size
-from tf2torch.ops.values import constant, from_numbers
+from tf2torch.ops.values import constant, from_numbers, scalar_in
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,12 @@ class HardSuppression(Suppression):
         return Type("int32", (unknown(),))
 
     def code(self, node: Node, p: Printer) -> str:
-        return f"non_max_suppression({self.arguments(node, p)})"
+        boxes, scores, *thresholds = node.inputs
+        numbers = [p(*self.limits), *map(p.scalar, thresholds)]
+        if thresholds[1:] and scalar_in(thresholds[1]) == -math.inf:
+            numbers.pop()
+        named = map("{}={}".format, ("limit", "max_overlap", "min_score"), numbers)
+        return f"non_max_suppression({p(boxes)}, {p(scores)}, {', '.join(named)})"
 
 
 @dataclass(frozen=True)

@@ -75,6 +75,22 @@ class Loop:
         count = self.graph.add(Scalar(trips, "int32"))
         self.graph.set_inputs(self.end, [self.step, count, *self.end.inputs[2:]])
 
+    def carry(self, initial: Value, following: Value, kind: Type) -> Carried:
+        """Add a variable, whose type must be the same inside the loop and outside."""
+        start, end, op = self.start, self.end, self.start.op
+        assert isinstance(op, LoopStart)
+        place = len(start.inputs)
+        start.op = replace(op, types=(*op.types, kind))
+        types = self.op.types
+        end.op = replace(self.op, types=(*types[:place], kind, *types[place:]))
+        for node, value, fixed in ((start, initial, 0), (end, following, 2)):
+            node.outputs.insert(place + 1, Value(node, place + 1, kind))
+            for index, result in enumerate(node.outputs):
+                result.index = index
+            inputs, at = node.inputs, place + fixed
+            self.graph.set_inputs(node, [*inputs[:at], value, *inputs[at:]])
+        return self.carried[place]
+
     def keep(self, results: Collection[Value]) -> None:
         """Drop the variables and lists whose results are not among these."""
         start, end, op = self.start, self.end, self.start.op

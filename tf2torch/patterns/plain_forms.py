@@ -14,11 +14,12 @@ from tf2torch.ir.dtypes import FLOATS
 from tf2torch.ir.graph import Graph, Node, Value
 from tf2torch.ir.symbols import Expr, applied
 from tf2torch.ops.control import Select
-from tf2torch.ops.creation import Range, fill
+from tf2torch.ops.creation import OneHot, Range, fill
 from tf2torch.ops.detection import Suppression
 from tf2torch.ops.elementwise import Pointwise, pointwise
 from tf2torch.ops.gathering import Embedding, Gather, Masked
 from tf2torch.ops.joining import Concat, Split
+from tf2torch.ops.linear import Linear
 from tf2torch.ops.padding import pad
 from tf2torch.ops.reshaping import reshape
 from tf2torch.ops.resizing import Resize
@@ -30,6 +31,7 @@ from tf2torch.ops.values import (
     constant,
     from_numbers,
     scalar_in,
+    stored,
     uniform_value,
 )
 from tf2torch.patterns.matcher import (
@@ -267,9 +269,30 @@ def at_most_all_boxes(m: Match) -> Value | None:
     return m.graph.add(replace(node.op, limits=(limit,)), *node.inputs)
 
 
+@rule(call("Reshape", call("Embedding", call("Reshape", x), var("table"))))
+def lookup_in_place(m: Match) -> Value | None:
+    """BERT adds an axis to its ids, and takes it off their embeddings."""
+    ids, shape = m["x"], m.root.shape
+    is_undone = ids.shape is not None and shape == (*ids.shape, m["table"].dims[1])
+    return m.graph.add(Embedding(), ids, m["table"]) if is_undone else None
+
+
+@rule(call("Linear", call("Cast", call("OneHot", x).named("hot")), var("table")))
+def lookup_by_product(m: Match) -> Value | None:
+    """Only of what its author calls embeddings, since an id out of range then raises."""
+    ids, table = m["x"], m["table"].weight
+    is_last = ids.shape is not None and m.op("hot", OneHot).axis == ids.rank
+    if not (is_last and table and "embedding" in table.label.rpartition("/")[2]):
+        return None
+    if ids.dtype not in ("int32", "int64") or len(m["table"].users) > 1:
+        return None
+    return m.graph.add(Embedding(), ids, stored(m.graph, table.permute(1, 0)))
+
+
 RULES = [at_most_all_boxes, certain_branch, with_numbers_for_fills, padded_to_a_length]
 RULES += [mask_that_broadcasts_itself, norm_of_one_position]
 RULES += [widened_again, replaced_by_itself, plain_gather, one_concatenation]
+RULES += [lookup_in_place, lookup_by_product]
 RULES += [one_index, one_size, same_size, masked_scores]
 
 
@@ -322,7 +345,7 @@ def _made_in_place(value: Value, user: Node, position: int) -> Value | None:
     if is_index and array.size > 1 and np.array_equal(array, np.arange(array.size)):
         return graph.add(Range(0, array.size, 1, value.dtype))
     is_plain = isinstance(user.op, Pointwise) or user.op.is_a("LoopStart", "Select")
-    is_plain |= isinstance(user.op, Embedding) and position == 0
+    is_plain |= isinstance(user.op, Embedding | Linear) and position == 0
     number = uniform_value(value) if array.size else 0
     if not is_plain or number is None:
         return None

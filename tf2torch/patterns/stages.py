@@ -37,7 +37,7 @@ def fold_patterns(graph: Graph, has_switch: bool, new_keys: bool = False) -> str
     apply_rules(graph, [*canonical.RULES, *bias.RULES, *dense.RULES])
     apply_rules(graph, heads.RULES * new_keys)
     apply_rules(graph, attention.NEW_KEY_RULES if new_keys else attention.RULES)
-    recurrent.fold_cells(graph)
+    recurrent.fold_cells(graph, new_keys)
 
     merge_modes(graph)
     apply_rules(

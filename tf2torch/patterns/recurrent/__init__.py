@@ -10,10 +10,11 @@ from tf2torch.patterns.recurrent.layers import make_layers
 from tf2torch.patterns.recurrent.masks import fold_masks
 from tf2torch.patterns.recurrent.modes import fuse_modes
 from tf2torch.patterns.recurrent.naming import name_variables
+from tf2torch.patterns.recurrent.packing import unpack_states
 from tf2torch.patterns.recurrent.rolling import roll_up
 
 
-def fold_cells(graph: Graph) -> None:
+def fold_cells(graph: Graph, new_keys: bool) -> None:
     """Runs while training and inference are still apart, and leaves each loop once."""
     gates.cut_weights(graph)
     apply_rules(graph, lengths.RULES)
@@ -24,6 +25,8 @@ def fold_cells(graph: Graph) -> None:
     for loop in loops_in(graph):
         lengths.run_to_the_end(loop)
         axes.find_elements(loop)
+        if new_keys:
+            unpack_states(loop)
     _simplify(graph)
     find_cells(graph)
     fuse_modes(graph)

@@ -18,6 +18,12 @@ _TRANSPARENT = ("Concat", "Dropout", "Select", "add", *_SQUASHES)
 def name_variables(loop: Loop) -> None:
     tensors = [v for v in loop.carried if v.current.kind == "tensor"]
     names = [_state_name(variable.current) for variable in tensors]
+    if any(isinstance(node.op, Cell) for node in loop.inside()):
+        # Beside a stock cell's own states, one that merely feeds it is no `h`.
+        are_held = (
+            any(isinstance(u.op, Cell) for u in v.current.users) for v in tensors
+        )
+        names = [name * is_held for name, is_held in zip(names, are_held)]
     is_cell = "h" in names
     for variable, name in zip(tensors, names):
         is_gated = any(user.op.is_a("mul") for user in variable.current.users)

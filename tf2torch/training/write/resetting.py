@@ -20,6 +20,9 @@ from tf2torch.training.write.init_calls import ONES, ZEROS, Call, Calls, Stateme
 LARGE_MODULE = 2_000_000  # values, past which drawing them takes noticeable time
 # These two keep the search linear in the number of parameters.
 MOST_BRANCHES, MOST_WORDS = 16, 24
+FEWEST_LISTED = (
+    4  # exceptions with one initialiser, for them to be a loop over their keys
+)
 _TYPED_LAYERS = ("nn.Linear", "nn.LSTMCell", "nn.GRUCell", "nn.RNNCell")
 
 
@@ -61,13 +64,27 @@ def initialisation(
     tensors = list(distinct.values())
     parameters, explained = [t for t in tensors if t.entry.is_parameter], set[str]()
     lines = _loop(_branches(parameters), parameters, explained)
+    exceptions: dict[Call, list[StoredTensor]] = {}
     for tensor in tensors:
         if tensor.calls and not tensor.is_right:
             # A formula that measures its tensor would spell a long key again.
             call = min(tensor.calls, key=lambda c: c[0].source.count("{0}") > 1)
             rest = call[1:] if call[:1] == tensor.given else call
-            lines += _statements(rest, _reference(tensor.entry), explained)
+            exceptions.setdefault(rest, []).append(tensor.entry)
+    for call, entries in exceptions.items():
+        lines += _exceptions(call, entries, explained)
     return lines, _notes(tensors)
+
+
+def _exceptions(
+    call: Call, entries: Sequence[StoredTensor], explained: set[str]
+) -> list[str]:
+    if len(entries) < FEWEST_LISTED or not all(each.is_parameter for each in entries):
+        return [x for e in entries for x in _statements(call, _reference(e), explained)]
+    return [
+        f"for name in {[entry.key for entry in entries]}:",
+        *_statements(call, "self.get_parameter(name)", explained, 4),
+    ]
 
 
 def _loop(
