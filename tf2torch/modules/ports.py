@@ -185,7 +185,8 @@ def _bounds_steps(value: Value) -> bool:
 
 def _counts_up(value: Value) -> bool:
     if value.array is not None:
-        return value.array.ravel().tolist() == list(range(max(value.array.size, 2)))
+        numbers: list[float] = value.array.ravel().tolist()
+        return numbers == list(range(max(len(numbers), 2)))
     return value.is_a("Range", "FromNumbers")
 
 
