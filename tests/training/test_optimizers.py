@@ -288,3 +288,16 @@ def test_without_weights_there_is_no_state(tmp_path):
     ported = port(f"{checkpoint}.meta", tmp_path, load_state=False, no_weights=True)
     assert ported.trainer.global_step == 0
     assert not (tmp_path / "net_training.pt").exists()
+
+
+def test_a_bare_graph_trains_the_table_that_only_adams_slots_move(tmp_path):
+    def build():
+        loss = cross_entropy(embedding_classifier(resource=True))
+        return minimising(loss, train.AdamOptimizer())
+
+    session, _, checkpoint = saved_run(build, tmp_path, 1)
+    graph = train.write_graph(session.graph_def, str(tmp_path), "graph.pb", False)
+    options = {"checkpoint": checkpoint, "outputs": ["logits"], "verify": True}
+    resumed = port(graph, tmp_path, **options)
+    assert all(p.requires_grad for p in resumed.trainer.model.parameters())
+    assert resumed.conversion.verification.status == "verified"

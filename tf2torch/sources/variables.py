@@ -70,9 +70,7 @@ def choose_shadows(model: TfModel, wanted: bool) -> None:
     owners |= {name: v.key for name, v in model.variables.items() if v.offset is None}
     shadows: dict[str, str] = {}
     for key in sorted((k for k in model.weights or () if k.endswith(_SHADOW)), key=len):
-        # A shadow made inside a variable scope carries that scope in front.
-        scopes = key.removesuffix(_SHADOW).split("/")
-        tails = ("/".join(scopes[start:]) for start in range(len(scopes)))
+        tails = _tails(key.removesuffix(_SHADOW))
         if owner := next((tail for tail in tails if tail in owners), None):
             shadows.setdefault(owners[owner], key)
     if wanted and not shadows:
@@ -164,4 +162,12 @@ def _trainable_by_structure(graph: Any, variables: set[str]) -> set[str]:
                     optimised.add(variable)
                 elif node.op.startswith(("AssignAdd", "AssignSub")):
                     updated.add(variable)
-    return optimised or variables - updated
+    # Adam's sparse update takes a table's gradient only through its slots, as `table/Adam`.
+    owners = {tail for slot in optimised for tail in _tails(slot.rpartition("/")[0])}
+    return optimised | (updated & owners) or variables - updated
+
+
+def _tails(name: str) -> list[str]:
+    """A shadow or a slot that is made inside a variable scope carries that scope in front."""
+    scopes = name.split("/")
+    return ["/".join(scopes[start:]) for start in range(len(scopes))]
