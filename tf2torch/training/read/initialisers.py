@@ -132,7 +132,7 @@ def _uniform_const(node: TfNode) -> Initialiser | None:
         )
     try:
         array = tf.make_ndarray(tensor)
-    except (TypeError, ValueError):  # the node is malformed
+    except (TypeError, ValueError, KeyError):  # the node is malformed
         return None
     is_real = array.dtype.name in FLOATS | INTEGERS
     is_uniform = is_real and array.size and (array == array.flat[0]).all()
