@@ -14,6 +14,14 @@ import numpy as np
 from tf2torch.templates.weights.lazy import LazyArrays
 
 
+def is_hdf5(path: Path | str) -> bool:
+    """h5py also finds one inside an archive, if it happens to begin at a power of two."""
+    if not h5py.is_hdf5(path):
+        return False
+    with open(path, "rb") as file:
+        return file.read(2) != b"PK"
+
+
 def joined_shards(index: Path) -> Any:
     """One file in memory, with the weights of each shard that a .weights.json lists."""
     listed = json.loads(index.read_bytes())["weight_map"].values()
@@ -36,7 +44,7 @@ def open_keras_weights(path: Path) -> Any:
             path = index if index.is_file() else path / "model.weights.h5"
         if path.suffix == ".json":
             return joined_shards(path)
-        if h5py.is_hdf5(path):
+        if is_hdf5(path):
             return h5py.File(path)
         with zipfile.ZipFile(path) as archive:
             return h5py.File(io.BytesIO(archive.read("model.weights.h5")))

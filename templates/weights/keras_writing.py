@@ -8,6 +8,7 @@ from typing import Any
 
 import h5py
 from tf2torch.templates.weights.keras_reading import (
+    is_hdf5,
     keras_datasets,
     open_keras_weights,
     read_keras,
@@ -37,7 +38,7 @@ def write_keras(
         return buffer.getvalue()
 
     with staging_folder(out.parent) as folder:
-        if source.is_file() and h5py.is_hdf5(source):
+        if is_hdf5(source):
             (folder / out.name).write_bytes(updated(source.read_bytes()))
             return
         if source.suffix == ".json" or (source / "model.weights.json").is_file():

@@ -8,6 +8,7 @@ from typing import Any
 
 import h5py
 import numpy as np
+from tf2torch.templates.weights.keras_reading import is_hdf5
 from tf2torch.templates.weights.vocabulary_graphs import file_within
 
 
@@ -36,7 +37,7 @@ def keras_vocabularies(source: Path) -> Callable[[Any], Any]:
         with zipfile.ZipFile(source) as archive:
             return archive.read(name) if name in archive.namelist() else None
 
-    if is_hdf5 := h5py.is_hdf5(source):
+    if is_plain := is_hdf5(source):
         with h5py.File(source) as file:
             config = file.attrs.get("model_config")
     else:
@@ -52,7 +53,7 @@ def keras_vocabularies(source: Path) -> Callable[[Any], Any]:
         elif isinstance(words, str):
             words = file_within(source.parent, words).read_bytes().splitlines()
         elif words is None:
-            if (text := None if is_hdf5 else member(place["asset"])) is None:
+            if (text := None if is_plain else member(place["asset"])) is None:
                 return None
             words = text.splitlines()
         words = [x if isinstance(x, bytes) else str(x).encode() for x in words]

@@ -307,3 +307,28 @@ def test_augmentation_runs_in_train_mode_before_one_network(tmp_path, package, n
     assert converted.source.count(f"self.{convolution.partition('.')[0]}(") == 1
     converted.model.train()
     assert not np.allclose(converted(images)[0], converted(images)[0])
+
+
+@pytest.mark.parametrize("package", [keras, tf_keras])
+def test_an_archive_whose_weights_begin_where_hdf5_looks(
+    tmp_path, monkeypatch, package
+):
+    (network := dense(package)).save(str(tmp_path / "first.keras"))
+    file = tmp_path / "m.keras"
+    with zipfile.ZipFile(tmp_path / "first.keras") as first:
+        members = {name: first.read(name) for name in first.namelist()}
+    weights = members.pop("model.weights.h5")
+    headers = sum(30 + len(name) for name in (*members, "model.weights.h5"))
+    members["config.json"] += b" " * (8192 - headers - sum(map(len, members.values())))
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, data in (*members.items(), ("model.weights.h5", weights)):
+            archive.writestr(name, data)
+    assert h5py.is_hdf5(file)
+
+    converted = convert(file, tmp_path)
+    assert_close(converted(X)[0], network(X))
+    back = tmp_path / "back.keras"
+    run_script(
+        tmp_path, monkeypatch, "--to-tensorflow", tmp_path / "net.pt", file, "-o", back
+    )
+    assert_close(package.models.load_model(str(back))(X), network(X))

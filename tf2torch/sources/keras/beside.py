@@ -50,11 +50,13 @@ def is_shard_index(file: Path) -> bool:
 def holds_only_weights(path: Path) -> bool:
     import h5py
 
+    from tf2torch.templates.weights.keras_reading import is_hdf5
+
     if is_shard_index(path) or Path(f"{path}.index").is_file():
         return True
     try:
         with h5py.File(path) as file:
-            return "model_config" not in file.attrs
+            return is_hdf5(path) and "model_config" not in file.attrs
     except OSError:
         return False
 

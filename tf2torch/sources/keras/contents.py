@@ -39,10 +39,12 @@ def read_contents(
 ) -> Contents:
     import h5py
 
+    from tf2torch.templates.weights.keras_reading import is_hdf5
+
     with _refusing_damage(path):
         if holds_only_weights(path):
             raise _no_network(path)
-        if h5py.is_hdf5(path):
+        if is_hdf5(path):
             return _read_hdf5(path, with_optimizer)
         if path.is_dir() or zipfile.is_zipfile(path):
             return _read_archive(path, with_optimizer)

@@ -47,13 +47,13 @@ def _hdf5_format(model: TfModel, path: Path) -> WeightFormat:
     import h5py
 
     from tf2torch.templates.weights.keras_old import read_old_keras, write_old_keras
-    from tf2torch.templates.weights.keras_reading import read_keras
+    from tf2torch.templates.weights.keras_reading import is_hdf5, read_keras
     from tf2torch.templates.weights.keras_writing import write_keras
 
     weights = model.keras_weights
     by_variable = {id(weight.variable): weight for weight in weights.values()}
     layers = layer_table(model.keras_network, by_variable)
-    if h5py.is_hdf5(path):
+    if is_hdf5(path):
         check_weights_file(path)
         with h5py.File(path) as file:
             table = stored_arrangement(file, layers, weights)

@@ -34,7 +34,7 @@ def add_missing_input(config: dict[str, Any], weights: Path) -> list[str]:
 def _implied_shape(layers: list[Any], weights: Path) -> list[int | None] | None:
     import h5py
 
-    from tf2torch.templates.weights.keras_reading import keras_groups
+    from tf2torch.templates.weights.keras_reading import is_hdf5, keras_groups
 
     first = next((x for x in layers if x["class_name"] not in _SHAPELESS), None)
     if first is None or first["config"].get("data_format") == "channels_first":
@@ -43,7 +43,7 @@ def _implied_shape(layers: list[Any], weights: Path) -> list[int | None] | None:
         return [None, None]
     if first["class_name"] not in _FREE_AXES or first["config"].get("groups", 1) != 1:
         return None
-    if not h5py.is_hdf5(weights):
+    if not is_hdf5(weights):
         return None
     with h5py.File(weights) as file:
         groups = keras_groups(file.get("model_weights", file))
