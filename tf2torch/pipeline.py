@@ -31,6 +31,7 @@ from tf2torch.passes.weights import fold_constants, keep_state, tie_weights
 from tf2torch.patterns.plain_forms import simplify_for_reading
 from tf2torch.patterns.stages import fold_patterns
 from tf2torch.sources.model import TfModel
+from tf2torch.tfgraph.traits import ENTERS, EXITS, SWITCHES
 from tf2torch.training.read.initialisers import read_initialisers
 from tf2torch.training.read.plan import plan_training, with_calls
 from tf2torch.training.read.steps import Plan
@@ -64,7 +65,9 @@ def translate(model: TfModel, options: Options) -> Translation:
     lifted = lift(subject)
     graph = lifted.graph
     show_graph(graph, "lifting")
-    can_stub = not (lifted.problems and open_loops(graph))
+    # A function cannot stand for a part of a loop.
+    is_in_loop = any(p.op in SWITCHES | ENTERS | EXITS for p in lifted.problems)
+    can_stub = not (lifted.problems and (is_in_loop or open_loops(graph)))
     if lifted.problems and not (options.allow_unsupported and can_stub):
         raise refusal(lifted, options, can_stub)
 

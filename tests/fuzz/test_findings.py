@@ -27,8 +27,8 @@ def constant(value):
     return attribute("value", tensor=tf.make_tensor_proto(value))
 
 
-def untyped(node):
-    node.attr["value"].tensor.dtype = 0
+def numbered_dtype(number):
+    return lambda node: setattr(node.attr["value"].tensor, "dtype", number)
 
 
 FINDINGS = {
@@ -51,7 +51,26 @@ FINDINGS = {
     ),
     "a size with one element": ("convolutional", "ResizeBilinear/size", constant([3])),
     "too many output channels": ("convolutional", "stack/3", constant(2**31 - 1)),
-    "an untyped initialiser": ("trained", "Variable_5/Adam/Initializer/zeros", untyped),
+    "an untyped initialiser": (
+        "trained",
+        "Variable_5/Adam/Initializer/zeros",
+        numbered_dtype(0),
+    ),
+    "a variant initialiser": (
+        "trained",
+        "Variable_5/Adam/Initializer/zeros",
+        numbered_dtype(21),
+    ),
+    "a constant that is a reference": (
+        "convolutional",
+        "ResizeBilinear/size",
+        numbered_dtype(103),
+    ),
+    "a loop variable of no dtype": (
+        "recurrent",
+        "scan/while/Switch_5",
+        attribute("T", type=0),
+    ),
     "a complex initialiser": (
         "trained",
         "Variable_2/Adam/Initializer/zeros",
