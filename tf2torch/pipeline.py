@@ -16,11 +16,13 @@ from tf2torch.frontend.build import Lifted, choose_subject, lift
 from tf2torch.frontend.lifter import Subject
 from tf2torch.ir.check import check_graph
 from tf2torch.ir.debug import show_graph
+from tf2torch.ir.graph import Graph
 from tf2torch.ir.op import Order
 from tf2torch.modules.members import entries
 from tf2torch.modules.ports import order_by_use, take_ids_as_integers
 from tf2torch.modules.stages import build_modules
 from tf2torch.modules.steps import Body
+from tf2torch.ops.control import Stub
 from tf2torch.ops.loops import open_loops
 from tf2torch.passes.in_place import work_in_place
 from tf2torch.passes.inference import drop_training, setup_lines
@@ -31,7 +33,7 @@ from tf2torch.passes.weights import fold_constants, keep_state, tie_weights
 from tf2torch.patterns.plain_forms import simplify_for_reading
 from tf2torch.patterns.stages import fold_patterns
 from tf2torch.sources.model import TfModel
-from tf2torch.tfgraph.traits import ENTERS, EXITS, SWITCHES
+from tf2torch.tfgraph.traits import EXITS
 from tf2torch.training.read.initialisers import read_initialisers
 from tf2torch.training.read.plan import plan_training, with_calls
 from tf2torch.training.read.steps import Plan
@@ -65,9 +67,7 @@ def translate(model: TfModel, options: Options) -> Translation:
     lifted = lift(subject)
     graph = lifted.graph
     show_graph(graph, "lifting")
-    # A function cannot stand for a part of a loop.
-    is_in_loop = any(p.op in SWITCHES | ENTERS | EXITS for p in lifted.problems)
-    can_stub = not (lifted.problems and (is_in_loop or open_loops(graph)))
+    can_stub = not (lifted.problems and _has_broken_loop(graph))
     if lifted.problems and not (options.allow_unsupported and can_stub):
         raise refusal(lifted, options, can_stub)
 
@@ -113,6 +113,12 @@ def translate(model: TfModel, options: Options) -> Translation:
         body.initialisation, assumed = initialisation(stored, known)
         graph.notes.update(dict.fromkeys(assumed))
     return Translation(lifted, modes, input_orders, output_orders, body, plan, split)
+
+
+def _has_broken_loop(graph: Graph) -> bool:
+    """A stub cannot stand for a loop's end."""
+    stubs = (node.op for node in graph.nodes() if isinstance(node.op, Stub))
+    return bool(open_loops(graph)) or any(stub.op in EXITS for stub in stubs)
 
 
 def _without_features(subject: Subject, options: Options) -> Split | None:

@@ -80,7 +80,8 @@ def from_tflite(file: Path, options: Options) -> TfModel:
     interpreted = Interpreted(
         file.absolute(),  # the child process may have another working folder
         contents.member,
-        contents.signature and contents.signature.signatureKey.decode(errors="replace"),
+        contents.signature
+        and (contents.signature.signatureKey or b"").decode(errors="replace"),
         done.subgraph.index,
         {key: tensor.index for key, tensor in done.inputs.items()},
         {key: tensor.index for key, tensor in done.outputs.items()},
