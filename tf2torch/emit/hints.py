@@ -139,7 +139,9 @@ def _hint(step: Step, value: Value, known: Hints, uses: Counter[Value]) -> str:
         return "mask"
     rank = len(value.shape or ())
     if "int" in value.dtype:
-        return "indices" if rank else "count"
+        is_index = any(user.op.is_a("Gather", "Embedding") for user in value.users)
+        is_index |= step.op is not None and step.op.is_a("TopK", "HardSuppression")
+        return ("indices" if is_index else "numbers") if rank else "count"
     return "features" if rank > 1 else "values"
 
 
