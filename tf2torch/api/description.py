@@ -17,6 +17,7 @@ from tf2torch.ir.graph import Value
 from tf2torch.ir.op import Order
 from tf2torch.ir.symbols import Dim, Expr, Symbol, substitute
 from tf2torch.modules.author_names import is_stock
+from tf2torch.modules.members import entries, is_literal
 from tf2torch.modules.names import Namespace, snake_case
 from tf2torch.modules.ports import role_names
 from tf2torch.ops.axes import inverse, permuted
@@ -158,6 +159,23 @@ class Description:
             *self.graph.notes,
             *stubs,
         ]
+
+    def unloaded_constants(self) -> list[str]:
+        """With no checkpoint to load, a table such as a detector's anchors stays zero."""
+        keys = [
+            entry.key
+            for entry in entries(self.translation.body)
+            if entry.member.tensor and entry.weight.is_constant
+            if not is_literal(entry.member)
+        ]
+        if not keys:
+            return []
+        more = f" and {len(keys) - 1} more" * (len(keys) > 1)
+        warning = (
+            f"Warning: the graph's constants in {keys[0]}{more} are zero until they are "
+            "loaded. The manual's troubleshooting page shows how to load them alone."
+        )
+        return [warning]
 
     def differences(self) -> list[str]:
         of_ops = (text for node in self.nodes for text in node.op.differences(node))

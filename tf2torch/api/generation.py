@@ -49,6 +49,7 @@ class Generated:
             dataclasses.replace(options, code=()),
         )
         self._notes, self._differences = description.notes(), description.differences()
+        self._notes += description.unloaded_constants() if options.no_weights else []
         self.sources: dict[Path, str] = {}  # of the files that users import and edit
         self._port_features()
         self._trainer = self._port_training()
