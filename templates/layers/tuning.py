@@ -75,12 +75,14 @@ class WinogradConv2d(nn.Conv2d):
                     max(bottom - height, 0),
                 )
                 strip = F.pad(x[n : n + samples, :, max(top, 0) : bottom], pads)
-                tiles = strip.unfold(2, 6, 4).unfold(3, 6, 4).permute(4, 5, 0, 2, 3, 1)
-                mixed = (to_tile @ tiles.reshape(36, -1)).view(
-                    36, -1, channels
-                ) @ kernel
-                part = y[n : n + samples, row : row + step].permute(2, 4, 0, 1, 3, 5)
-                result = (to_result @ mixed.view(36, -1)).view(part.shape)
+                tiles = strip.unfold(2, 6, 4).unfold(3, 6, 4).permute(0, 2, 3, 4, 5, 1)
+                # A small product for each tile is faster than one long, thin product.
+                spectra = to_tile @ tiles.reshape(-1, 36, channels)
+                mixed = (spectra.transpose(0, 1) @ kernel).transpose(0, 1)
+                part = y[n : n + samples, row : row + step].transpose(2, 3)
+                result = (
+                    to_result.expand(len(mixed), -1, -1).bmm(mixed).view(part.shape)
+                )
                 part.copy_(result if self.bias is None else result.add_(self.bias))
         return y.flatten(3, 4).flatten(1, 2)[:, :height, :width].movedim(-1, 1)
 
