@@ -137,10 +137,11 @@ def test_a_train_step_of_its_own_is_not_verified(tmp_path):
 @pytest.mark.slow
 def test_gradients_that_are_gathered_over_many_steps(tmp_path):
     model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(2)])
-    model.compile(keras.optimizers.SGD(gradient_accumulation_steps=5), "mse")
+    model.compile(keras.optimizers.SGD(gradient_accumulation_steps=9), "mse")
     result = verification(model, tmp_path)
     assert_verified(result)
-    assert any("16 training steps" in trial for trial in result.trials)
+    # Sixteen with sample weights, and sixteen without.
+    assert any("32 training steps" in trial for trial in result.trials)
 
 
 def test_a_made_up_size_that_the_graph_rejects_is_no_fault(tmp_path):
