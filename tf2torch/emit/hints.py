@@ -44,15 +44,8 @@ _BY_REDUCTION |= {"var": "variance", "mean": "mean", "argmax": "best"}
 # These say more than `x` does, however briefly their values live.
 _TELLING = {"query", "key", "value", "scores", "mask", "positions", "context", "boxes"}
 _TELLING |= {"kept", "crops", "noise", "cos", "sin", "spectrum", "magnitude", "places"}
-_TELLING |= {
-    "buckets",
-    "one_hot",
-    "distances",
-    "angles",
-    "logits",
-    "image_ids",
-    *BOX_WORDS,
-}
+_TELLING |= {"buckets", "one_hot", "distances", "angles", "logits", "image_ids"}
+_TELLING |= {*BOX_WORDS}
 LONGEST_HINT = 22
 
 

@@ -25,7 +25,8 @@ def with_named_sizes(steps: list[Printed]) -> list[Printed]:
     parts, result = Parts(), list[Printed]()
     # What every call computes, and so any step may read.
     shared: dict[str, ast.expr] = {}
-    blocks = {step: id(s.block) for step, s in Structure(steps).statements.items()}
+    is_nested = any(step.conditional for step in steps)
+    statements = Structure(steps).statements if is_nested else {}
     inner: dict[object, dict[str, ast.expr]] = {}
     for step in steps:
         is_plain = len(step.parts) == 1 and not isinstance(
@@ -35,7 +36,8 @@ def with_named_sizes(steps: list[Printed]) -> list[Printed]:
         if any(_is_arithmetic(node) or _is_open_length(node) for node in nodes):
             named = shared
             if step.conditional:
-                named = inner.setdefault(blocks.get(step, step), dict(shared))
+                place = statements[step].block if step in statements else step
+                named = inner.setdefault(place, dict(shared))
             result += _Namer(step, parts, named).steps()
         else:
             result.append(step)

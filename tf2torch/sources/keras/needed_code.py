@@ -42,9 +42,7 @@ def import_libraries(config: Any) -> None:
     for name in filter(importlib.util.find_spec, _libraries_in(config)):
         try:
             importlib.import_module(name)
-        except (
-            Exception
-        ) as error:  # one that does not suit this Keras can raise anything
+        except Exception as error:  # one for another Keras can raise anything
             raise Refusal(
                 f"The Keras file needs {name}, which is installed but fails to import ({error!s:.300}). Install a release of it that suits your Keras."
             ) from error

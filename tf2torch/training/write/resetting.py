@@ -1,7 +1,7 @@
 """Write the body of `reset_parameters`, which initialises a module as its graph did.
 
 It is one loop over the parameters, with a branch for each initialiser that several of them
-share, and then a line for each exception.
+share, and then the exceptions: a line for each, or a loop over the keys of many alike.
 """
 
 from __future__ import annotations
@@ -20,9 +20,7 @@ from tf2torch.training.write.init_calls import ONES, ZEROS, Call, Calls, Stateme
 LARGE_MODULE = 2_000_000  # values, past which drawing them takes noticeable time
 # These two keep the search linear in the number of parameters.
 MOST_BRANCHES, MOST_WORDS = 16, 24
-FEWEST_LISTED = (
-    4  # exceptions with one initialiser, for them to be a loop over their keys
-)
+FEWEST_LISTED = 4  # exceptions with one initialiser that are worth a loop
 _TYPED_LAYERS = ("nn.Linear", "nn.LSTMCell", "nn.GRUCell", "nn.RNNCell")
 
 
