@@ -57,8 +57,8 @@ def without_shear(x):
     ("build", "written", "left_out"),
     [
         (positive_rows, "in0[", "nonzero"),
-        (two_rows, "[:2]", "arange"),
-        (two_rows, "F.pad(", "torch.cat"),
+        (two_rows, "pad_or_clip(", "arange"),
+        (two_rows, ", 2)", "torch.cat"),
         (gpt2_mask, "torch.where(", "1 - "),
         (without_shear, ".cos() + 2", "tan"),
         (lambda x: tf.concat([tf.concat([x, -x], 1), x * 2], 1), "[in0, -in0, ", "x ="),

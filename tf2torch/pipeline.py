@@ -30,7 +30,7 @@ from tf2torch.passes.inference_folding import fold_for_inference
 from tf2torch.passes.io_layout import io_orders
 from tf2torch.passes.layout import lay_out
 from tf2torch.passes.weights import fold_constants, keep_state, tie_weights
-from tf2torch.patterns.plain_forms import simplify_for_reading
+from tf2torch.patterns.plain import simplify_for_reading
 from tf2torch.patterns.stages import fold_patterns
 from tf2torch.sources.model import TfModel
 from tf2torch.tfgraph.traits import EXITS

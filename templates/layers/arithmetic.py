@@ -25,6 +25,21 @@ def keras_hard_sigmoid(x: Tensor) -> Tensor:
     return F.hardsigmoid(x * (6 / 5))
 
 
+def leaky_relu_by_abs(x: Tensor, slope: float) -> Tensor:
+    """F.leaky_relu, except that its gradient at 0 is the mean of the two slopes."""
+    return (1 + slope) / 2 * x + (1 - slope) / 2 * x.abs()
+
+
+def normalize_all(x: Tensor, eps: float) -> Tensor:
+    """Scale the whole batch, as one vector, to length 1."""
+    return F.normalize(x.flatten(), dim=0, eps=eps).reshape_as(x)
+
+
+def from_polar(magnitude: Tensor, angle: Tensor) -> Tensor:
+    """torch.polar, whose gradient is wrong where the magnitude is 0 or less."""
+    return magnitude * (1j * at_least_float32(angle)).exp()
+
+
 def at_least_float32(x: Tensor) -> Tensor:
     """Undo what autocast did to `x`, for code that 16 bits are too few for."""
     return x.to(torch.promote_types(x.dtype, torch.float32))

@@ -20,3 +20,12 @@ def apply_rotary(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     """Turn each pair of features, one from each half, by its position's angle."""
     first, second = x.chunk(2, dim=-1)
     return x * cos + torch.cat([-second, first], dim=-1) * sin
+
+
+def gaussian_window(
+    heights: Tensor, centres: Tensor, widths: Tensor, positions: Tensor
+) -> Tensor:
+    """How much each position is attended to: a sum of bell curves."""
+    distances = (centres.unsqueeze(-1) - positions).square()
+    curves = heights.unsqueeze(-1) * (-distances / widths.unsqueeze(-1)).exp()
+    return curves.sum(dim=1)

@@ -69,6 +69,13 @@ def crop_center(x: Tensor, sizes: list[int]) -> Tensor:
     return x
 
 
+def crop_like(x: Tensor, model: Tensor) -> Tensor:
+    """The middle of `x`, as large as `model` along each spatial axis."""
+    for dim in range(2, x.dim()):
+        x = x.narrow(dim, (x.shape[dim] - model.shape[dim]) // 2, model.shape[dim])
+    return x
+
+
 class ConcatConv2d(nn.Conv2d):
     """A 1x1 convolution of several tensors' channels, summed without joining them."""
 

@@ -23,3 +23,8 @@ def stack_items(items: list[Tensor], blank: Tensor) -> Tensor:
     if not items:
         return blank.new_zeros(0, *blank.shape)
     return torch.stack([or_blank(item, blank) for item in items])
+
+
+def stack_or_empty(items: list[Tensor], blank: Tensor) -> Tensor:
+    """torch.stack, or no rows shaped like `blank` if the loop never ran."""
+    return torch.stack(items) if items else blank.new_zeros(0, *blank.shape)

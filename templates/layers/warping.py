@@ -107,3 +107,12 @@ def projective_transform(
     transforms = at_least_float32(transforms.detach())
     warped: Tensor = ProjectiveWarp.apply(images, transforms, size, nearest, edge, fill)  # type: ignore[no-untyped-call]
     return warped
+
+
+def rotate_images(images: Tensor, angles: Tensor, nearest: bool, edge: str) -> Tensor:
+    """Turn each image about its centre, by an angle in radians."""
+    height, width = images.shape[2:]
+    x, y, cos, sin = (width - 1) / 2, (height - 1) / 2, angles.cos(), angles.sin()
+    rows = [cos, -sin, x - x * cos + y * sin, sin, cos, y - x * sin - y * cos]
+    transforms = F.pad(torch.stack(rows, dim=1), (0, 2))
+    return projective_transform(images, transforms, (height, width), nearest, edge)

@@ -17,7 +17,7 @@ from tf2torch.ir.graph import Value
 from tf2torch.ir.op import Order
 from tf2torch.ir.symbols import Dim, Expr, Symbol, substitute
 from tf2torch.modules.author_names import is_stock
-from tf2torch.modules.members import entries, is_literal
+from tf2torch.modules.members import entries, is_literal, walk
 from tf2torch.modules.names import Namespace, snake_case
 from tf2torch.modules.ports import role_names
 from tf2torch.ops.axes import inverse, permuted
@@ -200,7 +200,7 @@ class Description:
                 f"The `{flag.node}` placeholder is model.train() and model.eval()."
             )
         if any(isinstance(node.op, State) for node in self.nodes):
-            resets = any(member.remembers for member in self.translation.body.members)
+            resets = any(member.remembers for _, member in walk(self.translation.body))
             remarks.append(
                 f"Each call updates the state{'; model.reset_state() zeroes it' * resets}."
             )

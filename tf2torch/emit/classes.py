@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from tf2torch.emit.constructors import Construct, construct_of
 from tf2torch.emit.expressions import tidy
+from tf2torch.emit.factories import repeated_sequences
 from tf2torch.emit.freezing import freezing_lines, reach, tying_lines
 from tf2torch.emit.function import Context, printed_lines
 from tf2torch.emit.hints import argument_names, standing_names, value_hints
@@ -43,7 +44,7 @@ class Method:
 class Class:
     name: str
     methods: list[Method]
-    base: str = "nn.Module"
+    base: str = "nn.Module"  # empty for a function, which is its one method
 
 
 @dataclass(frozen=True)
@@ -58,13 +59,17 @@ class Interface:
 
 def write_classes(body: Body, interface: Interface) -> list[Class]:
     split_variants(body.family)
-    families = [family for family in families_in(body.family) if family.is_class]
-    namespace = Namespace(all_global_names())
+    made = repeated_sequences(body)
+    families = [f for f in families_in(body.family) if f.is_class or f in made]
+    namespace = Namespace({*all_global_names(), *interface.arguments.values()})
     for family in families:
         is_taken = family.name in (interface.name, interface.result_class)
         family.name = namespace.claim(family.name + "Block" * is_taken)
     writer = _Writer(body, interface)
-    return [*map(writer.block_class, families), writer.root_class(interface)]
+    written = [
+        writer.factory(f) if f in made else writer.block_class(f) for f in families
+    ]
+    return [*written, writer.root_class(interface)]
 
 
 class _Writer:
@@ -78,12 +83,34 @@ class _Writer:
     def _construct(self, member: Member) -> Construct:
         if member.block is None:
             return construct_of(member)
-        if member.block.family.is_class:
+        if member.block in self.calls:
             return self.calls[member.block]
         is_sequence = member.block.family.kind == "sequence"
         kind = "nn.Sequential" if is_sequence else "nn.ModuleList"
         items = [self._construct(item) for item in member.block.members]
         return Construct(kind, member.role, {}, {}, items)
+
+    def factory(self, family: Family) -> Class:
+        """A function that makes each of a family of nn.Sequential."""
+        members = (Member("block", (), block=body) for body in family.bodies)
+        chains = dict(enumerate(map(self._construct, members)))
+        constructor = Constructor([chains], len(chains), ["layers"], is_authored=True)
+        constructor.finish()
+        for instance, body in enumerate(family.bodies):
+            self.calls[body] = constructor.call(family.name, "block", instance)
+        (choice,) = constructor.choices
+        texts = [tidy(constructor.resolved(c).text()) for c, _ in choice.variants]
+        tests = [f"if {test()}:" for test in choice.tests]
+        lines = [
+            line
+            for pair in zip(tests, texts)
+            for line in (pair[0], f"    return {pair[1]}")
+        ]
+        lines.append(f"return {texts[-1]}")
+        function = Method(
+            family.name, constructor.declarations(), "nn.Sequential", lines
+        )
+        return Class(family.name, [function], base="")
 
     def block_class(self, family: Family) -> Class:
         model, count = family.bodies[0], len(family.bodies)
@@ -106,7 +133,7 @@ class _Writer:
             others = [i for i in range(count) if i not in skips]
             has_skip = constructor.test(skips, others, "residual")
             _make_skip_optional(steps[-2], model.steps[-2].operands[0])
-        constructor.finish()
+        constructor.finish(list(map(_output_widths, family.bodies)))
         for instance, body in enumerate(family.bodies):
             self.calls[body] = constructor.call(family.name, "block", instance)
 
@@ -178,6 +205,12 @@ def _method(name: str, steps: list[Printed], context: Context) -> Method:
     return Method(
         name, parameters, context.result_class or returns, printed_lines(steps, context)
     )
+
+
+def _output_widths(body: Body) -> set[object]:
+    """The sizes that the channels of its results may have."""
+    shapes = (value.shape or () for value in body.steps[-1].operands)
+    return {size for shape in shapes for size in (*shape[1:2], *shape[-1:])}
 
 
 def _some_weight(family: Family) -> str | None:

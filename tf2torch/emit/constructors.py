@@ -6,6 +6,7 @@ import functools
 import importlib
 import inspect
 import itertools
+import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -25,6 +26,8 @@ SHORTEST_COMPREHENSION = 3
 LONGEST_PROGRESSION = 64
 # These take *args, and document the parameters of their base class.
 _RECURRENT = {"nn.LSTM", "nn.GRU", "nn.RNN"}
+
+_SELF_EVIDENT = re.compile(r"(?!start|stop|count|scale|stride|anchors|grid|row).*")
 
 
 @functools.cache
@@ -103,6 +106,8 @@ class Construct:
         required = [
             name for name in names if name in given and self.defaults[name] is REQUIRED
         ]
+        if self.role == "block":  # a bare bound or factor would say nothing
+            required = list(itertools.takewhile(_SELF_EVIDENT.fullmatch, required))
         texts = [argument_text(given[name]) for name in required]
         texts += [
             f"{k}={argument_text(v)}" for k, v in given.items() if k not in required

@@ -16,7 +16,7 @@ from tf2torch.modules.blocks import is_activation
 from tf2torch.modules.steps import Repeat
 from tf2torch.ops.control import Element, LoopEnd, LoopStart, Select, State
 from tf2torch.ops.values import Stored
-from tf2torch.patterns.plain_forms import GATES
+from tf2torch.patterns.plain.gates import GATES
 
 WIDEST = 73  # leaves room for the indent and `return `
 ROOM = 30
@@ -46,6 +46,7 @@ class Expressions:
         """`names` and `dtype` are how values and float32 are likely to be spelled."""
         self.structure = structure
         self._names, self._dtype = names, dtype
+        self._ends: set[Value] | None = None
         self.inlined: set[Value] = set()
         steps = structure.steps
         self.counts = Counter(v for s in steps for part in s.parts for v in part.reads)
@@ -96,20 +97,36 @@ class Expressions:
     def _candidates(self, step: Printed, part: Part, block: Block) -> Iterator[Value]:
         is_repeated = isinstance(step.op, Repeat) and part is not step.parts[0]
         returns_several = isinstance(step.op, Return) and len(step.parts) > 1
+        is_result = isinstance(step.op, Return) and not returns_several
+        ends = self._ends_of_chains(step) if returns_several else ()
         for value in part.reads:
             keeps_name = is_repeated or (returns_several and value.hint == "new_h")
-            keeps_name |= value.hint in GATES.values()
-            is_free = self._is_movable(value, block) and not keeps_name
+            keeps_name |= value.hint in GATES.values() or value in ends
+            is_free = self._is_movable(value, block, is_result) and not keeps_name
             # Stores and the return come after other stores, too late to read state.
             if (value in self.inlined or is_free) and (
                 step.results or not self._bulks[value].reads_state
             ):
                 yield value
 
+    def _ends_of_chains(self, ending: Printed) -> set[Value]:
+        """Results whose layers follow lines of their own, and so belong with those lines."""
+        if self._ends is None:
+            results = (value for part in ending.parts for value in part.reads)
+            self._ends = set(filter(self._ends_a_chain, results))
+        return self._ends if len(self._ends) > 1 else set()
+
+    def _ends_a_chain(self, value: Value) -> bool:
+        step = self.structure.producers.get(value)
+        if step is None or len(step.parts) != 1 or not self._bulks[value].has_major:
+            return False
+        sources = (x for x in self.leaves(step.parts[0]) if x in self._bulks)
+        return any(self.counts[x] == 1 for x in sources)
+
     def _width(self, value: Value) -> int:
         return max(len(self._names.get(value, "")), 2)
 
-    def _is_movable(self, value: Value, block: Block) -> bool:
+    def _is_movable(self, value: Value, block: Block, is_result: bool) -> bool:
         step = self.structure.producers.get(value)
         if step is None or self.counts[value] != 1 or len(step.results) != 1:
             return False
@@ -118,6 +135,7 @@ class Expressions:
         # An activation stays with its layer: on the same line, or alone on the next.
         if (
             is_activation(step)
+            and not is_result
             and (source := step.parts[0].reads[0]) not in self.inlined
             and self._is_layer(source)
         ):

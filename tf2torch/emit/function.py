@@ -35,10 +35,11 @@ from tf2torch.ir.graph import Return, Value
 from tf2torch.modules.steps import Repeat, Step
 from tf2torch.ops.control import Select, Store
 from tf2torch.ops.recurrent import Recurrent
-from tf2torch.patterns.plain_forms import GATES
+from tf2torch.patterns.plain.gates import GATES
 
 # Values with these hints are never given a scratch name.
 ROLES = frozenset({"h", "c", "new_h", "new_c", "dropout_mask", *GATES.values()})
+OF_ONE_CLASS = ("class_boxes", "class_scores")  # beside the boxes and scores of all
 
 
 @dataclass(frozen=True)
@@ -208,6 +209,8 @@ class Writer:
             return self.variables.bind(value, name, self.reserved[name])
         parts = map(self.expressions.leaves, step.parts)
         hint = value.hint or self.context.hint(step, value)
+        if hint in OF_ONE_CLASS:
+            return self.variables.choose(value, line, [], hint)
         is_main = isinstance(step.op, Recurrent) or (not step.op and hint == "hidden")
         alone = len(step.results) == 1 or (is_main and not value.index)
         alone &= value.hint not in ROLES

@@ -4,49 +4,30 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from tf2torch.emit.box_roles import BOX_WORDS
+from tf2torch.emit.lanes import listed_heads
 from tf2torch.emit.names import all_global_names
-from tf2torch.emit.roles import REARRANGING, SELECTING, Hints, roles_by_use
-from tf2torch.ir.dtypes import COMPLEX
+from tf2torch.emit.origins import hint_by_origin, short_name
+from tf2torch.emit.roles import REARRANGING, Hints, roles_by_use
 from tf2torch.ir.graph import Value
-from tf2torch.ir.symbols import Expr, Symbol
-from tf2torch.modules.author_names import words_of
-from tf2torch.modules.blocks import is_activation, is_pointwise, is_sum
+from tf2torch.modules.author_names import has_weights
 from tf2torch.modules.members import walk
-from tf2torch.modules.names import Namespace, snake_case
+from tf2torch.modules.names import Namespace
 from tf2torch.modules.steps import Body, Member, Repeat, Step, flat_steps
-from tf2torch.modules.walks import true_inputs
-from tf2torch.ops.control import Element, State
-from tf2torch.ops.creation import Fill, OneHot, Range
-from tf2torch.ops.detection import CropAndResize, Suppression
-from tf2torch.ops.joining import Concat, Split, Stack, Unstack
-from tf2torch.ops.linear import MatMul
-from tf2torch.ops.padding import Pad
-from tf2torch.ops.pooling import Pool
-from tf2torch.ops.reductions import Reduce, Softmax
-from tf2torch.ops.resizing import Resize
-from tf2torch.ops.sampling import Random, RandomLike
-from tf2torch.ops.searching import NonZero, SearchSorted
-from tf2torch.ops.signals import Fourier
-from tf2torch.ops.slicing import Slice
-from tf2torch.ops.values import FromNumbers, Input, scalar_in
+from tf2torch.ops.control import Element
+from tf2torch.ops.convolution import Conv
+from tf2torch.ops.joining import Concat
+from tf2torch.ops.linear import Linear
 
-_BY_CLASS: dict[object, str] = {Concat: "joined", Stack: "stacked", State: "state"}
-_BY_CLASS |= {Split: "part", Unstack: "part", Slice: "part", FromNumbers: "sizes"}
-_BY_CLASS |= {Softmax: "probabilities", MatMul: "product", Range: "positions"}
-_BY_CLASS |= {Pool: "pooled", Pad: "padded", Resize: "resized", OneHot: "one_hot"}
-_BY_CLASS |= {CropAndResize: "crops", NonZero: "places", SearchSorted: "buckets"}
-_BY_CLASS |= {Random: "noise", RandomLike: "noise"}
-_BY_REDUCTION = {"amax": "largest", "amin": "smallest", "sum": "total"}
-_BY_REDUCTION |= {"var": "variance", "mean": "mean", "argmax": "best"}
 # These say more than `x` does, however briefly their values live.
 _TELLING = {"query", "key", "value", "scores", "mask", "positions", "context", "boxes"}
 _TELLING |= {"kept", "crops", "noise", "cos", "sin", "spectrum", "magnitude", "places"}
 _TELLING |= {"buckets", "one_hot", "distances", "angles", "logits", "image_ids"}
-_TELLING |= {*BOX_WORDS}
-LONGEST_HINT = 22
+_TELLING |= {*BOX_WORDS, "anchors", "classes", "order", "counts", "count", "has_area"}
+_TELLING |= {"ys", "xs", "images", "size", "blank", "found", "ended", "h0", "c0"}
+_TELLING |= {"start_ids", "centres", "heights", "widths"}
 
 
 def value_hints(
@@ -59,7 +40,7 @@ def value_hints(
     by_use = set(hints)
     for step in steps:
         for value in step.results:
-            hints.setdefault(value, _hint(step, value, hints, uses))
+            hints.setdefault(value, hint_by_origin(step, value, hints, uses))
     for step in steps:
         if isinstance(step.op, Concat) and not step.loops:
             skips = (v for v in step.operands if uses[v] > 1 and v not in arguments)
@@ -74,7 +55,10 @@ def value_hints(
         if isinstance(step.op, Element) and len(step.loops) == 1:
             source = hints.get(step.operands[0], "x")
             stem = "mask" if step.results[0].dtype == "bool" else source
-            hints[step.results[0]] = f"{stem if stem in _TELLING else 'x'}_t"
+            (start,) = step.loops
+            # With nothing carried over, the loop is over a batch and not over time.
+            index = "t" if start.inputs else "i"
+            hints[step.results[0]] = f"{stem if stem in _TELLING else 'x'}_{index}"
     return hints
 
 
@@ -87,119 +71,33 @@ def _name_results(call: Step, block: Member, hints: Hints, named: set[Value]) ->
     )
     for value, inner in zip(call.results[1:], returned[1:]):
         hints[value] = hints.get(inner, "extra")
+    if _is_pyramid(returned):
+        for number, pair in enumerate(zip(call.results, returned), 1):
+            hints |= dict.fromkeys(pair, f"c{number}")
+        named.update(returned)
+        return
     first, *others = call.results
     are_heads = others and all(hints.get(v) not in _TELLING for v in others)
     are_heads = are_heads and all(_is_layers(value) for value in call.results)
-    if not (first.hint or first in named or are_heads):
-        hints[first] = "hidden" if block.holder or others else _short(block)
+    source = hints.get(call.operands[0], "") if call.operands else ""
+    is_picture = "image" in source and len(first.shape or ()) == 4
+    if is_picture and not has_weights(block) and first not in named:
+        hints[first] = "images"
+    elif not (first.hint or first in named or are_heads):
+        hints[first] = "hidden" if block.holder or others else short_name(block)
+
+
+def _is_pyramid(maps: Sequence[Value]) -> bool:
+    """Whether they are a backbone's feature maps, each of another size."""
+    sizes = {x.dims[2:] for x in maps if len(x.shape or ()) == 4 and x.order}
+    return len(sizes) == len(maps) > 2
 
 
 def _is_layers(value: Value) -> bool:
     """Whether it is a layer's result, at most rearranged."""
     while isinstance(value.node.op, REARRANGING):
         value = value.node.inputs[0]
-    return value.is_a("Conv", "Linear")
-
-
-def _hint(step: Step, value: Value, known: Hints, uses: Counter[Value]) -> str:
-    if value.hint:
-        return value.hint
-    if value.kind == "list":
-        return "outputs"
-    if value.kind == "number":
-        whole = "count" if "int" in value.dtype else "number"
-        return "flag" if value.dtype == "bool" else whole
-    member = step.member
-    is_chosen_from = any(getattr(u.op, "method", "") == "argmax" for u in value.users)
-    if member and member.role == "fc" and is_chosen_from:
-        return "logits"
-    if member and (member.is_major or member.tensor or words_of(member)):
-        return _short(member)
-    inputs = [x for x in true_inputs(step) if x in known and x.weight is None]
-    sources = [known[x] for x in inputs]
-    is_mask = value.dtype == "bool" and not isinstance(step.op, OneHot)
-    if is_mask and _is_past_length(value):
-        return "finished"
-    if name := "mask" if is_mask else _by_sources(step, value, sources, known):
-        return name
-    if name := _by_op(step, uses):
-        return name
-    is_same = isinstance(step.op, REARRANGING) or is_activation(step)
-    is_same |= isinstance(step.op, SELECTING) and inputs[:1] == step.operands[:1]
-    if sources and (is_same or (member and member.role in ("bn", "norm"))):
-        return sources[0]
-    if sources and all("mask" in source for source in sources):
-        return "mask"
-    rank = len(value.shape or ())
-    if "int" in value.dtype:
-        is_index = any(user.op.is_a("Gather", "Embedding") for user in value.users)
-        is_index |= step.op is not None and step.op.is_a("TopK", "HardSuppression")
-        return ("indices" if is_index else "numbers") if rank else "count"
-    return "features" if rank > 1 else "values"
-
-
-def _is_past_length(mask: Value) -> bool:
-    """`step >= lengths`, in a loop over a padded batch."""
-    test = mask.node.inputs[0] if mask.is_a("Reshape") else mask
-    number = scalar_in(test.node.inputs[0]) if test.is_a("greater_equal") else None
-    origins = mask.node.graph.origins
-    atom = number.atom if isinstance(number, Expr) else None
-    return (
-        isinstance(atom, Symbol) and atom in origins and origins[atom].is_a("LoopStart")
-    )
-
-
-def _short(member: Member) -> str:
-    words = re.split("[._]", (member.holder or member).name)
-    while words[1:] and (len("_".join(words)) > LONGEST_HINT or words[0].isdigit()):
-        del words[0]
-    return "features" if words[0].isdigit() else snake_case("_".join(words))
-
-
-def _by_sources(
-    step: Step, value: Value, sources: list[str], known: Hints
-) -> str | None:
-    op, first = step.op, step.operands[0] if step.operands else None
-    if (
-        sources[:1] == ["boxes"]
-        and is_sum(step)
-        and first
-        and first.shape == value.shape
-    ):
-        return "boxes"
-    if sources == ["part"] * 2 and is_pointwise(op, "sub") and step.node:
-        wholes = {
-            known.get(x.node.inputs[0]) for x in step.node.inputs if x.made_by(Slice)
-        }
-        return "sides" if wholes == {"boxes"} and value.dims[-1:] == (2,) else None
-    is_adjusted = is_pointwise(op, "add", "sub", "mul", "div") and not step.operands[1:]
-    if is_adjusted and sources[:1] in (["image"], ["pixels"], ["sides"]):
-        return "sides" if sources == ["sides"] else "pixels"
-    if isinstance(op, Slice) and value.shape == () and first and first.made_by(Input):
-        return sources[0].removesuffix("s") or None  # one of the `thresholds`
-    if sources == ["positions"] * 2 and is_pointwise(op, "sub"):
-        return "distances"
-    return None
-
-
-def _by_op(step: Step, uses: Counter[Value]) -> str | None:
-    op, y = step.op, step.results[0]
-    if isinstance(op, Reduce):
-        return _BY_REDUCTION.get(op.method)
-    if isinstance(op, Suppression):
-        return "kept"
-    if isinstance(op, Fourier) and y.dtype in COMPLEX:
-        return "spectrum" if step.operands[0].dtype not in COMPLEX else None
-    if isinstance(op, Fill) and step.node:
-        return {0: "zeros", 1: "ones"}.get(scalar_in(step.node.inputs[0]))  # type: ignore[arg-type]
-    if op and is_pointwise(op, "cos", "sin", "magnitude"):
-        return op.kind
-    if is_pointwise(op, "sigmoid", "hardsigmoid"):
-        return "gate" if any(is_pointwise(u.op, "mul") for u in y.users) else None
-    if is_sum(step) and "int" not in y.dtype and len(y.shape or ()) > 1:
-        is_skip = any(uses[x] > 1 and x.shape == y.shape for x in step.operands)
-        return "hidden" if is_skip else None
-    return _BY_CLASS.get(type(op))
+    return isinstance(value.node.op, Conv | Linear)
 
 
 def argument_names(body: Body, hints: Hints) -> dict[Value, str]:
@@ -212,12 +110,13 @@ def argument_names(body: Body, hints: Hints) -> dict[Value, str]:
         shared = (
             hints.get(value) if len(column) == 1 else len(stems) == 1 and stems.pop()
         )
+        shared = shared and re.sub("_[it]$", "", shared)
         if body.family.kind == "cell":
             shared = "mask" if value.dtype == "bool" else "state"
         if position:
             wanted = value.hint or shared or "skip"
         else:
-            is_telling = shared in ("boxes", "scores", "deltas") or str(
+            is_telling = shared in ("boxes", "scores", "deltas", "anchors") or str(
                 shared
             ).endswith("_ids")
             wanted = str(shared) if is_telling else "x"
@@ -230,10 +129,13 @@ def standing_names(body: Body, hints: Hints) -> dict[Value, str]:
     uses = Counter(value for step in body.steps for value in step.operands)
     made = (value for step in body.steps for value in step.results)
     names = {value: hints[value] for value in made if hints.get(value) in _TELLING}
+    heads = listed_heads(body.steps)
     for step in body.steps:
         staged = step.member and re.fullmatch(r"stage(\d+)", step.member.name)
         if staged and uses[step.results[0]] > 1:
             names[step.results[0]] = f"x{staged[1]}"
+        if step in heads and step.member:
+            names[step.operands[0]] = f"x{int(step.member.name) + 1}"
         if isinstance(step.op, Repeat) and step.member and step.member.block:
             called = step.member.block.steps[0].member
             assert called and called.block
@@ -241,4 +143,6 @@ def standing_names(body: Body, hints: Hints) -> dict[Value, str]:
             names.update(zip([step.results[0], *step.operands[1:]], inner))
             if uses[step.operands[0]] == 1:
                 names[step.operands[0]] = names[step.results[0]]
+    if _is_pyramid(returned := body.steps[-1].operands) and body.family.is_class:
+        names |= {value: hints[value] for value in returned}
     return names

@@ -16,10 +16,13 @@ from tf2torch.emit.structure import Structure
 from tf2torch.emit.trees import call, parse, rewritten, variable
 from tf2torch.ir.graph import Value
 from tf2torch.modules.blocks import is_pointwise
-from tf2torch.modules.steps import Member, Repeat
+from tf2torch.modules.steps import Member, Repeat, Step
+from tf2torch.modules.walks import is_joined
 from tf2torch.ops.control import Element, LoopStart, Scalar, State
+from tf2torch.ops.detection import Suppression
 from tf2torch.ops.slicing import Slice, Span
 from tf2torch.ops.values import Stored
+from tf2torch.patterns.moments import behind
 
 Column = tuple[Value, ...]
 FEWEST_LANES = 4
@@ -75,6 +78,25 @@ def _spelled_out(step: Printed) -> ast.expr:
     return rewritten(part.tree, bounded)
 
 
+def listed_heads(steps: Sequence[Step]) -> dict[Step, int]:
+    """The calls of the lists whose items each take a map of their own, with their indices."""
+    lists: dict[Member, list[Step]] = defaultdict(list)
+    for step in steps:
+        if step.member and step.member.holder and step.member.name.isdecimal():
+            lists[step.member.holder].append(step)
+    found: dict[Step, int] = {}
+    for holder, calls in lists.items():
+        items = holder.block.members if holder.block else []
+        made = {value for step in calls for value in step.results}
+        maps = {x for step in calls for x in step.operands} - made
+        is_parallel = all(len(step.operands) == 1 for step in calls)
+        is_parallel &= len(maps) == len(items) >= FEWEST_LANES
+        is_whole = [step.member for step in calls] == items
+        if is_parallel and is_whole and all(map(is_joined, made)):
+            found |= {step: index for index, step in enumerate(calls)}
+    return found
+
+
 class Finder:
     def __init__(self, steps: list[Printed]) -> None:
         structure = Structure(steps)
@@ -86,6 +108,7 @@ class Finder:
         for step in steps:
             for value in dict.fromkeys(v for part in step.parts for v in part.reads):
                 self.users[value].append(step)
+        self.heads = listed_heads(steps)
         self._forms: dict[Printed, Form] = {}
 
     def form(self, step: Printed) -> Form:
@@ -101,27 +124,43 @@ class Finder:
                 seed[1:],
                 seed[:-1],
             ):  # the first or last may be special
-                if len(steps) >= FEWEST_LANES and (lanes := self._grown(steps)):
+                is_known = bool(steps[1:]) and self._is_always_a_loop(steps)
+                is_long = len(steps) >= FEWEST_LANES
+                if (is_known or is_long) and (lanes := self._grown(steps)):
                     # Values that come one by one must be listed, which takes lines too.
                     listed = sum(len({v.node for v in c}) > 1 for c in lanes.given)
                     cost = 3 * listed if lanes.count < MANY_LANES else min(listed, 1)
                     saved = (len(lanes.steps) - cost) * (lanes.count - 1)
-                    if saved >= FEWEST_SAVED:
+                    if is_known or saved >= FEWEST_SAVED:
                         yield lanes
+
+    def _is_always_a_loop(self, seed: tuple[Printed, ...]) -> bool:
+        """A detector's heads, or its suppression for each class of one tensor of scores."""
+        if seed[0] in self.heads:
+            return [self.heads.get(step) for step in seed] == list(range(len(seed)))
+        if not isinstance(seed[0].op, Suppression):
+            return False
+        scores = (behind(step.operands[1], "Masked").node for step in seed)
+        return len({(type(node.op), *node.inputs) for node in scores}) == 1
 
     def _seeds(self) -> Iterator[tuple[Printed, ...]]:
         """Like steps that one list gathers, or that call one layer."""
-        calls: dict[Member, list[Printed | None]] = defaultdict(list)
+        calls: dict[object, list[Printed | None]] = defaultdict(list)
         lists: list[list[Printed | None]] = []
         for step in self.steps:
             if step.member:
                 calls[step.member].append(step)
+            if step.member and step in self.heads:
+                calls[step.member.holder].append(step)
+            if isinstance(step.op, Suppression):
+                calls[step.op].append(step)
             if (
                 len(step.parts) == 1
                 and len(reads := step.parts[0].reads) >= FEWEST_LANES
             ):
                 lists.append(list(map(self.producers.get, reads)))
-        for steps in (*lists, *calls.values()):
+        known = [s for s in calls.values() if s[0] in self.heads]
+        for steps in (*known, *lists, *calls.values()):
             for look, run in itertools.groupby(steps, self._look) if steps[1:] else ():
                 if look:
                     yield tuple(step for step in run if step)
@@ -158,8 +197,13 @@ class Finder:
                         [self._counterpart(user, values[1], value) for value in values]
                     )
             for values in reads_of(column):
-                if len({value.index for value in values}) == 1:
+                is_map = column[0] in self.heads  # which a chain of layers makes
+                if len({value.index for value in values}) == 1 and not is_map:
                     take(list(map(self.producers.get, values)))
+                # Another list of heads on the same maps joins the loop.
+                for user in self.users[values[1]] if is_map else ():
+                    if user in self.heads:
+                        take([self._counterpart(user, values[1], x) for x in values])
         columns.sort(key=lambda column: self.position[column[1]])
         return self._wired(columns) if columns else None
 

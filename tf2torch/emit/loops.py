@@ -19,6 +19,7 @@ from tf2torch.emit.trees import (
 from tf2torch.ir.graph import Value
 from tf2torch.ops.control import LoopEnd
 from tf2torch.ops.creation import Fill
+from tf2torch.ops.recurrent import Cell
 
 if TYPE_CHECKING:
     from tf2torch.emit.function import Writer
@@ -41,7 +42,9 @@ class LoopWriter:
         reserved = dict(writer.reserved)
         names = [self._variable(*pair) for pair in zip(self.carried, start.parts)]
         lists = [self._keep(items) for items in end.results[len(start.results) :]]
-        lines = assignments(names, initial) + [assign(n, parse("[]")) for n in lists]
+        lines = _chained(assignments(names, initial)) + [
+            assign(n, parse("[]")) for n in lists
+        ]
         lines = [self._annotated(line) for line in lines]
         counter = None
         if self.step in self.last_use or end.results[0] in self.last_use:
@@ -93,7 +96,16 @@ class LoopWriter:
                 return self.variables.bind(value, name, until)
         result = self.end.results[value.index]
         returned = None if value.hint else self.writer.context.results.get(result)
+        if not (value.hint or returned or value.dtype == "bool"):
+            returned = self._role(value)
         return self._keep(value, *filter(None, [returned]))
+
+    def _role(self, value: Value) -> str | None:
+        """What the value that a variable takes next is, where its use tells."""
+        following = self.end.parts[value.index + 1].reads[0]
+        choices = following.node.inputs[1:] if following.is_a("where") else [following]
+        roles = self.writer.context.results
+        return next((roles[x] for x in choices if x in roles and x is not value), None)
 
     def _annotated(self, line: ast.stmt) -> ast.stmt:
         """With a type, where a checker would infer none, or that of a buffer."""
@@ -128,14 +140,16 @@ class LoopWriter:
         (value,) = step.results
         plain = "mask_t" if value.dtype == "bool" else "x_t"
         told = self.writer.context.hint(step, value)
-        stem = value.hint or (told if told.endswith("_t") else plain)
+        stem = value.hint or (told if told.endswith(("_t", "_i")) else plain)
         return self.variables.choose(value, line, [], stem)
 
     def _name_candidate(self, value: Value, name: str, following: Value) -> None:
         """`new_h2` is what `h2` becomes, in the rows that a mask lets go on."""
         choices = following.node.inputs[1:] if following.is_a("where") else []
         for new in choices if value in choices else ():
-            if new is not value and new.shape and new not in self.variables.preferred:
+            is_free = self.variables.preferred.get(new, name) == name
+            is_free &= name.startswith(new.hint.removeprefix("new_"))
+            if new is not value and new.shape and is_free:
                 self.variables.preferred[new] = f"new_{name}"
 
     def _body(self, names: list[str], lists: list[str]) -> list[ast.stmt]:
@@ -154,11 +168,29 @@ class LoopWriter:
         return lines + assignments(names, trees)
 
 
+def _chained(lines: list[ast.stmt]) -> list[ast.stmt]:
+    """`c = h2 = c2 = h`, where several states start from one tensor."""
+    merged: list[ast.stmt] = []
+    for line in lines:
+        match merged[-1:], line:
+            case [ast.Assign(targets, ast.Name(a))], ast.Assign(more, ast.Name(b)) if (
+                a == b
+            ):
+                targets += more
+            case _:
+                merged.append(line)
+    return merged
+
+
 def _state_name(value: Value) -> str:
     """A decoder runs until all its sequences are finished, and a pyramid over scales."""
     is_tested = any(getattr(user.op, "method", "") == "all" for user in value.users)
     if value.dtype == "bool":
         return "finished" if is_tested else "state"
+    if any(isinstance(u.op, Cell) and u.inputs[0] is value for u in value.users):
+        return "inputs"
+    if all(user.op.is_a("where") for user in value.users) and value.users:
+        return "output"  # only repeated where a mask is off
     is_factor = all(
         user.op.is_a("mul", "div") for user in value.users if value in user.inputs
     )

@@ -8,10 +8,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tf2torch.emit.printer import Parts, Printed
-from tf2torch.emit.structure import Structure
+from tf2torch.emit.structure import Block, Structure
 from tf2torch.emit.trees import parse, rewritten, substituted
 from tf2torch.ir.graph import Value
 from tf2torch.ir.op import Type
+from tf2torch.ops.boxes import OnBoxes
 from tf2torch.ops.control import Element, LoopStart, Scalar
 from tf2torch.ops.padding import Pad
 from tf2torch.ops.resizing import Resampling
@@ -37,11 +38,20 @@ def with_named_sizes(steps: list[Printed]) -> list[Printed]:
             named = shared
             if step.conditional:
                 place = statements[step].block if step in statements else step
-                named = inner.setdefault(place, dict(shared))
+                named = inner.setdefault(place, _around(place, inner) | shared)
             result += _Namer(step, parts, named).steps()
         else:
             result.append(step)
     return result
+
+
+def _around(
+    place: object, named: dict[object, dict[str, ast.expr]]
+) -> dict[str, ast.expr]:
+    """What the nearest enclosing block has named so far."""
+    while isinstance(place, Block) and place not in named:
+        place = place.parent
+    return named.get(place, {})
 
 
 class _Namer:
@@ -53,7 +63,7 @@ class _Namer:
         self.numbers: set[str] = set()
 
     def steps(self) -> list[Printed]:
-        if isinstance(self.step.op, Slice | Pad | Resampling):
+        if isinstance(self.step.op, Slice | Pad | Resampling | OnBoxes):
             for image in dict.fromkeys(self.step.parts[0].reads):
                 self._name_sides(image)
         for length in list(filter(_is_open_length, _always_computed(self.tree))):
@@ -70,9 +80,8 @@ class _Namer:
         sides = [substituted(parse(f"image.shape[{first + i}]"), trees) for i in (0, 1)]
         reads = Counter(map(ast.dump, ast.walk(self.tree)))
         counts = [reads[ast.dump(side)] for side in sides]
-        if all(counts) and (
-            sum(counts) >= FEWEST_READS or ast.dump(sides[0]) in self.named
-        ):
+        is_worth = sum(counts) >= FEWEST_READS or isinstance(self.step.op, OnBoxes)
+        if all(counts) and (is_worth or ast.dump(sides[0]) in self.named):
             both = parse("image.shape[2:]" if first == 2 else "image.shape[1:3]")
             self.sides += self._name(
                 substituted(both, trees), ["height", "width"], sides

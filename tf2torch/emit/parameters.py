@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import Any, NamedTuple
@@ -55,7 +55,7 @@ class Constructor:
         is_authored: bool = False,
     ) -> None:
         """`attributes` gives, for each attribute, how each of `count` instances makes it."""
-        self.count = count
+        self.count, self.is_authored = count, is_authored
         self.parameters: list[Parameter] = []
         groups = [_grouped(constructs) for constructs in attributes]
         self.choices = [Choice([]) for _ in attributes]
@@ -139,6 +139,8 @@ class Constructor:
             is_usual = 4 * counts[default] >= len(column)
             if name == "groups" or not parameter.is_width or len(column) < self.count:
                 parameter.default = default if is_usual else counts.most_common(1)[0][0]
+            if name == "p" and self.is_authored and 0.0 in counts:
+                parameter.default = 0.0
             if name in ("stride", "groups", "dilation") and default is not REQUIRED:
                 parameter.default = default if default in counts else parameter.default
         self.parameters.append(parameter)
@@ -204,21 +206,26 @@ class Constructor:
         self.parameters.append(parameter)
         return lambda: f"{negation} {parameter.name}".lstrip()
 
-    def finish(self) -> None:
-        """Name and order the parameters."""
+    def finish(self, output_widths: Sequence[Collection[object]] = ()) -> None:
+        """Name and order the parameters. `output_widths` are each instance's results' sizes."""
         widths = [p for p in self.parameters if p.is_width]
         unit = (
             "features"
             if any(
-                "features" in p.origin and p.origin != "num_features" for p in widths
+                ("features" in p.origin and p.origin != "num_features")
+                or (self.is_authored and p.origin == "input_size")
+                for p in widths
             )
             else "channels"
         )
         last = self._output_width()
         namespace = Namespace(global_names())
+        own = self._after_attributes(widths, unit, output_widths)
         for parameter in self.parameters:
             name = parameter.origin
-            if name == "groups" or not parameter.is_width:
+            if parameter in own:
+                name = own[parameter]
+            elif name == "groups" or not parameter.is_width:
                 rivals = [p for p in self.parameters if p.origin == name]
                 busiest = max(
                     rivals, key=lambda p: sum(v != p.default for v in p.values.values())
@@ -231,10 +238,41 @@ class Constructor:
             parameter.name = namespace.claim({"p": "dropout"}.get(name, name))
         self.parameters.sort(key=lambda parameter: parameter.default is not REQUIRED)
 
+    def _after_attributes(
+        self, widths: list[Parameter], unit: str, outputs: Sequence[Collection[object]]
+    ) -> dict[Parameter, str]:
+        """Names for the parameters that `in`, `mid` and `out` do not tell apart."""
+        if not (self.is_authored and outputs):
+            return {}
+        names = {p: p.attribute for p in self.parameters if p.origin == "values"}
+        if all(c.is_tensor for choice in self.choices for c, _ in choice.variants):
+            return names | {p: f"{p.attribute}_size" for p in widths}
+        last = self._output_width()
+        inner = [p for p in widths[1:] if p.origin != "groups" and p is not last]
+        if (
+            last in widths[1:]
+            and last
+            and any(n not in outputs[i] for i, n in last.values.items())
+        ):
+            inner.append(last)
+        latest = {p.attribute: p for p in inner}
+        for p in inner if inner[1:] or last in inner else ():
+            stem = p.attribute.removesuffix("_predictor")
+            names[p] = (
+                f"{stem}_{unit}" if latest[p.attribute] is p else f"{stem}_mid_{unit}"
+            )
+        return names
+
     def _output_width(self) -> Parameter | None:
         for choice in reversed(self.choices):
             for construct, _ in choice.variants:
-                for name, use in construct.arguments.items():
+                layers = [
+                    c
+                    for c in construct.children
+                    if any(n.startswith("out_") for n in c.arguments)
+                ]
+                last = layers[-1] if layers and self.is_authored else construct
+                for name, use in last.arguments.items():
                     if name.startswith("out_") and construct.role != "shortcut":
                         return (
                             use.parameter

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 
 from tf2torch.emit.box_roles import box_roles
-from tf2torch.ir.graph import Value
+from tf2torch.ir.graph import Node, Value
 from tf2torch.modules.blocks import is_pointwise
 from tf2torch.modules.steps import Step
 from tf2torch.ops.calls import FunctionCall
@@ -14,21 +14,27 @@ from tf2torch.ops.creation import Expand, Fill, Tile
 from tf2torch.ops.detection import CropAndResize, Suppression
 from tf2torch.ops.dropout import Dropout
 from tf2torch.ops.elementwise import Cast
-from tf2torch.ops.gathering import Gather, Masked
+from tf2torch.ops.gathering import Embedding, Gather, Masked
 from tf2torch.ops.joining import Concat, Split
 from tf2torch.ops.linear import Einsum, MatMul
 from tf2torch.ops.lists import Reading
-from tf2torch.ops.recurrent import Cell
+from tf2torch.ops.padding import PadOrClip
+from tf2torch.ops.recurrent import Cell, Recurrent
 from tf2torch.ops.reductions import Softmax
 from tf2torch.ops.reshaping import Reshape, Transpose
+from tf2torch.ops.resizing import Resize
 from tf2torch.ops.slicing import Slice
-from tf2torch.ops.values import FromNumbers
+from tf2torch.ops.values import FromNumbers, Item
+from tf2torch.patterns.moments import behind
 
 Hints = dict[Value, str]
 # After these a value is still the same thing.
 REARRANGING = Reshape | Transpose | Cast | Expand | Tile | Dropout
 # After these it is some of the same things.
-SELECTING = Gather | Masked | Element
+SELECTING = Gather | Masked | Element | PadOrClip
+# After these ops a value of this role still has it.
+_KEPT_BY = {("boxes", "Unstack"), ("boxes", "clamp"), ("widths", "clamp")}
+_KEPT_BY |= {("scores", "TopK")}
 FARTHEST_SOFTMAX = 5  # steps between attention's product and its softmax
 
 
@@ -36,28 +42,12 @@ def roles_by_use(steps: list[Step], results: Mapping[Value, str]) -> Hints:
     """`results` are the names of the module's outputs, which count least."""
     roles = _Roles(steps)
     for step in steps:
-        if isinstance(step.op, Suppression):
-            roles.name(step.operands[0], "boxes")
-            roles.name(step.operands[1], "scores")
-        elif isinstance(step.op, CropAndResize):
-            roles.name(step.operands[1], "boxes")
-            roles.name(step.operands[2], "image_ids")
-        elif step.op and step.op.input_names:
-            for value, role in zip(step.operands, step.op.input_names):
-                roles.name(value, role)
-        elif isinstance(step.op, Softmax):
-            roles.name_attention(step)
-        elif is_pointwise(step.op, "cos") and step.operands:
-            if any(user.op.is_a("sin") for user in step.operands[0].users):
-                roles.name(step.operands[0], "angles")
-        elif isinstance(step.op, Cell) and step.node:
-            states = zip(step.op.states(step.node), step.op.form.state_names)
-            roles.found |= {x: name for x, name in states if x.made_by(Split)}
+        roles.name_operands(step)
     for _ in range(2):  # boxes that are clipped lead back to those that are decoded
         for value, name in box_roles(steps, roles.found).items():
             roles.name(value, name)
     for value, name in results.items():
-        roles.name(value, name)
+        roles.name_result(value, name)
     return roles.found
 
 
@@ -66,13 +56,49 @@ class _Roles:
         self.producers = {value: step for step in steps for value in step.results}
         self.found: Hints = {}
 
+    def name_operands(self, step: Step) -> None:
+        if isinstance(step.op, Suppression):
+            self.name(step.operands[0], "boxes")
+            self.name(step.operands[1], "scores")
+        elif isinstance(step.op, CropAndResize):
+            self.name(step.operands[1], "boxes")
+            self.name(step.operands[2], "image_ids")
+        elif step.op and step.op.input_names:
+            for value, role in zip(step.operands, step.op.input_names):
+                if role:
+                    self.name(value, role)
+        elif isinstance(step.op, Item) and step.node:
+            self.name_numbers(step.node)
+        elif isinstance(step.op, Softmax):
+            self.name_attention(step)
+        elif is_pointwise(step.op, "cos") and step.operands:
+            if any(user.op.is_a("sin") for user in step.operands[0].users):
+                self.name(step.operands[0], "angles")
+        elif isinstance(step.op, Embedding) and step.operands[0].made_by(Fill):
+            self.name(step.operands[0], "start_ids")
+        elif isinstance(step.op, Cell | Recurrent) and step.node:
+            self.name_states(step.op, step.node)
+
     def name(self, last: Value, role: str) -> None:
         """Name a value, and the earlier forms of it."""
         pending = [last]
         while pending:
             if (value := pending.pop()) not in self.found:
-                self.found[value] = f"all_{role}" if value.kind == "list" else role
+                is_one = value.shape == () and not value.made_by(Element)
+                is_count = is_one and role.startswith(("counts", "num_"))
+                own = "found" if is_count else role
+                self.found[value] = f"all_{role}" if value.kind == "list" else own
                 pending += self._earlier_forms(value, role)
+                if role == "scores" and value.is_a("Softmax", "sigmoid"):
+                    self.name(value.node.inputs[0], "logits")
+
+    def name_result(self, value: Value, field: str) -> None:
+        """Until they are returned, a detector's `detection_boxes` are just boxes."""
+        role = field.rpartition("_")[2]
+        if role in ("boxes", "scores", "classes") and value not in self.found:
+            self.name(value, role)
+            self.found[value] = field
+        self.name(value, field)
 
     def _earlier_forms(self, value: Value, role: str) -> Iterator[Value]:
         step = self.producers.get(value)
@@ -81,13 +107,15 @@ class _Roles:
         op = step.op
         is_turned = isinstance(op, FunctionCall) and op.function == "apply_rotary"
         is_doubled = isinstance(op, Concat) and len(set(inputs)) == 1
+        is_kept = isinstance(op, REARRANGING | SELECTING | Reading)
+        is_kept |= (role, op and op.kind) in _KEPT_BY and not (
+            role == "scores" and value.index
+        )
         if isinstance(op, Slice):
             is_cut = op.dropped_axes() or value.dims[-1:] != inputs[0].dims[-1:]
             is_free = any(not isinstance(n, int) for n in value.dims[-1:])
             yield from inputs[: is_free or not is_cut or role == "scores"]
-        elif (
-            isinstance(op, REARRANGING | SELECTING | Reading) or is_turned or is_doubled
-        ):
+        elif is_kept or is_turned or is_doubled:
             yield inputs[0]
         elif isinstance(op, LoopEnd) and value.kind == "list":
             is_collected = value.index >= len(inputs[0].node.outputs)
@@ -106,6 +134,27 @@ class _Roles:
         ):
             others = [x for x in inputs if x.shape != () and not x.made_by(LoopStart)]
             yield from others * (len(others) == 1)
+
+    def name_states(self, op: Cell | Recurrent, node: Node) -> None:
+        for state, name in zip(op.states(node), op.form.state_names):
+            if isinstance(op, Cell) and state.made_by(Split):
+                self.found[state] = name
+            elif isinstance(op, Recurrent) and behind(state, "Reshape").is_a("Concat"):
+                self.name(state, f"{name}0")
+
+    def name_numbers(self, item: Node) -> None:
+        """Sizes that are read out of a tensor, as a resize or a cut uses them."""
+        (source,), users = item.inputs, [u for y in item.outputs for u in y.users]
+        symbols = tuple(y.symbol for y in item.outputs)
+        for op in (user.op for user in users if isinstance(user.op, Resize)):
+            sides = dict(zip(op.sizes, ("height", "width"))) if op.sizes[1:2] else {}
+            named = (y for y in item.outputs if y.symbol in sides and not op.sizes[2:])
+            self.found |= {y: sides[y.symbol] for y in named if y.symbol}
+            if op.sizes == symbols:
+                self.name(source, "size")
+        is_bound = any(isinstance(user.op, Slice) for user in users)
+        if is_bound and source.shape == () and source.made_by(Element):
+            self.name(source, "counts")
 
     def name_attention(self, softmax: Step) -> None:
         """Query, key, value, scores and mask, where attention is written out."""

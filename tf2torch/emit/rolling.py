@@ -13,6 +13,7 @@ from tf2torch.emit.trees import parse, rewritten, substituted
 from tf2torch.ir.graph import Node, Value
 from tf2torch.ir.op import Type
 from tf2torch.ops.control import Element, LoopEnd, LoopStart
+from tf2torch.ops.detection import Suppression
 
 MOST_ATTEMPTS = 12  # loops in one function, each of which costs a pass over its steps
 _NUMBER_HINTS = {"add": "offset", "sub": "offset", "mul": "scale", "div": "scale"}
@@ -37,11 +38,13 @@ class _Loop:
         self.inside = {step for column in lanes.steps for step in column}
         self.outer = frozenset[Node]().union(*(step.loops for step in self.inside))
         self.parts = Parts()
+        self.suppresses = any(isinstance(s.op, Suppression) for s in self.inside)
         self.graph = lanes.steps[0][0].results[0].node.graph
         self.start = Node(self.graph, LoopStart(()), [])
         self.counter = self._value(Type("int32", (), "number"), "i", self.start, 0)
         self.elements: list[Printed] = []
         self.whole: dict[Printed, Printed] = {}  # splits whose pieces the loop indexes
+        self.layers: dict[Printed, ast.expr] = {}  # the item of a list that each calls
         self.variables: dict[Column, ast.expr] = {}
 
     def among(self, steps: list[Printed]) -> list[Printed] | None:
@@ -52,7 +55,15 @@ class _Loop:
             for index, column in enumerate(lanes.carried, 1)
         ]
         self.variables = {c: read(value) for c, value in zip(lanes.carried, carried)}
+        for first, *_ in lanes.steps:
+            if first in self.finder.heads and first.member and first.member.holder:
+                name, kind = first.member.holder.name, Type("float32", None, "list")
+                item = self._item_of(parse(f"self.{name}"), kind, f"{name}_i")
+                self.layers[first] = item
         self.variables |= {column: self._given(column) for column in lanes.given}
+        for value in (y for step in self.inside for y in step.results):
+            if self.suppresses and self.hints.get(value) in ("boxes", "scores"):
+                value.hint = f"class_{self.hints[value]}"
         body = [self._body_step(column) for column in lanes.steps]
         initial = [read(column[0]) for column in lanes.carried]
         start = self._step(self.start, initial, [self.counter, *carried], self.outer)
@@ -91,9 +102,14 @@ class _Loop:
         return Printed(node.op, (), [], results, None, node, loops, True, parts=parts)
 
     def _element(self, items: Sequence[ast.expr], type: Type, hint: str) -> ast.expr:
+        # TorchScript zips a ModuleList only with what has a fixed length.
+        has_layers = any(column[0] in self.finder.heads for column in self.lanes.steps)
+        listed = (ast.Tuple if has_layers else ast.List)(list(items), ast.Load())
+        return self._item_of(listed, type, hint)
+
+    def _item_of(self, listed: ast.expr, type: Type, hint: str) -> ast.expr:
         node = Node(self.graph, Element(0), [self.counter, self.counter])
         value = self._value(type, hint, node, 0)
-        listed = ast.List(list(items), ast.Load())
         self.elements.append(
             self._step(node, [listed], [value], self.outer | {self.start})
         )
@@ -104,16 +120,25 @@ class _Loop:
         source, read = self.finder.producers.get(column[0]), self.parts.read
         users = {user for value in column for user in self.finder.users[value]}
         is_split = source and len(source.parts) == 1 and tuple(source.results) == column
+        stems = {self.hints.get(v, "item").rstrip("_0123456789") for v in column}
+        hint = f"{min(stems)}_i" if len(stems) == 1 else "item"
+        if all(value not in self.finder.producers for value in column):
+            hint = "column"
+        if not users.isdisjoint(self.finder.heads):
+            hint = "features"
+        if self.suppresses and len(stems) == 1:
+            hint = f"class_{min(stems)}"
         if source and is_split and users <= self.inside:
             pieces = self._value(
-                replace(column[0].type, kind="list"), "pieces", column[0].node, 0
+                replace(column[0].type, kind="list"),
+                "feature_maps" if hint == "features" else "pieces",
+                column[0].node,
+                0,
             )
             self.whole[source] = replace(source, results=[pieces])
+            if self.suppresses or hint == "features":
+                return self._item_of(read(pieces), column[0].type, hint)
             return ast.Subscript(read(pieces), read(self.counter), ast.Load())
-        stems = {self.hints.get(v, "item").rstrip("_0123456789") for v in column}
-        hint = f"{stems.pop()}_i" if len(stems) == 1 else "item"
-        is_input = all(value not in self.finder.producers for value in column)
-        hint = "column" if is_input else hint
         return self._element(list(map(read, column)), column[0].type, hint)
 
     def _number(self, numbers: Sequence[float], hint: str) -> ast.expr:
@@ -140,6 +165,8 @@ class _Loop:
             values = tuple(step.parts[0].values[name] for step in column)
             trees[name] = self.variables.get(values) or self.parts.read(values[0])
         tree = substituted(forms[0].tree, trees)
+        if column[0] in self.layers and isinstance(tree, ast.Call):
+            tree.func = self.layers[column[0]]
         loops = self.outer | {self.start}
         return replace(column[0], parts=[self.parts.part(tree)], loops=loops)
 
@@ -159,12 +186,7 @@ class _Loop:
                 unread = (v for v in column if v not in outside)
                 if all(self.inside.issuperset(self.finder.users[v]) for v in unread):
                     continue
-                told = self.hints.get(column[0], "values")
-                hint = (
-                    "parts"
-                    if told in ("features", "values", "zeros", "ones")
-                    else f"all_{told}"
-                )
+                hint = self._list_hint(column[0])
                 kind = replace(column[0].type, kind="list")
                 results.append(self._value(kind, hint, node, len(results)))
                 trees.append(read(column[0]))
@@ -173,6 +195,15 @@ class _Loop:
                         read(results[-1]), ast.Constant(index), ast.Load()
                     )
         return self._step(node, trees, results, self.outer), outside
+
+    def _list_hint(self, item: Value) -> str:
+        told = self.hints.get(item, "values")
+        if self.layers:  # each head gives a part of what is joined
+            wholes = (y for user in item.users for y in user.outputs if y in self.hints)
+            told = next((self.hints[y] for y in wholes), told)
+        if told in ("features", "values", "zeros", "ones", "joined"):
+            return "parts"
+        return f"found_{told}" if self.suppresses and told != "kept" else f"all_{told}"
 
     def _reading(self, step: Printed, outside: Mapping[Value, ast.expr]) -> Printed:
         if outside.keys().isdisjoint(step.needs):

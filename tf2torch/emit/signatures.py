@@ -38,7 +38,9 @@ class Parameter:
 
 
 def names_a_width(argument: str) -> bool:
-    return argument != "kernel_size" and bool(_WIDTH.fullmatch(argument))
+    return argument not in ("kernel_size", "row_size") and bool(
+        _WIDTH.fullmatch(argument)
+    )
 
 
 def setting_type(setting: Atom | None) -> str:

@@ -84,6 +84,10 @@ def as_test(tree: ast.expr, negated: bool = False) -> ast.expr:
         case ast.BoolOp(operator, operands):
             tree = ast.BoolOp(operator, [as_test(each) for each in operands])
     match tree:
+        case ast.UnaryOp(
+            ast.Invert(), ast.Call(ast.Attribute(_, "all" | "any")) as test
+        ):
+            return test if negated else ast.UnaryOp(ast.Not(), test)
         case ast.UnaryOp(ast.Not(), operand) if negated:
             return operand
     return ast.UnaryOp(ast.Not(), tree) if negated else tree

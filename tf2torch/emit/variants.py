@@ -19,8 +19,10 @@ from tf2torch.emit.trees import parse, rewritten, substituted
 from tf2torch.ir.graph import Value
 from tf2torch.modules.blocks import families_in
 from tf2torch.modules.steps import Body, Family, Step
+from tf2torch.ops.elementwise import Pointwise
 from tf2torch.ops.reshaping import Reshape
 from tf2torch.ops.slicing import Slice
+from tf2torch.passes.stock_layers import PixelRows
 
 # A step's position, and which of its numbers is meant; or None for its padding.
 Place = tuple[int, int | None]
@@ -78,17 +80,28 @@ def varying(family: Family) -> dict[Place, tuple[str, tuple[Any, ...]]]:
     for position, column in enumerate(zip(*(body.steps for body in family.bodies))):
         if len({step.margins for step in column}) > 1:
             found[position, None] = "pads", tuple(step.margins for step in column)
-        is_cut = all(isinstance(s.op, Slice | Reshape) and not s.member for s in column)
+        is_cut = all(
+            isinstance(s.op, Slice | Reshape | Pointwise) and not s.member
+            for s in column
+        )
         if not is_cut or len({step.outline for step in column}) == 1:
             continue
         forms = [Form(print_step(step, "")) for step in column]
         slices = [n for n in ast.walk(forms[0].tree) if isinstance(n, ast.Slice)]
         names = {ast.unparse(n.lower): "start" for n in slices if n.lower}
         names |= {ast.unparse(n.upper): "stop" for n in slices if n.upper}
+        usual = _usual_name(family, column[0])
         for index, numbers in enumerate(zip(*(form.numbers for form in forms))):
             if len(set(numbers)) > 1 == len({form.key for form in forms}):
-                found[position, index] = names.get(f"{NUMBER}{index}", "count"), numbers
+                found[position, index] = names.get(f"{NUMBER}{index}", usual), numbers
     return found
+
+
+def _usual_name(family: Family, step: Step) -> str:
+    if not isinstance(step.op, Pointwise):
+        return "row_size" if isinstance(step.op, PixelRows) else "count"
+    has_grid = any(member.role == "grid" for member in family.bodies[0].members)
+    return "stride" if has_grid else "scale"
 
 
 def split_variants(root: Family) -> None:

@@ -56,7 +56,10 @@ def choose_subject(model: TfModel, options: Options) -> Subject:
     conds = Conds(nodes)
     endpoints = choose_endpoints(nodes, conds, model.signature, options, model)
     updates = optional_updates(nodes, model, endpoints)
-    return Subject(model, nodes, conds, endpoints, updates, with_own_ops(model.own_ops))
+    ops, is_authored = with_own_ops(model.own_ops), options.style == "authored"
+    return Subject(
+        model, nodes, conds, endpoints, updates, ops, is_authored=is_authored
+    )
 
 
 def lift(subject: Subject) -> Lifted:

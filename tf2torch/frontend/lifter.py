@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from tf2torch.contracts.errors import Unsupported
 from tf2torch.frontend.constants import Constants, evaluate, fold
 from tf2torch.frontend.endpoints import Endpoints
+from tf2torch.frontend.equal_rows import plainer
 from tf2torch.frontend.feeds import fed_values
 from tf2torch.frontend.loops import Loops
 from tf2torch.frontend.size_arithmetic import on_numbers
@@ -22,7 +23,7 @@ from tf2torch.frontend.variables import (
 from tf2torch.ir.dtypes import FLOATS, SUPPORTED
 from tf2torch.ir.graph import Graph, Node, Value
 from tf2torch.ir.op import Type
-from tf2torch.ir.symbols import TRAINING, Dim, Number, apply
+from tf2torch.ir.symbols import TRAINING, Dim, Expr, Number, apply
 from tf2torch.ops.control import select
 from tf2torch.ops.loops import prune_loops
 from tf2torch.ops.registry import Registry, TfOp, registry
@@ -59,6 +60,7 @@ class Subject:
     updates: Sequence[str]  # assignments that only training runs
     ops: Registry = field(default_factory=registry)
     scatters: Collection[str] = ()  # among the updates, and converted all the same
+    is_authored: bool = False  # whether keys may differ from the released ones
 
 
 class Lifter:
@@ -84,6 +86,7 @@ class Lifter:
         self._forced: set[str] = set()
         self._trace: Conditions = ()
         self._limit = ConstantLimit()
+        self._totals: dict[Expr, Expr] = {}
 
         roots = [tensor.node for tensor in self.endpoints.results]
         needed = needed_nodes(self.nodes, roots, self._cut, controls=False)
@@ -311,7 +314,7 @@ class Lifter:
             ]:
                 raise Unsupported(f"it computes in {foreign[0]}")
             if (numbers := on_numbers(node, inputs, dtypes)) is not None:
-                return numbers
+                return self._plain(numbers)
         step = self.loops.step_of(node)
         tf = TfOp(
             self.graph,
@@ -327,7 +330,12 @@ class Lifter:
         lifted = entry.lift(tf)
         outputs = [lifted] if isinstance(lifted, Value) else lifted
         self._limit.check(inputs, outputs)
-        return fold(node, inputs, outputs)
+        return self._plain(fold(node, inputs, outputs))
+
+    def _plain(self, values: list[Value]) -> list[Value]:
+        if not self.subject.is_authored:
+            return values
+        return [plainer(value, self._totals) for value in values]
 
     def _stub(
         self, node: TfNode, inputs: Sequence[Value], reason: str, least: int = 0

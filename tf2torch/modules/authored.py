@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
@@ -11,7 +12,8 @@ from tf2torch.modules.blocks import is_sum, majors
 from tf2torch.modules.carving import Carver, scopes_of_steps
 from tf2torch.modules.compact import SMALL_CLASS, group_by_structure
 from tf2torch.modules.merging import Merger, even_out_results
-from tf2torch.modules.names import snake_case
+from tf2torch.modules.names import shortened, snake_case
+from tf2torch.modules.purposes import name_by_purpose
 from tf2torch.modules.scopes import (
     Attributes,
     Paths,
@@ -21,8 +23,10 @@ from tf2torch.modules.scopes import (
     numbering,
     without_wrappers,
 )
-from tf2torch.modules.series import collapse_series
+from tf2torch.modules.series import collapse_series, unwrap_branches
+from tf2torch.modules.stateful import collapse_stateful_layers
 from tf2torch.modules.steps import Body, Member, Step
+from tf2torch.modules.twins import adopt_twins
 from tf2torch.ops.attention import Attention
 
 MOST_SCOPES = 200  # side by side. Each costs a pass over their module's steps.
@@ -48,14 +52,17 @@ def authors_modules(body: Body) -> list[str]:
 
 
 def group_as_authored(body: Body, attributes: Attributes) -> None:
+    stateful = collapse_stateful_layers(body)
     paths = authored_paths(body.steps, attributes)
     grouper = _Grouper(body, max(map(len, paths.values()), default=0) >= DEEP_TREE)
+    grouper.stateful.update(stateful)
     grouper.carve_all(body, paths, 0)
     merger = Merger()
     # A module can be compared with others once all those inside it have been.
     for _, level in sorted(grouper.levels.items()):
         for module in level:
             grouper.finish(module, merger)
+        adopt_twins([module.body for module in level])
         even_out_results(
             {m.body: grouper.calls[m.body] for m in level if m.body is not body}
         )
@@ -73,6 +80,7 @@ class _Grouper:
         self.scopes, self.is_deep = scopes_of_steps(root.steps), is_deep
         self.arithmetic = Arithmetic(self.scopes)
         self.levels: dict[int, list[_Module]] = defaultdict(list)  # by height
+        self.stateful: set[Member] = set()
         self.heights: dict[Body, int] = {}
         self.calls: dict[Body, list[Step]] = defaultdict(list)
 
@@ -83,7 +91,7 @@ class _Grouper:
             if block := Carver(body, self.scopes, depth).carve_arithmetic(
                 prefix, steps
             ):
-                module.blocks[block] = path = (unnumbered(prefix[-1]),)
+                module.blocks[block] = path = (_abbreviated(unnumbered(prefix[-1])),)
                 self._fill(block, len(prefix), body, path, {})
         for step in body.steps:
             if step.member in module.blocks and step.member.block:
@@ -95,18 +103,21 @@ class _Grouper:
     def finish(self, module: _Module, merger: Merger) -> None:
         """Group what the author left ungrouped, name the layers, and make the lists."""
         body, leaves, blocks = module.body, module.leaves, module.blocks
+        unwrap_branches(body, blocks.keys())
         merger.merge_inside(body.family)
         for member, path in leaves.items():
             member.scope = path
         direct = [step for step in body.steps if step.member not in blocks]
         if body.family.kind == "root" or majors(direct) > SMALL_CLASS + 2:
-            group_by_structure(body, blocks.keys() - self._mere_layers(blocks), True)
+            settled = (blocks.keys() - self._mere_layers(blocks)) | self.stateful
+            group_by_structure(body, settled, True)
         for member in leaves.keys() & {
             step.member for step in body.steps if step.member
         }:
             member.given = self._leaf_name(member, body)
         _drop_the_blocks_number(body, list(leaves))
         _tell_apart_by_role(list(leaves))
+        name_by_purpose(body)
         named = (leaves | blocks).items()
         collapse_series(
             body, {m for m, path in named if m.given and is_indexed(path[-1])}
@@ -190,7 +201,7 @@ class _Grouper:
             member: rest or ("",) for member, rest in inner.items() if member in moved
         }
         own, wrappers = without_wrappers(own)
-        block.given = snake_case("_".join(map(attribute_name, path)))
+        block.given = shortened(snake_case("_".join(map(attribute_name, path))))
         block.block.scopes = (*parent.scopes, block.given)
         block.block.wrappers = tuple(map(attribute_name, wrappers))
         self.carve_all(block.block, own, depth)
@@ -217,7 +228,15 @@ class _Grouper:
             words.append(member.role)
         # `output/output_conv` and `decode/decoder` need only their second part.
         words = [a for a, b in zip(words, [*words[1:], ""]) if not b.startswith(a)]
-        return snake_case("_".join(words)) if words else ""
+        # A cell that could be no module leaves its name on each of its layers.
+        words = [w for w in words[:-1] if not w.endswith("_cell")] + words[-1:]
+        if words and words[-1].endswith("_cell") and member.role == "cell":
+            words[-1] = "cell"
+        return shortened(snake_case("_".join(words))) if words else ""
+
+
+def _abbreviated(scope: str) -> str:
+    return re.sub(r"(?i)non_?max(imum)?_?suppression", "Nms", scope)
 
 
 def _drop_the_blocks_number(body: Body, leaves: list[Member]) -> None:

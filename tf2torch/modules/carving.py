@@ -55,7 +55,12 @@ def scopes_of_steps(steps: Sequence[Step]) -> dict[Step, Words]:
         if step.node and isinstance(step.op, Reshape | Transpose):
             source = producers.get(step.node.inputs[0])
             if any(user.name == step.node.name for user in step.results[0].users):
-                scopes[step] = scopes[source] if source else ()
+                # A copy in another layout is for its user alone.
+                x = step.node.inputs[0]
+                is_copy = (
+                    isinstance(step.op, Transpose) and x.order and len(x.users) > 1
+                )
+                scopes[step] = scopes[source] if source and not is_copy else ()
     return scopes
 
 
@@ -318,10 +323,7 @@ class Carver:
             return None
         family = Family("scope")
         first = block_step([*weights, *runs[0]], [made[0][i] for i in kept], family)
-        main = main_input(runs[0], first.operands)
-        order = sorted(
-            range(len(first.operands)), key=lambda i: first.operands[i] is not main
-        )
+        order = _argument_order(runs[0], first.operands)
         family.bodies[0].arguments = [first.operands[i] for i in order]
         steps = self.body.steps
         for run, values in zip(runs, made):
@@ -358,6 +360,23 @@ class Carver:
                 elif inside.issuperset(self.users[step.results[0]]):
                     weights.append(step)
         return weights
+
+
+def _argument_order(run: Sequence[Step], inputs: Sequence[Value]) -> list[int]:
+    """The main input first. Where there are no layers, boxes lead, and counts and sizes come last."""
+    main, needed = main_input(run, inputs), {v for s in run for v in true_inputs(s)}
+    ranks: list[tuple[bool, ...]] = [(value is not main,) for value in inputs]
+    if not any(step.member and has_weights(step.member) for step in run):
+        ranks = [
+            (
+                v not in needed,
+                "int" in v.dtype,
+                (v.shape or ())[-1:] != (4,),
+                v is not main,
+            )
+            for v in inputs
+        ]
+    return sorted(range(len(inputs)), key=ranks.__getitem__)
 
 
 def _drop_measured_arguments(body: Body, call: Step) -> None:

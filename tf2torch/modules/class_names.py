@@ -31,6 +31,7 @@ from tf2torch.ops.linear import MatMul
 from tf2torch.ops.reductions import OverClasses, Reduce
 from tf2torch.ops.reshaping import Transpose
 from tf2torch.ops.slicing import Slice
+from tf2torch.passes.stock_layers import PixelRows
 
 _SPELLED: dict[tuple[str, ...], str] = {
     ("self",): "SelfAttention",
@@ -138,9 +139,14 @@ def _strides(body: Body) -> bool:
 
 def _places(family: Family) -> list[str]:
     """The telling names of the scopes around all of a class's instances."""
-    first, *others = ([numbering(s)[0] for s in b.scopes[:-1]] for b in family.bodies)
+    first, *others = (
+        [numbering(s)[0] for s in b.scopes[: None if b.wrappers else -1]]
+        for b in family.bodies
+    )
     shared = (stem for stem in first if all(stem in other for other in others))
-    return [camel_case(stem) for stem in shared if not _SAYS_NOTHING.fullmatch(stem)]
+    # `second_stage` says as much as `second_stage_feature_extractor`.
+    telling = (stem.split("_") for stem in shared if not _SAYS_NOTHING.fullmatch(stem))
+    return [camel_case("_".join(words[:2])) for words in telling]
 
 
 def _scope_name(family: Family) -> str | None:
@@ -166,6 +172,11 @@ def _scope_name(family: Family) -> str | None:
 
 def _name(family: Family) -> str:
     by_role = _by_role(family)
+    if {s.member.role for s in family.bodies[0].steps if s.member} == {
+        "grid",
+        "anchors",
+    }:
+        return "BoxDecoder"
     # An author's `se` or `sepconv` says the same, less plainly.
     return (
         by_role
@@ -189,7 +200,7 @@ def _qualifier(family: Family) -> str:
 
 
 def _authored(family: Family) -> str | None:
-    if family.kind in ("run", "cell"):
+    if family.kind in ("run", "cell", "stateful"):
         return None
     if family.kind == "scope":
         return _scope_name(family)
@@ -206,6 +217,9 @@ def _by_role(family: Family) -> str:
         return "".join(map(_word, flat_steps(body)))[:24] or "Unit"
     if family.kind == "cell":
         return _cell_name(body)
+    if family.kind == "stateful":
+        kinds = (s.member.layer.kind for s in body.steps if s.member and s.member.layer)
+        return f"Stateful{next(kinds).removeprefix('nn.')}"
     by_kind = {"tower": "Tower", "separable": "SeparableConv"}
     own = [step.op for step in body.steps[:-1] if step.op]
     members = (step.member for step in flat_steps(body) if step.member)
@@ -238,7 +252,7 @@ def _wiring_name(body: Body, own: list[Op], layers: list[Layer]) -> str:
         return "UpBlock"
     if all(any(is_pointwise(op, name) for op in own) for name in ("mul", "sigmoid")):
         return "GatedBlock"
-    if convs and any(isinstance(op, Transpose) for op in own[-2:]):
+    if convs and any(isinstance(op, Transpose | PixelRows) for op in own[-2:]):
         return "Head"
     is_dense = all(layer.role == "fc" for layer in layers if layer.parameters)
     return "ConvBlock" if convs else "MLP" if is_dense and layers[1:] else "Block"
@@ -265,4 +279,6 @@ def _word(step: Step) -> str:
         return {"fc": "Linear", "upconv": "UpConv"}.get(
             step.member.role, camel_case(step.member.role)
         )
+    if is_pointwise(step.op, "leaky_relu_by_abs"):
+        return "LeakyRelu"
     return camel_case(step.op.kind) if step.op and is_activation(step) else ""

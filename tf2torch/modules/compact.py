@@ -19,7 +19,7 @@ from tf2torch.modules.blocks import (
     printed_uses,
 )
 from tf2torch.modules.class_names import note_suffixes
-from tf2torch.modules.containers import as_module, collapse_chains
+from tf2torch.modules.containers import as_module, collapse_chains, collapse_heads
 from tf2torch.modules.motifs import Motif, Search, collapse_motifs
 from tf2torch.modules.order import arrange, pinned_steps, side_values
 from tf2torch.modules.steps import Body, Family, Member, Step
@@ -54,7 +54,7 @@ def _group(root: Family, settled: Container[Member], is_authored: bool) -> None:
         collapse_motifs([root], pinned, Search("region", 12, 0, covers, must_pay=False))
     _dissolve_needless(root)
     regions.tidy_shortcuts(root)
-    regions.adopt_plain_twins(root, pinned)
+    regions.adopt_plain_twins(root, pinned, needs_kernels=is_authored)
 
     parents = _large(root) if is_authored else [root]
     collapse_motifs(parents, pinned, Search("separable", 8, 2, _is_separable))
@@ -67,6 +67,8 @@ def _group(root: Family, settled: Container[Member], is_authored: bool) -> None:
     note_suffixes(families_in(root))
     for family in _large(root):
         collapse_chains(family, pinned, is_root=family is root)
+    if is_authored and root.kind == "root":
+        collapse_heads(root, pinned)
 
 
 def _large(root: Family) -> list[Family]:
@@ -96,7 +98,7 @@ def _dissolve_needless(root: Family, keep_repeated: bool = False) -> None:
             family
             for family in uses
             if family.is_class
-            and family.kind not in ("cell", "tower")
+            and family.kind not in ("cell", "tower", "stateful")
             and not family.is_settled
             and not family.skip_is_optional
             and not (

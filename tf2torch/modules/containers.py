@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -20,6 +20,7 @@ from tf2torch.modules.steps import (
     slot,
 )
 from tf2torch.ops.elementwise import ROWS, Pointwise
+from tf2torch.ops.reductions import OverClasses
 from tf2torch.passes.in_place import InPlace
 
 SHORTEST_PLAIN_CHAIN = 4  # major layers; fewer read better as attributes
@@ -34,6 +35,40 @@ def collapse_chains(parent: Family, pinned: set[Step], is_root: bool) -> None:
         for chain in _chains(steps, pinned)
         for span in _segments(steps, *chain, is_root)
     ]
+    _contain(parent, spans)
+
+
+def collapse_heads(root: Family, pinned: set[Step]) -> None:
+    """Make each of the unnamed chains that fork off a trunk and end in an output one head."""
+    (body,) = root.bodies
+    steps, forks = body.steps, defaultdict(list)
+    uses = Counter(value for step in steps for value in step.operands)
+    outputs = {v for step in steps[-1:] for v in step.operands}
+    outputs |= {
+        s.operands[0]
+        for s in steps
+        if isinstance(s.op, OverClasses) and outputs >= {*s.results}
+    }
+    for start, stop in _chains(steps, pinned):
+        chain = steps[start:stop]
+        is_plain = not any(_is_named(step) or family_of(step) for step in chain)
+        is_end = chain[-1].results[0] in outputs and uses[chain[-1].results[0]] == 1
+        if is_plain and is_end and majors(chain) > 1:
+            forks[chain[0].operands[0]].append((start, stop))
+    spans = sorted(
+        s
+        for x, own in forks.items()
+        if own[1:] and x not in body.arguments
+        for s in own
+    )
+    for family in _contain(root, spans):
+        call = next(step for step in body.steps if family_of(step) is family)
+        assert call.member is not None
+        call.member.given = "head"
+
+
+def _contain(parent: Family, spans: Sequence[Span]) -> list[Family]:
+    steps = parent.bodies[0].steps
     families = [
         Family("sequence" if len(steps[a].operands) == 1 else "list") for a, _ in spans
     ]
@@ -47,6 +82,7 @@ def collapse_chains(parent: Family, pinned: set[Step], is_root: bool) -> None:
         for step in body.steps:
             if (family := family_of(step)) and family.kind == "list":
                 step.op = Repeat()
+    return families
 
 
 def as_module(step: Step) -> Step | None:

@@ -40,6 +40,7 @@ _NUMBERS: dict[object, str] = {0: "zero", 1: "one", 1j: "imaginary_unit"}
 _EXACT_ROLES = {("SearchSorted", 0): "boundaries", ("mfcc", 1): "sample_rate"}
 _EXACT_ROLES |= {("maximum", i): "lower_bound" for i in (0, 1)}
 _EXACT_ROLES |= {("minimum", i): "upper_bound" for i in (0, 1)}
+_YOLO_ROLES = {("add", "sigmoid"): "grid", ("mul", "exp"): "anchors"}
 _PARTITION = re.compile(r"/part_\d+$")
 
 
@@ -260,6 +261,10 @@ def _exact_role(value: Value) -> str | None:
     )
     if value.shape == () and value.array is not None and value.array.item() in _NUMBERS:
         return _NUMBERS[value.array.item()]
+    if value.hint == "boundaries":
+        return value.hint
+    if role := _role_in_a_detector(value):
+        return role
     if _leads_to_a_cosine(value):
         return "frequencies"
     is_boxes = value.dims[-1:] == (4,) and value.dtype == "float32"
@@ -267,6 +272,22 @@ def _exact_role(value: Value) -> str | None:
         nodes = value.node.graph.members
         return "anchors" if any(isinstance(n.op, Suppression) for n in nodes) else None
     return next(filter(None, roles), None)
+
+
+def _role_in_a_detector(value: Value) -> str | None:
+    """YOLO adds a grid to the sigmoid of a box's first pair, and scales anchors by the second."""
+    for user in (user for user in value.users if value in user.inputs):
+        if user.op.is_a("grid_anchors"):
+            return f"anchor_{user.op.input_names[user.inputs.index(value)]}"
+        other = user.inputs[user.inputs[0] is value] if user.inputs[1:] else value
+        is_pair = other.is_a("sigmoid", "exp") and 2 in (value.shape or ())
+        if (
+            is_pair
+            and other.node.inputs[0].is_a("Slice", "Split")
+            and len(other.shape or ()) > 3
+        ):
+            return _YOLO_ROLES.get((user.op.kind, other.node.op.kind))
+    return None
 
 
 def _leads_to_a_cosine(value: Value) -> bool:

@@ -14,7 +14,13 @@ from tf2torch.modules.author_names import (
     words_of,
 )
 from tf2torch.modules.blocks import family_of, is_depthwise, majors
-from tf2torch.modules.names import MODULE_ATTRIBUTES, Namespace, numbered, snake_case
+from tf2torch.modules.names import (
+    MODULE_ATTRIBUTES,
+    Namespace,
+    numbered,
+    shortened,
+    snake_case,
+)
 from tf2torch.modules.scopes import numbering
 from tf2torch.modules.steps import Body, Family, Member, Step
 from tf2torch.ops.attention import Attention
@@ -50,6 +56,8 @@ def name_members(family: Family, reserved: Sequence[str]) -> None:
             f"{s}_{role}" if sharing[s] > 1 and not s.startswith(role) else s
             for s, role in zip(stems, roles)
         ]
+        if model.is_authored or model.scopes:
+            stems = list(map(shortened, stems))
         if family.kind == "run":
             stems = roles
         stems = [
@@ -187,7 +195,7 @@ def _role(step: Step, is_branch: bool, is_last: bool, is_root: bool) -> str:
         return "depthwise"
     if isinstance(step.op, Attention):
         return "attn_dropout"
-    if family is None or step.member.role == "shortcut":
+    if family is None or step.member.role == "shortcut" or family.kind == "stateful":
         return step.member.role
     if family.kind in ("list", "cell", "tower"):
         return "layers" if family.kind == "list" else family.kind

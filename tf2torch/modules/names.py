@@ -8,6 +8,7 @@ import unicodedata
 from collections.abc import Iterable
 
 LONGEST_NAME = 48
+LONG_NAME = 30
 
 
 def snake_case(text: str, fallback: str = "x") -> str:
@@ -58,3 +59,10 @@ class Namespace:
 
 def numbered(stem: str, number: int) -> str:
     return f"{stem}_{number}" if stem[-1].isdigit() else f"{stem}{number}"
+
+
+def shortened(name: str) -> str:
+    """An SSD's `conv2d_13_pointwise_1_conv2d_2_1x1_32` begins with its input's name."""
+    first, _, rest = name.partition("_")
+    start = rest.rfind(f"_{first}_")
+    return rest[start + 1 :] if len(name) > LONG_NAME and start > 0 else name

@@ -48,7 +48,7 @@ from tf2torch.ops.transposed_convolution import ConvTranspose
 from tf2torch.ops.unknown_rank import ReshapeTo, measured_by
 from tf2torch.ops.values import Item, Stored, scalar_in
 from tf2torch.passes.in_place import InPlace
-from tf2torch.passes.stock_layers import AdaptedConv
+from tf2torch.passes.stock_layers import AdaptedConv, PixelRows
 
 Outline = tuple[Any, ...]
 
@@ -197,6 +197,11 @@ def _(op: Reshape, node: Node) -> Outline:
         sizes = _one_left_free([y.dims[axis] for axis in after], ())
         return "split", sizes, x, dim_argument(before[0], x)
     return Reshape, x, _one_left_free(op.shape, x.shape)
+
+
+@outline.register
+def _(op: PixelRows, node: Node) -> Outline:
+    return Reshape, node.inputs[0], (PixelRows, op.shape[2])
 
 
 @outline.register

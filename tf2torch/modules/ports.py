@@ -15,6 +15,7 @@ from tf2torch.ops.attention import Attention
 from tf2torch.ops.creation import OneHot
 from tf2torch.ops.elementwise import Cast
 from tf2torch.ops.gathering import Embedding
+from tf2torch.ops.linear import Linear
 from tf2torch.ops.recurrent import Cell, Recurrent
 from tf2torch.ops.reductions import LogSoftmax, Reduce, Softmax
 from tf2torch.ops.reshaping import Reshape, Transpose
@@ -24,7 +25,7 @@ _NAMELESS = re.compile(
     r"(x|inputs?|outputs?|input_layer|activation|softmax|sigmoid|tanh|arg_max|lambda"
     r"|concatenate|flatten|tensor|unknown|strided_slice|truediv|sub|sum|mean"
     r"|log_softmax|maximum|minimum|decode_(jpeg|png|image)|default|fc|(nhwc|nchw)_output"
-    r"|output_(layer|conv)|batch)_?\d*(_\d+)*"
+    r"|output_(layer|conv)|batch|data|merge)_?\d*(_\d+)*"
 )
 FARTHEST_MASK = 12  # values between an input and the mask that is made of it
 FARTHEST_SCOPE = 6  # ops between an input and the scope that it is named after
@@ -94,6 +95,8 @@ def role_names(
     ]
     if is_input and nameless == [True] and names != ["token_ids"]:
         return ["x"]
+    for index, value in enumerate(values if values[1:] and not is_input else ()):
+        names[index] = _as_a_modules_output(names[index], value)
     counts = Counter(names)
     for index, value in enumerate(values):
         if nameless[index] and counts[names[index]] > 1:
@@ -101,6 +104,9 @@ def role_names(
             role = names[index]
             if role == "token_ids" and (own := _ids_of_table(value)):
                 names[index] = own
+                continue
+            if role == "lengths" and (owner := _measured(value, values, names)):
+                names[index] = f"{owner}_lengths"
                 continue
             place = _place(value, is_input, is_far=role in ("features", "ids"))
             is_vague = role in ("features", "prediction")
@@ -112,6 +118,23 @@ def role_names(
         seen[name] += 1
         names[index] = f"{name}{seen[name]}" if counts[name] > 1 else name
     return names
+
+
+def _as_a_modules_output(name: str, value: Value) -> str:
+    """`encoder_output` and `pooler_output`, as transformers has them."""
+    scopes = map(attribute_name, _source(value).node.name.split("/")[:-1])
+    module = next((s for s in scopes if s in ("encoder", "decoder", "pooler")), None)
+    is_vague = name in (module, "prediction", "features")
+    return f"{module}_output" if module and is_vague else name
+
+
+def _measured(lengths: Value, inputs: Sequence[Value], names: Sequence[str]) -> str:
+    """The name of the input whose positions a mask compares with these lengths."""
+    tests = (u for x in lengths.users for y in x.outputs for u in y.users)
+    positions = (_source(u.inputs[0]) for u in tests if is_pointwise(u.op, "less"))
+    sizes = {x.dims[0] for x in positions if x.is_a("Range")}
+    owners = (n for n, x in zip(names, inputs) if sizes & {*(x.shape or ())[1:2]})
+    return next(owners, "")
 
 
 def _ids_of_table(value: Value) -> str:
@@ -157,6 +180,8 @@ def _source(value: Value) -> Value:
 
 def _input_role(value: Value) -> str:
     user, read = _first_user(value)
+    if value.hint.endswith("_ids"):
+        return value.hint
     if user and isinstance(user.op, Cell | Recurrent) and read in user.op.states(user):
         return user.op.form.state_names[user.op.states(user).index(read)]
     if _is_looked_up(value) or _is_looked_up(read):
@@ -206,8 +231,12 @@ def _output_role(value: Value) -> str:
     op = source.node.op
     if source.hint:
         return source.hint.removeprefix("new_")
+    if is_pointwise(op, "sigmoid") and (role := _made_by_a_sigmoid(value)):
+        return role
     if isinstance(op, Softmax) or is_pointwise(op, "sigmoid"):
         return "probabilities"
+    if isinstance(op, Linear) and _is_an_embedding_table(source.node.inputs[1]):
+        return "logits"
     if isinstance(op, LogSoftmax):
         return "log_probabilities"
     if isinstance(op, Reduce) and op.method == "argmax":
@@ -221,6 +250,19 @@ def _output_role(value: Value) -> str:
         if value.dtype == "bool"
         else "features" if len(source.users) > 1 else "prediction"
     )
+
+
+def _made_by_a_sigmoid(value: Value) -> str | None:
+    """A generator and an autoencoder use one only to bound their data."""
+    if "generator" in value.node.name.lower():
+        return "samples"
+    shapes = [x.shape for x in value.node.graph.inputs]
+    is_wide = value.shape is not None and value.shape[1:2] not in ((), (1,))
+    return "prediction" if is_wide and shapes == [value.shape] else None
+
+
+def _is_an_embedding_table(weight: Value) -> bool:
+    return any(isinstance(user.op, Embedding) for user in _source(weight).users)
 
 
 def _place(value: Value, is_input: bool, is_far: bool) -> str:

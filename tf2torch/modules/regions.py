@@ -139,14 +139,23 @@ def tidy_shortcuts(root: Family) -> None:
                     without_step(body, position)
 
 
-def adopt_plain_twins(root: Family, pinned: set[Step]) -> None:
-    """Make runs that equal a residual block without its skip into instances of its class."""
+def adopt_plain_twins(root: Family, pinned: set[Step], needs_kernels: bool) -> None:
+    """Make runs that equal a residual block without its skip into instances of its class.
+
+    Dense layers can do so by chance, and `needs_kernels` leaves them out.
+    """
     (body,) = root.bodies
     for family in families_in(root)[:-1]:
         if family.is_settled or not (main := _main_path(family.bodies[0])):
             continue
         columns = zip(*(instance.steps for instance in family.bodies))
         kernels = [set(map(kernel_size, column)) for column in columns]
+        if (
+            needs_kernels
+            and not any(map(kernel_size, main))
+            and not any(map(family_of, main))
+        ):
+            continue
         wanted, last_use = wiring(main), last_uses(body.steps)
         spans: list[Span] = []
         for start in range(len(body.steps) - len(main)):
@@ -167,7 +176,7 @@ def adopt_plain_twins(root: Family, pinned: set[Step]) -> None:
             dropouts = (
                 s.member for s in family.bodies[0].steps[len(main) :] if s.member
             )
-            twin.members = [_idle(member) for member in dropouts]
+            twin.members = [idle_dropout(member) for member in dropouts]
 
 
 def _main_path(body: Body) -> list[Step]:
@@ -178,7 +187,7 @@ def _main_path(body: Body) -> list[Step]:
     return main[:-1] if main[-1].member and main[-1].member.role == "dropout" else main
 
 
-def _idle(dropout: Member) -> Member:
+def idle_dropout(dropout: Member) -> Member:
     assert dropout.layer is not None
     return replace(dropout, layer=replace(dropout.layer, arguments={"p": 0.0}))
 

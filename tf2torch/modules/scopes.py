@@ -111,7 +111,7 @@ def _with_attributes(path: Words, member: Member, attributes: Attributes) -> Wor
 
 
 def _own_path(member: Member) -> Words:
-    if not member.block:
+    if not member.block or member.scope:
         return member.scope
     inner = (step.member for step in flat_steps(member.block) if step.member)
     return common_start([m.scope for m in inner if has_weights(m)]) or ("cell",)

@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
 from tf2torch.ir.graph import Value
-from tf2torch.modules.blocks import block_step, family_of
+from tf2torch.modules.author_names import Words, own_words, series_of
+from tf2torch.modules.blocks import block_step, family_of, majors
 from tf2torch.modules.lowering import new_step
+from tf2torch.modules.names import snake_case
 from tf2torch.modules.scopes import numbering
 from tf2torch.modules.steps import Body, Family, Member, Repeat, Step
-from tf2torch.ops.joining import Stack
+from tf2torch.modules.walks import is_joined
+from tf2torch.ops.joining import Concat, Stack
 from tf2torch.ops.lists import StackItems
 
 SHORTEST_LOOP = 3
+FEWEST_HEADS = 4
+FEWEST_STAGES = 3
 SHORTEST_RENUMBERED = (
     8  # for `conv[0]` in place of `conv1`, where no one loop calls them
 )
@@ -24,6 +29,7 @@ SHORTEST_RENUMBERED = (
 def collapse_series(body: Body, indexed: set[Member]) -> None:
     """`indexed` are the members that the author is known to have kept in a list."""
     series: dict[str, list[Member]] = defaultdict(list)
+    _name_parallel_heads(body)
     for member in dict.fromkeys(step.member for step in body.steps if step.member):
         if member in indexed or (member.block and member.given):
             series[numbering(member.given)[0]].append(member)
@@ -34,8 +40,52 @@ def collapse_series(body: Body, indexed: set[Member]) -> None:
         is_list = indexed.issuperset(items)
         first = 0 if is_list else min(numbers[0], 1)
         is_complete = numbers == list(range(first, first + len(items)))
+        if (
+            is_complete
+            and not is_list
+            and _are_alike(items)
+            and _make_stages(body, items)
+        ):
+            continue
         if is_complete and (is_list or _are_alike(items)):
             _collapse(body, stem, items, is_counted_from_one=first == 1)
+
+
+def _name_parallel_heads(body: Body) -> None:
+    """A detector's `loc_0` to `loc_4` are a series, though only their layers have names."""
+    series: dict[tuple[Words, Family], list[Member]] = defaultdict(list)
+    for step in body.steps:
+        member, family = step.member, family_of(step)
+        is_head = member and family and not member.given and is_joined(step.results[0])
+        if is_head and member and family and len(step.results[0].shape or ()) == 3:
+            series[series_of(member), family].append(member)
+    for (stem, _), members in series.items():
+        for member in members if stem and len(members) >= FEWEST_HEADS else ():
+            member.given = snake_case("_".join(own_words(member)))
+
+
+def unwrap_branches(body: Body, blocks: Collection[Member]) -> None:
+    """Make an Inception block's branches nn.Sequential, or just their one layer."""
+    joins = (step for step in body.steps if isinstance(step.op, Concat))
+    joined = {value for step in joins if step.operands[2:] for value in step.operands}
+    for call in body.steps:
+        block = call.member if call.member in blocks else None
+        if not (block and block.block and call.is_call and joined >= {*call.results}):
+            continue
+        inner = block.block
+        links = inner.steps[:-1]
+        made = [inner.arguments, *(step.results for step in links)]
+        members = [step.member for step in links if step.member and step.is_call]
+        is_chain = made == [step.operands for step in inner.steps]
+        is_plain = len(set(members)) == len(links) and any(m.block for m in members)
+        if not (is_chain and is_plain and inner.family.kind == "scope"):
+            continue
+        if links[1:]:
+            inner.family.kind = "sequence"
+            for member in members:
+                member.given = ""
+        else:
+            block.block, block.role = members[0].block, members[0].role
 
 
 def _are_alike(items: Sequence[Member]) -> bool:
@@ -44,6 +94,33 @@ def _are_alike(items: Sequence[Member]) -> bool:
     most = max(Counter(b.wrappers or b.family for b in blocks).values(), default=0)
     is_minor = any(b.family.kind == "run" for b in blocks) and len(items) < 4
     return most > 1 and 2 * most > len(items) and not is_minor
+
+
+def _make_stages(body: Body, items: list[Member]) -> bool:
+    """Where other layers cut a chain into stretches, as in Darknet, make each a stage."""
+    places = [i for i, step in enumerate(body.steps) if step.member in items]
+    calls = [body.steps[place] for place in places]
+    if [step.member for step in calls] != items or not all(s.is_call for s in calls):
+        return False
+    stretches = [calls[:1]]
+    for (a, b), (earlier, later) in zip(pairwise(calls), pairwise(places)):
+        if later == earlier + 1 and _stacks(body, [a, b]) == []:
+            stretches[-1].append(b)
+        elif majors(body.steps[earlier + 1 : later]):
+            stretches.append([b])
+        else:
+            return False
+    if not FEWEST_STAGES <= len(stretches) <= len(items) // 2:
+        return False
+    for number, stretch in enumerate(stretches, 1):
+        call = block_step(stretch, stretch[-1].results, Family("sequence"))
+        assert call.member is not None
+        call.member.given = f"stage{number}"
+        kept = (call if step is stretch[-1] else step for step in body.steps)
+        body.steps = [step for step in kept if step not in stretch]
+    for item in items:
+        item.given = ""
+    return True
 
 
 def _collapse(

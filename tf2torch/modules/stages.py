@@ -12,7 +12,7 @@ from tf2torch.modules.compact import group_by_structure
 from tf2torch.modules.lowering import lower
 from tf2torch.modules.member_names import name_members
 from tf2torch.modules.members import entries
-from tf2torch.modules.merging import Merger
+from tf2torch.modules.merging import Merger, order_results
 from tf2torch.modules.scopes import Attributes
 from tf2torch.modules.steps import Body
 from tf2torch.passes.stock_layers import make_stock_layers
@@ -64,5 +64,7 @@ def organise(body: Body, flat: bool, attributes: Attributes) -> None:
         if member.tied_to and member.tensor:
             member.name = keys[member.tied_to, member.tensor]
     # With the keys settled, classes that turned out alike can be one.
-    Merger(any_sizes=True).merge_inside(root)
+    Merger(any_sizes=True, any_factors=is_authored).merge_inside(root)
+    if is_authored:
+        order_results(body)
     name_classes(families_in(root))

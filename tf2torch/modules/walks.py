@@ -8,6 +8,9 @@ from tf2torch.ir.graph import Value
 from tf2torch.modules.author_names import has_weights
 from tf2torch.modules.steps import Step
 from tf2torch.ops.control import Element
+from tf2torch.ops.elementwise import Pointwise
+from tf2torch.ops.joining import Concat
+from tf2torch.ops.reshaping import Reshape
 
 
 def true_inputs(step: Step) -> list[Value]:
@@ -73,3 +76,13 @@ def main_input(run: Sequence[Step], inputs: Sequence[Value]) -> Value | None:
     while step.operands and step.operands[0] in producers:
         step = producers[step.operands[0]]
     return next((value for value in step.operands if value in inputs), None)
+
+
+def is_joined(value: Value) -> bool:
+    """Whether it goes into a concatenation, and through no other layer."""
+    while len(value.users) == 1:
+        (user,) = value.users
+        if not isinstance(user.op, Reshape | Pointwise):
+            return isinstance(user.op, Concat)
+        value = user.output
+    return False

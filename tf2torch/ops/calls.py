@@ -10,6 +10,8 @@ from tf2torch.ir.graph import Node, Value
 from tf2torch.ir.op import Op, Printer, Type
 from tf2torch.ir.symbols import Dim
 
+_INPUT_NAMES = {"gaussian_window": ("heights", "centres", "widths", "positions")}
+
 
 @dataclass(frozen=True)
 class FunctionCall(Op):
@@ -24,6 +26,10 @@ class FunctionCall(Op):
     @property
     def data_dependent(self) -> bool:
         return self.reads_data
+
+    @property
+    def input_names(self) -> tuple[str, ...]:  # type: ignore[override]
+        return _INPUT_NAMES.get(self.function, ())
 
     def infer(self, node: Node) -> Sequence[Type]:
         return self.types

@@ -142,6 +142,7 @@ ROWS: dict[str, Row] = {
     "magnitude": _method("abs", "ComplexAbs", "real"),
     "conj": _method("conj_physical", "Conj"),
     "complex": Row(_in_float32("torch.complex"), "Complex", "complex"),
+    "polar": Row("from_polar({0}, {1})", dtype="complex"),
     "straight_through": Row("straight_through({0}, {1})"),
     "where_leading": Row(
         "torch.where({0}[(..., *[None] * ({1}.dim() - {0}.dim()))], {1}, {2})"
@@ -152,6 +153,7 @@ ROWS: dict[str, Row] = {
     "leaky_relu": Row(
         "F.leaky_relu({0}, {1})", module="nn.LeakyReLU", in_place=Overwrite.ALWAYS
     ),
+    "leaky_relu_by_abs": Row("leaky_relu_by_abs({0}, {1})"),
     "elu": _activation("elu", "Elu", "nn.ELU"),
     "selu": _activation("selu", "Selu", "nn.SELU"),
     "softplus": Row("F.softplus({0})", "Softplus", module="nn.Softplus"),

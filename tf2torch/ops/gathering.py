@@ -15,6 +15,7 @@ from tf2torch.ir.symbols import Dim, minimum
 from tf2torch.ops.axes import AlongAxes, dim_argument
 from tf2torch.ops.elementwise import cast
 from tf2torch.ops.framing import frames
+from tf2torch.ops.padding import Pad, PadOrClip
 from tf2torch.ops.registry import TfOp, lifts, positive_axis
 from tf2torch.ops.reshaping import Reshape, reshape
 from tf2torch.ops.slicing import WHOLE, sliced
@@ -78,6 +79,8 @@ class Gather(Op):
     def code(self, node: Node, p: Printer) -> str:
         x, indices = node.inputs
         dim = dim_argument(self.axis, x)
+        if not self.batch_dims and self.axis in (0, 1) and _are_found(indices):
+            return f"{p(x)}[{':, ' * self.axis}{p(indices)}]"
         if not self.batch_dims and _may_have_empty_slices(x, self.axis):
             return f"select_slices({p(x)}, {dim}, {p(indices)})"
         if not self.batch_dims:
@@ -87,6 +90,18 @@ class Gather(Op):
             return f"{p(x)}.gather({dim}, {index})"
         axes = f"dim={self.axis}, batch_dims={self.batch_dims}"
         return f"gather_batched({p(x)}, {p(indices)}, {axes})"
+
+
+def _are_found(indices: Value) -> bool:
+    """Whether they come from a search, and so none is negative and counts from the end."""
+    while indices.is_a("Cast") or _is_padded_with_zeros(indices):
+        indices = indices.node.inputs[0]
+    is_sort = indices.is_a("TopK") and indices.index == 1
+    return is_sort or indices.is_a("HardSuppression")
+
+
+def _is_padded_with_zeros(x: Value) -> bool:
+    return isinstance(op := x.node.op, Pad | PadOrClip) and not op.value
 
 
 def _may_have_empty_slices(x: Value, axis: int) -> bool:

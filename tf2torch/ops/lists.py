@@ -138,6 +138,8 @@ class StackItems(Reading):
 
     def code(self, node: Node, p: Printer) -> str:
         items, *blank = map(p, node.inputs)
+        if blank and collecting_loop(node.inputs[0]):
+            return f"stack_or_empty({items}, {blank[0]})"
         if blank:
             return f"stack_items({items}, {blank[0]})"
         return f"torch.stack({items}{f', dim={self.axis}' * bool(self.axis)})"

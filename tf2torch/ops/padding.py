@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias
 from tf2torch.contracts.errors import Unsupported
 from tf2torch.ir.dtypes import FLOATS
 from tf2torch.ir.graph import Node, Value
-from tf2torch.ir.op import Printer, Type
+from tf2torch.ir.op import Op, Printer, Type
 from tf2torch.ir.symbols import Dim
 from tf2torch.ops.axes import AlongAxes
 from tf2torch.ops.elementwise import cast, pointwise
@@ -62,6 +62,23 @@ def pad(
     if all(pair == (0, 0) for pair in pads):
         return x
     return x.node.graph.add(Pad(tuple(pads), mode, value), x)
+
+
+@dataclass(frozen=True)
+class PadOrClip(Op):
+    """Gives exactly `length` rows, whose number depended on the data."""
+
+    length: Dim
+    value: float
+    data_dependent = True
+
+    def infer(self, node: Node) -> Type:
+        (x,) = node.inputs
+        return Type(x.dtype, (self.length, *x.dims[1:]))
+
+    def code(self, node: Node, p: Printer) -> str:
+        fill = f", fill={p(self.value)}" if self.value else ""
+        return f"pad_or_clip({p(node.inputs[0])}, {p(self.length)}{fill})"
 
 
 def margins(tf: TfOp, position: int, axes: int | None = None) -> Margins:

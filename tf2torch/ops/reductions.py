@@ -46,7 +46,7 @@ class Reduce(AlongAxes, variants=[*_METHODS.values(), "var", "argmax", "argmin"]
     def infer(self, node: Node) -> Type:
         (x,) = node.inputs
         widens = self.method.startswith("arg") or (
-            self.method in ("sum", "prod") and x.dtype in INTEGERS
+            self.method in ("sum", "prod") and x.dtype in (*INTEGERS, "bool")
         )
         dtype = "int64" if widens else x.dtype
         if x.shape is None:

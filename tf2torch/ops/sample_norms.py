@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from tf2torch.ir.graph import Node
 from tf2torch.ir.op import Layer, Op, Printer, Type
 from tf2torch.ir.weights import Weight
-from tf2torch.ops.axes import AlongAxes, Spatial, dim_argument
+from tf2torch.ops.axes import AlongAxes, Elementwise, Spatial, dim_argument
 from tf2torch.ops.normalization import affine_parameters, is_absent, own_weight
 
 
@@ -93,3 +93,16 @@ class UnitLength(AlongAxes):
         (x,) = node.inputs
         options = f"dim={dim_argument(self.axis, x)}, eps={p(self.least_norm)}"
         return f"F.normalize({p(x)}, {options})"
+
+
+@dataclass(frozen=True)
+class UnitNorm(Elementwise):
+    """The same, with all the elements taken as one vector, in any order."""
+
+    least_norm: float
+
+    def infer(self, node: Node) -> Type:
+        return node.inputs[0].type
+
+    def code(self, node: Node, p: Printer) -> str:
+        return f"normalize_all({p(node.inputs[0])}, eps={p(self.least_norm)})"

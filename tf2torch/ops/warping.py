@@ -37,6 +37,17 @@ class Warp(Resampling):
         return f"projective_transform({', '.join(arguments)})"
 
 
+@dataclass(frozen=True)
+class Rotate(Warp):
+    """Takes images, and an angle for each."""
+
+    input_names = ("", "angles")
+
+    def code(self, node: Node, p: Printer) -> str:
+        options = f"nearest={self.nearest}, edge={self.edge!r}"
+        return f"rotate_images({', '.join(map(p, node.inputs))}, {options})"
+
+
 @lifts(
     *(f"ImageProjectiveTransform{version}" for version in ("", "V2", "V3")),
     "Addons>ImageProjectiveTransformV2",

@@ -43,9 +43,20 @@ def normalized_as_rows(m: Match) -> Value | None:
         return None
     count = product(rows.dims[axis] for axis in reduced)
     starts = [k for k in range(1, len(shape)) if product(shape[k:]) == count]
-    if not starts:
-        return None
-    data, trailing = reshape(rows, shape), range(starts[-1], len(shape))
+    return _over_last_axes(m, starts[-1]) if starts else None
+
+
+@rule(call("Reshape", norm))
+def normalized_as_single_values(m: Match) -> Value | None:
+    """The same, where the last axis has one element."""
+    rows, axes = m["x"], _own_axes(m)
+    is_single = axes and all(rows.dims[axis] == 1 for axis in axes)
+    fits = is_single and m.root.rank > 1 and m.root.dims[-1] == 1 and _is_bare(m)
+    return _over_last_axes(m, m.root.rank - 1) if fits else None
+
+
+def _over_last_axes(m: Match, start: int) -> Value:
+    data, trailing = reshape(m["x"], m.root.dims), range(start, m.root.rank)
     moments = [reduce(method, data, trailing, True) for method in ("mean", "var")]
     affine = [constant(m.graph, number, data.dtype) for number in (1, 0)]
     return m.graph.add(m["norm"].node.op, data, *moments, *affine)
@@ -147,4 +158,5 @@ def unit_length(m: Match) -> Value | None:
 
 
 UNWRAPPING_RULES = [normalized_as_rows, normalized_in_groups]
+NEW_KEY_RULES = [normalized_as_single_values]
 RULES = [sample_norm, rms_norm, unit_length]

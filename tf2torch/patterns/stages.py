@@ -55,6 +55,7 @@ def _fold_norms(graph: Graph, new_keys: bool) -> None:
     apply_rules(graph, moments.RULES)
     apply_rules(graph, [normalize.scale_and_offset])
     apply_rules(graph, [normalize.centre_and_scale, normalize.later_affine])
+    apply_rules(graph, sample_norms.NEW_KEY_RULES * new_keys)
     apply_rules(graph, [*sample_norms.UNWRAPPING_RULES, normalize.later_affine])
     apply_rules(graph, sample_norms.RULES)
     batch_norm.fold_batch_norms(graph, any_sizes=new_keys)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tf2torch.ir.graph import Node, Value
+from tf2torch.ir.op import Op
 from tf2torch.ops.control import Element, Select
 from tf2torch.ops.creation import Range, expand
 from tf2torch.ops.dropout import Dropout
@@ -15,14 +16,20 @@ from tf2torch.ops.linear import Linear
 from tf2torch.ops.loops import Loop, is_steady
 from tf2torch.ops.reductions import OverClasses
 from tf2torch.ops.reshaping import Reshape, reshape, unsqueeze
+from tf2torch.ops.resizing import Resize
 from tf2torch.ops.values import scalar_in
 from tf2torch.patterns.recurrent.axes import move_axis
 
 Plan = list[Node]  # each after those that it needs
 
 
-def plan_for(loop: Loop, values: list[Value]) -> Plan | None:
-    """The nodes to take out of the loop, if all that these values need in it can go."""
+def plan_for(
+    loop: Loop, values: list[Value], also: tuple[type[Op], ...] = ()
+) -> Plan | None:
+    """The nodes to take out of the loop, if all that these values need in it can go.
+
+    `also` are further ops that treat each row of their one input alike.
+    """
     inside, plan = loop.inside(), dict[Node, None]()
     pending = [value.node for value in values]
     while pending:
@@ -30,7 +37,7 @@ def plan_for(loop: Loop, values: list[Value]) -> Plan | None:
         if node in plan or node not in inside or _is_element(node, loop):
             pending.pop()
             continue
-        if not _is_movable(node, loop, inside):
+        if not _is_movable(node, loop, inside, also):
             return None
         needed = (x.node for x in node.inputs if x.node in inside)
         missing = [n for n in needed if n not in plan and not _is_element(n, loop)]
@@ -44,7 +51,9 @@ def _is_element(node: Node, loop: Loop) -> bool:
     return isinstance(node.op, Element) and node.inputs[1] is loop.step
 
 
-def _is_movable(node: Node, loop: Loop, inside: set[Node]) -> bool:
+def _is_movable(
+    node: Node, loop: Loop, inside: set[Node], also: tuple[type[Op], ...]
+) -> bool:
     op = node.op
     if any(x.shape is None or x.kind != "tensor" for x in node.inputs + node.outputs):
         return False
@@ -54,6 +63,8 @@ def _is_movable(node: Node, loop: Loop, inside: set[Node]) -> bool:
         is_steady(n, loop.graph, inside) for n in (*op.exprs(), *node.output.dims)
     ):
         return False
+    if isinstance(op, also):
+        return len(node.inputs) == 1
     if isinstance(op, Linear | Embedding):
         return all(x.node not in inside for x in node.inputs[1:])
     if isinstance(op, Dropout):
@@ -110,6 +121,9 @@ def _over_time(node: Node, loop: Loop, axis: int) -> Value:
     inputs = [sequence_of(loop, x, axis) for x in node.inputs]
     if isinstance(op, Reshape):
         return reshape(inputs[0], (*y.dims[:axis], loop.trips, *y.dims[axis:]))
+    if isinstance(op, Resize):
+        images = reshape(inputs[0], (loop.trips * y.dims[0], *node.inputs[0].dims[1:]))
+        return reshape(graph.add(op, images), (loop.trips, *y.dims))
     if isinstance(op, Concat | OverClasses):
         op = replace(op, axis=op.axis + (op.axis >= axis))
     return graph.add_node(op, *inputs, after=loop.start.anchors * op.random).output

@@ -95,6 +95,8 @@ class Calls:
         scaled = _scaled_by_fans(
             kind, draws.get(kind, f"{cut}({{0}}.data)"), variance, weight
         )
+        if weight.size != weight.sources[0].size and not is_round:
+            scaled = []  # a part's own fans fit the whole's scale only by chance
         # A round number is the author's own. Any other is clearer as its formula.
         return [
             *_stock(kind, variance, weight),

@@ -21,6 +21,7 @@ LARGE_MODULE = 2_000_000  # values, past which drawing them takes noticeable tim
 # These two keep the search linear in the number of parameters.
 MOST_BRANCHES, MOST_WORDS = 16, 24
 FEWEST_LISTED = 4  # exceptions with one initialiser that are worth a loop
+LONG_KEY = 48  # with which a call no longer fits on a line
 _TYPED_LAYERS = ("nn.Linear", "nn.LSTMCell", "nn.GRUCell", "nn.RNNCell")
 
 
@@ -69,20 +70,22 @@ def initialisation(
             call = min(tensor.calls, key=lambda c: c[0].source.count("{0}") > 1)
             rest = call[1:] if call[:1] == tensor.given else call
             exceptions.setdefault(rest, []).append(tensor.entry)
-    for call, entries in exceptions.items():
-        lines += _exceptions(call, entries, explained)
+    # The few go in the order of the keys, so that a layer's bias follows its weight.
+    listed = {c: own for c, own in exceptions.items() if _are_many(own)}
+    single = {
+        e.key: (c, e) for c, own in exceptions.items() if c not in listed for e in own
+    }
+    for call, entries in listed.items():
+        lines.append(f"for name in {[entry.key for entry in entries]}:")
+        lines += _statements(call, "self.get_parameter(name)", explained, 4)
+    for call, entry in filter(None, (single.get(t.entry.key) for t in tensors)):
+        lines += _statements(call, _reference(entry), explained)
     return lines, _notes(tensors)
 
 
-def _exceptions(
-    call: Call, entries: Sequence[StoredTensor], explained: set[str]
-) -> list[str]:
-    if len(entries) < FEWEST_LISTED or not all(each.is_parameter for each in entries):
-        return [x for e in entries for x in _statements(call, _reference(e), explained)]
-    return [
-        f"for name in {[entry.key for entry in entries]}:",
-        *_statements(call, "self.get_parameter(name)", explained, 4),
-    ]
+def _are_many(entries: Sequence[StoredTensor]) -> bool:
+    fewest = 2 if all(len(each.key) > LONG_KEY for each in entries) else FEWEST_LISTED
+    return len(entries) >= fewest and all(each.is_parameter for each in entries)
 
 
 def _loop(
@@ -91,7 +94,7 @@ def _loop(
     explained: set[str],
 ) -> list[str]:
     runs = [
-        (" or ".join(test.source for test, _ in run), call)
+        (_any_of([test.source for test, _ in run]), call)
         for call, run in itertools.groupby(branches, lambda branch: branch[1])
     ]
     if len(runs) == 1 and all(tensor.is_looped for tensor in parameters):
@@ -106,6 +109,13 @@ def _loop(
         lines.append(f"    {'elif' if index else 'if'} {tests}:")
         lines += _statements(call, "p", explained, indent=8)
     return lines
+
+
+def _any_of(tests: Sequence[str]) -> str:
+    endings = [test.removeprefix("name.endswith(")[:-1] for test in tests]
+    if tests[1:] and all(test.startswith("name.endswith(") for test in tests):
+        return f"name.endswith(({', '.join(sorted(endings))}))"
+    return " or ".join(tests)
 
 
 def _constructed(entry: StoredTensor) -> Call | None:
@@ -146,10 +156,28 @@ def _tests(tensors: Sequence[_Tensor]) -> Iterator[_Test]:
     wrong = (tensor.entry.key for tensor in tensors if not tensor.is_right)
     words = Counter(word for key in wrong for word in _words(key))
     yield from (_named(word) for word, _ in words.most_common(MOST_WORDS))
+    # An Inception block's branches each have their own, in every block.
+    endings = Counter(
+        filter(None, (_ending(t.entry.key) for t in tensors if not t.is_right))
+    )
+    common = endings.most_common(MOST_WORDS)
+    yield from (
+        _ends_with(ending) for ending, count in common if count >= FEWEST_LISTED
+    )
     # The first of stacked recurrent layers has inputs of another width.
     stacks = (t.entry.key.partition(".weight_ih_l1") for t in tensors if t.calls)
     firsts = dict.fromkeys(path for path, found, _ in stacks if found)
     yield from map(_in_first_layer, itertools.islice(firsts, MOST_WORDS))
+
+
+def _ending(key: str) -> str:
+    """For "mixed.branch_1.0.conv.weight", all from "branch_1" on."""
+    found = re.search(r"\w+\.\d+\.\D[\w.]*$", key)
+    return found[0] if found else ""
+
+
+def _ends_with(ending: str) -> _Test:
+    return _Test(f"name.endswith({ending!r})", lambda entry: entry.key.endswith(ending))
 
 
 def _in_first_layer(path: str) -> _Test:
