@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 import tf_keras
 import torch
-from harness import assert_close, compare, convert, normal, variable
+from harness import assert_close, compare, convert, import_file, normal, variable
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
@@ -244,7 +244,7 @@ def test_a_repeated_state_is_a_copy_as_cudnn_needs():
 
 
 def test_a_stateful_layer_holds_its_own_state():
-    stack = [layers.LSTM(n, stateful=True, return_sequences=True) for n in (3, 4)]
+    stack = [layers.LSTM(n, stateful=True, return_sequences=True) for n in (3, 4, 2)]
     model = tf_keras.Sequential([tf_keras.Input([5, 2], batch_size=2), *stack])
     x = normal(2, 5, 2)
     net = convert(model, style="authored")
@@ -282,6 +282,62 @@ def test_many_columns_boundaries_are_one_buffer():
     assert {key: x.shape for key, x in net.model.state_dict().items()} == {
         "boundaries": (4, 3)
     }
+
+
+def test_many_columns_are_standardised_at_once():
+    def build(*columns):
+        pairs = enumerate(columns, 1)
+        return tf.concat([(x[:, None] - n * 0.7) / (n + 0.3) for n, x in pairs], 1)
+
+    net = authored(build, *normal(5, 3))
+    assert "(x - self.mean) / self.std" in net.source.replace(
+        "torch.stack([in0, in1, in2, in3, in4], dim=1)", "x"
+    )
+
+
+def test_causal_convolutions_pad_themselves():
+    stack = [layers.Conv1D(2, 3, padding="causal", dilation_rate=n) for n in (1, 2, 4)]
+    net = from_keras(
+        tf_keras.Sequential([tf_keras.Input([9, 2]), *stack]), normal(2, 9, 2)
+    )
+    assert classes_of(net.layers(nn.Conv1d)) == {"CausalConv1d"}
+    assert "F.pad" not in net.source.partition("class Net")[2]
+
+
+def test_one_row_of_zeros_starts_a_stock_recurrent_layer():
+    def build(x):
+        w, u, h = variable("w", 2, 3), variable("u", 3, 3), tf.zeros([1, 3])
+        for step in range(5):
+            h = tf.tanh(x[:, step] @ w + h @ u)
+        return h
+
+    net = authored(build, normal(4, 5, 2), shapes=[(None, 5, 2)])
+    assert len(net.layers(nn.RNN)) == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_u_net_is_two_loops_that_torchscript_and_fx_take(tmp_path):
+    def build(x):
+        skips = []
+        for index in range(1, 6):
+            with tf.name_scope(f"down_{index}"):
+                x = conv(tf.tanh(conv(x, "first")), "second")
+            skips.append(x)
+        for index in range(4, 0, -1):
+            with tf.name_scope(f"up_{index}"):
+                x = conv(
+                    tf.tanh(conv(tf.concat([x, skips[index - 1]], 3), "first")),
+                    "second",
+                )
+        return x
+
+    net = authored(build, IMAGES)
+    assert (len(net.model.downs), len(net.model.ups)) == (5, 4)
+    assert "x = up(x, skips[3 - i])" in net.source
+    (tmp_path / "net.py").write_text(net.source)
+    model, x = import_file(tmp_path / "net.py").Net(), torch.randn(2, 4, 9, 8)
+    for form in (torch.jit.script(model), torch.fx.symbolic_trace(model)):
+        torch.testing.assert_close(form(x), model(x))
 
 
 def window(x):

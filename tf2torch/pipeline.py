@@ -19,7 +19,7 @@ from tf2torch.ir.debug import show_graph
 from tf2torch.ir.graph import Graph
 from tf2torch.ir.op import Order
 from tf2torch.modules.members import entries
-from tf2torch.modules.ports import order_by_use, take_ids_as_integers
+from tf2torch.modules.ports import note_columns, order_by_use, take_ids_as_integers
 from tf2torch.modules.stages import build_modules
 from tf2torch.modules.steps import Body
 from tf2torch.ops.control import Stub
@@ -140,6 +140,7 @@ def _take_inputs_as_authored(lifted: Lifted, options: Options) -> None:
     graph, model = lifted.graph, lifted.subject.model
     inputs = lifted.subject.endpoints.inputs
     take_ids_as_integers(graph)
+    note_columns(graph)
     if model.format == "SavedModel" and not options.inputs:
         order = order_of_call(model, [endpoint.tensor for endpoint in inputs])
         # A dict's keys are sorted, which tells nothing of the author's order.

@@ -38,6 +38,11 @@ def to_multi_hot(
     return found if counts else found.clamp(max=1)
 
 
+def encode_column(ids: Tensor, size: int, dtype: torch.dtype) -> Tensor:
+    """A column of ids as one-hot rows, with zeros for an id that is out of range."""
+    return (ids == torch.arange(size, device=ids.device)).to(dtype)
+
+
 def pad_rows(
     values: Tensor, lengths: Tensor, fill: float = 0.0, width: int | None = None
 ) -> Tensor:

@@ -15,6 +15,16 @@ class Conv1dSame(nn.Conv1d):
         )
 
 
+class CausalConv1d(nn.Conv1d):
+    """Pads the start alone, so that no output sees a later input."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = F.pad(x, ((self.kernel_size[0] - 1) * self.dilation[0], 0))
+        return F.conv1d(
+            x, self.weight, self.bias, self.stride, 0, self.dilation, self.groups
+        )
+
+
 class Conv2dSame(nn.Conv2d):
     def forward(self, x: Tensor) -> Tensor:
         window = [(k - 1) * d + 1 for k, d in zip(self.kernel_size, self.dilation)]

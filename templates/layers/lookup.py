@@ -7,18 +7,15 @@ from torch import Tensor, nn
 class IntegerTable(nn.Module):
     """Gives the value of each key, or `default`. The keys are held in rising order."""
 
-    keys: Tensor
-    values: Tensor
-
     def __init__(
         self, size: int, default: float, dtype: torch.dtype = torch.int64
     ) -> None:
         super().__init__()
         self.default = default
-        self.register_buffer("keys", torch.zeros(size, dtype=torch.int64))
-        self.register_buffer("values", torch.zeros(size, dtype=dtype))
+        self.keys = nn.Buffer(torch.zeros(size, dtype=torch.int64))
+        self.values = nn.Buffer(torch.zeros(size, dtype=dtype))
 
     def forward(self, x: Tensor) -> Tensor:
         x = x.long().contiguous()
-        places = torch.searchsorted(self.keys, x).clamp(max=len(self.keys) - 1)
+        places = torch.searchsorted(self.keys, x).clamp(max=self.keys.numel() - 1)
         return self.values[places].where(self.keys[places] == x, self.default)

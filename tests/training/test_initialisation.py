@@ -210,9 +210,35 @@ def test_a_scale_from_tensorflows_own_shape_is_explained(tmp_path):
         return tf.nn.depthwise_conv2d(x, kernel, [1] * 4, "SAME")
 
     source, _ = check(fresh_checkpoint(build, tmp_path), tmp_path, outputs="y")
-    assert (
-        "# Glorot's scale for TensorFlow's variable, of shape [3, 3, 30, 7]" in source
-    )
+    assert "glorot_uniform_(" in source and "fan_in=270, fan_out=63)" in source
+
+
+@pytest.mark.parametrize(
+    ("scale", "call"), [(2.6, "2 * 1.3)"), (0.013, "0.01 * 1.3)"), (1, ", 1)")]
+)
+def test_tf_contribs_variance_scaling(scale, call, tmp_path):
+    def build():
+        kernel = tf.random.truncated_normal([90, 70], stddev=(scale / 90) ** 0.5)
+        return tf1.placeholder(tf.float32, [1, 90]) @ tf1.Variable(kernel)
+
+    source, _ = check(fresh_checkpoint(build, tmp_path), tmp_path, outputs="y")
+    assert "variance_scaling_(" in source and call in source
+
+
+@pytest.mark.parametrize("second", [None, tf1.random_uniform_initializer(-0.3, 0.3)])
+def test_a_cells_one_kernel_is_drawn_as_one(second, tmp_path):
+    def build():
+        x = tf1.placeholder(tf.float32, [2, 50])
+        for name, size, initializer in (("lower", 20, None), ("upper", 30, second)):
+            shape = x.shape[1] + size, 4 * size
+            kernel = tf1.get_variable(f"{name}/kernel", shape, initializer=initializer)
+            h, c = (tf1.placeholder(tf.float32, [2, size]) for _ in range(2))
+            i, g, f, o = tf.split(tf.concat([x, h], 1) @ kernel, 4, 1)
+            x = tf.sigmoid(o) * tf.tanh(tf.sigmoid(f) * c + tf.sigmoid(i) * tf.tanh(g))
+        return x
+
+    source, _ = check(fresh_checkpoint(build, tmp_path), tmp_path, outputs="y")
+    assert ("glorot_over_input_and_state_(layer)" in source) == (second is None)
 
 
 def test_the_work_grows_in_step_with_the_layers():

@@ -12,17 +12,16 @@ from tf2torch.emit.factories import repeated_sequences
 from tf2torch.emit.freezing import freezing_lines, reach, tying_lines
 from tf2torch.emit.function import Context, printed_lines
 from tf2torch.emit.hints import argument_names, standing_names, value_hints
+from tf2torch.emit.instance_numbers import head_widths, kept_numbers, output_widths
 from tf2torch.emit.names import all_global_names
 from tf2torch.emit.parameters import Constructor
 from tf2torch.emit.printer import MARK, Part, Printed
-from tf2torch.emit.signatures import Parameter, setting_type
+from tf2torch.emit.signatures import setting_type
 from tf2torch.emit.trees import parse
 from tf2torch.emit.variants import (
-    Place,
     class_steps,
     own_attribute,
     split_variants,
-    varying,
 )
 from tf2torch.ir.graph import Value
 from tf2torch.modules.blocks import families_in
@@ -30,6 +29,8 @@ from tf2torch.modules.members import entries, has_key, walk
 from tf2torch.modules.names import Namespace
 from tf2torch.modules.partial import partial_body
 from tf2torch.modules.steps import Body, Family, Member
+
+MOST_RESETS = 4  # lines of `reset_state`
 
 
 @dataclass(frozen=True)
@@ -118,11 +119,13 @@ class _Writer:
             {i: self._construct(member) for i, member in enumerate(column)}
             for column in zip(*(body.members for body in family.bodies))
         ]
+        places = kept_numbers(family)
+        kept = list(dict.fromkeys(places.values()))
+        multiples, names = head_widths(family, kept), [m.name for m in model.members]
         constructor = Constructor(
-            attributes, count, [m.name for m in model.members], self.root.is_authored
+            attributes, count, names, self.root.is_authored, multiples
         )
-        places = _kept_numbers(family)
-        constructor.parameters += (kept := list(dict.fromkeys(places.values())))
+        constructor.parameters += dict.fromkeys([*(p for _, p in multiples), *kept])
         sources = {place: f"self.{each.origin}" for place, each in places.items()}
         steps = class_steps(model, sources, self.hints)
         has_skip = None
@@ -133,7 +136,7 @@ class _Writer:
             others = [i for i in range(count) if i not in skips]
             has_skip = constructor.test(skips, others, "residual")
             _make_skip_optional(steps[-2], model.steps[-2].operands[0])
-        constructor.finish(list(map(_output_widths, family.bodies)))
+        constructor.finish(list(map(output_widths, family.bodies)))
         for instance, body in enumerate(family.bodies):
             self.calls[body] = constructor.call(family.name, "block", instance)
 
@@ -185,6 +188,8 @@ class _Writer:
             methods.append(Method("reset_parameters", [], "None", body.initialisation))
         if state := [path for path, member in walk(body) if member.remembers]:
             resets = [f"self.{path} = torch.zeros_like(self.{path})" for path in state]
+            if len(resets) > MOST_RESETS and (loop := _reset_loop(body)):
+                resets = loop
             methods.append(Method("reset_state", [], "None", resets))
         return Class(interface.name, methods)
 
@@ -207,10 +212,24 @@ def _method(name: str, steps: list[Printed], context: Context) -> Method:
     )
 
 
-def _output_widths(body: Body) -> set[object]:
-    """The sizes that the channels of its results may have."""
-    shapes = (value.shape or () for value in body.steps[-1].operands)
-    return {size for shape in shapes for size in (*shape[1:2], *shape[-1:])}
+def _reset_loop(root: Body) -> list[str]:
+    """One loop, where all the state is in layers of one class."""
+    held = {m for _, m in walk(root) if m.remembers}
+    layers = [
+        m.block for _, m in walk(root) if m.block and m.block.family.kind == "stateful"
+    ]
+    inner = {m for layer in layers for m in layer.members}
+    if not held <= inner or len({layer.family for layer in layers}) != 1:
+        return []
+    return [
+        "for layer in self.modules():",
+        f"    if isinstance(layer, {layers[0].family.name}):",
+        *(
+            f"        layer.{m.name} = torch.zeros_like(layer.{m.name})"
+            for m in layers[0].members
+            if m.remembers
+        ),
+    ]
 
 
 def _some_weight(family: Family) -> str | None:
@@ -224,16 +243,6 @@ def _some_weight(family: Family) -> str | None:
     if key := min(keys, key=lambda key: max(key.count("."), 1), default=None):
         return reach(key, "get_parameter" if first[key].is_parameter else "get_buffer")
     return None
-
-
-def _kept_numbers(family: Family) -> dict[Place, Parameter]:
-    """A constructor argument for each padding, bound or size that varies."""
-    namespace = Namespace(member.name for member in family.bodies[0].members)
-    places, parameters = varying(family), dict[object, Parameter]()
-    for name, values in dict.fromkeys(places.values()):
-        parameter = Parameter(namespace.claim(name), dict(enumerate(values)))
-        parameters[name, values] = parameter
-    return {place: parameters[column] for place, column in places.items()}
 
 
 def _make_skip_optional(join: Printed, main: Value) -> None:

@@ -27,7 +27,9 @@ LONGEST_PROGRESSION = 64
 # These take *args, and document the parameters of their base class.
 _RECURRENT = {"nn.LSTM", "nn.GRU", "nn.RNN"}
 
-_SELF_EVIDENT = re.compile(r"(?!start|stop|count|scale|stride|anchors|grid|row).*")
+_SELF_EVIDENT = re.compile(
+    r"(?!start|stop|count|scale|stride|anchors|num_anchors|grid|row).*"
+)
 
 
 @functools.cache

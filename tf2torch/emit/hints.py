@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from tf2torch.emit.box_roles import BOX_WORDS
-from tf2torch.emit.lanes import listed_heads
+from tf2torch.emit.listed_calls import listed_heads
 from tf2torch.emit.names import all_global_names
 from tf2torch.emit.origins import hint_by_origin, short_name
 from tf2torch.emit.roles import REARRANGING, Hints, roles_by_use
@@ -20,6 +20,8 @@ from tf2torch.ops.control import Element
 from tf2torch.ops.convolution import Conv
 from tf2torch.ops.joining import Concat
 from tf2torch.ops.linear import Linear
+from tf2torch.ops.lookup import LookUp
+from tf2torch.passes.spatial_forms import PixelRows
 
 # These say more than `x` does, however briefly their values live.
 _TELLING = {"query", "key", "value", "scores", "mask", "positions", "context", "boxes"}
@@ -28,6 +30,8 @@ _TELLING |= {"buckets", "one_hot", "distances", "angles", "logits", "image_ids"}
 _TELLING |= {*BOX_WORDS, "anchors", "classes", "order", "counts", "count", "has_area"}
 _TELLING |= {"ys", "xs", "images", "size", "blank", "found", "ended", "h0", "c0"}
 _TELLING |= {"start_ids", "centres", "heights", "widths"}
+
+_BATCHED = ("boxes", "scores", "counts")
 
 
 def value_hints(
@@ -51,6 +55,8 @@ def value_hints(
         for step in body.steps:
             if step.member and step.member.block and step.results:
                 _name_results(step, step.member, hints, by_use)
+    for step in (step for step in steps if isinstance(step.op, Concat)):
+        _name_levels(step, hints)
     for step in steps:
         if isinstance(step.op, Element) and len(step.loops) == 1:
             source = hints.get(step.operands[0], "x")
@@ -60,6 +66,17 @@ def value_hints(
             index = "t" if start.inputs else "i"
             hints[step.results[0]] = f"{stem if stem in _TELLING else 'x'}_{index}"
     return hints
+
+
+def _name_levels(step: Step, hints: Hints) -> None:
+    """What a detector's heads each give is a part of its deltas or its logits."""
+    (whole,) = step.results
+    is_squashed = any(user.op.is_a("sigmoid", "Softmax") for user in whole.users)
+    if is_squashed and any(x.made_by(PixelRows) for x in step.operands):
+        hints[whole] = "logits"
+    if (role := hints.get(whole)) in ("deltas", "logits"):
+        rows = (x for x in step.operands if x.made_by(PixelRows))
+        hints |= dict.fromkeys(rows, f"level_{role}")
 
 
 def _name_results(call: Step, block: Member, hints: Hints, named: set[Value]) -> None:
@@ -120,8 +137,16 @@ def argument_names(body: Body, hints: Hints) -> dict[Value, str]:
                 shared
             ).endswith("_ids")
             wanted = str(shared) if is_telling else "x"
+        if wanted in _BATCHED and any(_is_mapped(value, step) for step in body.steps):
+            wanted = f"batch_{wanted}"
         names[value] = namespace.claim(wanted)
     return names
+
+
+def _is_mapped(value: Value, step: Step) -> bool:
+    """Whether the step takes each of its rows, in a loop that carries nothing over."""
+    is_row = isinstance(step.op, Element) and step.operands[:1] == [value]
+    return is_row and not any(start.inputs for start in step.loops)
 
 
 def standing_names(body: Body, hints: Hints) -> dict[Value, str]:
@@ -129,6 +154,13 @@ def standing_names(body: Body, hints: Hints) -> dict[Value, str]:
     uses = Counter(value for step in body.steps for value in step.operands)
     made = (value for step in body.steps for value in step.results)
     names = {value: hints[value] for value in made if hints.get(value) in _TELLING}
+    for step in (step for step in body.steps if isinstance(step.op, Element)):
+        role = hints.get(step.operands[0])
+        is_argument = step.operands[0] in body.arguments and body.family.is_class
+        if role in _BATCHED and is_argument and _is_mapped(step.operands[0], step):
+            names[step.results[0]] = "valid" if role == "counts" else str(role)
+    looked_up = (s for s in body.steps if isinstance(s.op, LookUp))
+    names |= {step.results[0]: hints[step.results[0]] for step in looked_up}
     heads = listed_heads(body.steps)
     for step in body.steps:
         staged = step.member and re.fullmatch(r"stage(\d+)", step.member.name)

@@ -101,7 +101,8 @@ def _idiom(node: Node, plain: set[Value]) -> Idiom:
             else None
         )
 
-    rules = (_undone_shift, _rearrangement, _repeated, _one_hot, _clamp, _filled)
+    rules = [_undone_shift, _rearrangement, _swapped_unit_axis, _repeated, _one_hot]
+    rules += [_clamp, _filled]
     return next(filter(None, (rule(node, source) for rule in rules)), None)
 
 
@@ -155,6 +156,14 @@ def _rearrangement(node: Node, source: Source) -> Idiom:
             return (f"{{}}.permute{tuple(order)}", x) if is_shorter else None
         link = earlier
     return None
+
+
+def _swapped_unit_axis(node: Node, source: Source) -> Idiom:
+    """Layout moves an axis of size 1 by a reshape, which spells out the other sizes."""
+    if type(node.op) is not Reshape or len(shape := node.inputs[0].shape or ()) != 3:
+        return None
+    is_swap = 1 in shape[1:] and node.output.shape == (shape[0], shape[2], shape[1])
+    return ("{}.transpose(1, 2)", node.inputs[0]) if is_swap else None
 
 
 def _repeated(node: Node, source: Source) -> Idiom:

@@ -11,13 +11,13 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from tf2torch.emit.listed_calls import listed_heads, listed_paths
 from tf2torch.emit.printer import MARK, Part, Printed
 from tf2torch.emit.structure import Structure
 from tf2torch.emit.trees import call, parse, rewritten, variable
 from tf2torch.ir.graph import Value
 from tf2torch.modules.blocks import is_pointwise
-from tf2torch.modules.steps import Member, Repeat, Step
-from tf2torch.modules.walks import is_joined
+from tf2torch.modules.steps import Repeat
 from tf2torch.ops.control import Element, LoopStart, Scalar, State
 from tf2torch.ops.detection import Suppression
 from tf2torch.ops.slicing import Slice, Span
@@ -78,25 +78,6 @@ def _spelled_out(step: Printed) -> ast.expr:
     return rewritten(part.tree, bounded)
 
 
-def listed_heads(steps: Sequence[Step]) -> dict[Step, int]:
-    """The calls of the lists whose items each take a map of their own, with their indices."""
-    lists: dict[Member, list[Step]] = defaultdict(list)
-    for step in steps:
-        if step.member and step.member.holder and step.member.name.isdecimal():
-            lists[step.member.holder].append(step)
-    found: dict[Step, int] = {}
-    for holder, calls in lists.items():
-        items = holder.block.members if holder.block else []
-        made = {value for step in calls for value in step.results}
-        maps = {x for step in calls for x in step.operands} - made
-        is_parallel = all(len(step.operands) == 1 for step in calls)
-        is_parallel &= len(maps) == len(items) >= FEWEST_LANES
-        is_whole = [step.member for step in calls] == items
-        if is_parallel and is_whole and all(map(is_joined, made)):
-            found |= {step: index for index, step in enumerate(calls)}
-    return found
-
-
 class Finder:
     def __init__(self, steps: list[Printed]) -> None:
         structure = Structure(steps)
@@ -109,6 +90,7 @@ class Finder:
             for value in dict.fromkeys(v for part in step.parts for v in part.reads):
                 self.users[value].append(step)
         self.heads = listed_heads(steps)
+        self.listed = self.heads | listed_paths(steps)
         self._forms: dict[Printed, Form] = {}
 
     def form(self, step: Printed) -> Form:
@@ -126,6 +108,8 @@ class Finder:
             ):  # the first or last may be special
                 is_known = bool(steps[1:]) and self._is_always_a_loop(steps)
                 is_long = len(steps) >= FEWEST_LANES
+                # Part of a list would be indexed by a number, which TorchScript refuses.
+                is_long &= self.listed.keys().isdisjoint(steps)
                 if (is_known or is_long) and (lanes := self._grown(steps)):
                     # Values that come one by one must be listed, which takes lines too.
                     listed = sum(len({v.node for v in c}) > 1 for c in lanes.given)
@@ -136,12 +120,17 @@ class Finder:
 
     def _is_always_a_loop(self, seed: tuple[Printed, ...]) -> bool:
         """A detector's heads, or its suppression for each class of one tensor of scores."""
-        if seed[0] in self.heads:
-            return [self.heads.get(step) for step in seed] == list(range(len(seed)))
+        if seed[0] in self.listed:
+            return self._is_whole_list(seed)
         if not isinstance(seed[0].op, Suppression):
             return False
         scores = (behind(step.operands[1], "Masked").node for step in seed)
         return len({(type(node.op), *node.inputs) for node in scores}) == 1
+
+    def _is_whole_list(self, calls: Sequence[Printed]) -> bool:
+        member = calls[0].member
+        items = member.holder.block if member and member.holder else None
+        return items is not None and [step.member for step in calls] == items.members
 
     def _seeds(self) -> Iterator[tuple[Printed, ...]]:
         """Like steps that one list gathers, or that call one layer."""
@@ -150,7 +139,7 @@ class Finder:
         for step in self.steps:
             if step.member:
                 calls[step.member].append(step)
-            if step.member and step in self.heads:
+            if step.member and step in self.listed:
                 calls[step.member.holder].append(step)
             if isinstance(step.op, Suppression):
                 calls[step.op].append(step)
@@ -159,7 +148,7 @@ class Finder:
                 and len(reads := step.parts[0].reads) >= FEWEST_LANES
             ):
                 lists.append(list(map(self.producers.get, reads)))
-        known = [s for s in calls.values() if s[0] in self.heads]
+        known = [s for s in calls.values() if s[0] in self.listed]
         for steps in (*known, *lists, *calls.values()):
             for look, run in itertools.groupby(steps, self._look) if steps[1:] else ():
                 if look:
@@ -190,7 +179,8 @@ class Finder:
                 columns.append(steps)
 
         take(seed)
-        for column in columns:
+        is_path = seed[0] in self.listed and seed[0] not in self.heads
+        for column in () if is_path else columns:
             for values in zip(*(step.results for step in column)):
                 for user in self.users[values[1]]:
                     take(

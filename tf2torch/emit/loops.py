@@ -91,7 +91,7 @@ class LoopWriter:
         ends_here = self.last_use.get(source) == self.first
         if name and ends_here and self.variables.bound.get(name) is source:
             kept = self.writer.reserved.get(name, 0)
-            if kept or not (value.hint or source.made_by(Fill)):
+            if kept or name == value.hint or not (value.hint or source.made_by(Fill)):
                 self.writer.reserved[name] = until = max(kept, self.last + 1)
                 return self.variables.bind(value, name, until)
         result = self.end.results[value.index]
@@ -141,7 +141,10 @@ class LoopWriter:
         plain = "mask_t" if value.dtype == "bool" else "x_t"
         told = self.writer.context.hint(step, value)
         stem = value.hint or (told if told.endswith(("_t", "_i")) else plain)
-        return self.variables.choose(value, line, [], stem)
+        standing = filter(None, [self.writer.context.results.get(value)])
+        return self.variables.choose(
+            value, line, [] if told.endswith("_t") else standing, stem
+        )
 
     def _name_candidate(self, value: Value, name: str, following: Value) -> None:
         """`new_h2` is what `h2` becomes, in the rows that a mask lets go on."""

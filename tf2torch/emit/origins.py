@@ -21,8 +21,10 @@ from tf2torch.ops.calls import FunctionCall
 from tf2torch.ops.control import LoopStart, State
 from tf2torch.ops.creation import Fill, OneHot, Range
 from tf2torch.ops.detection import CropAndResize, Suppression
+from tf2torch.ops.gathering import Embedding
 from tf2torch.ops.joining import Concat, Split, Stack, Unstack
 from tf2torch.ops.linear import MatMul
+from tf2torch.ops.lookup import LookUp
 from tf2torch.ops.padding import Pad
 from tf2torch.ops.pooling import Pool
 from tf2torch.ops.reductions import Reduce, Softmax
@@ -59,6 +61,10 @@ def hint_by_origin(step: Step, value: Value, known: Hints, uses: Counter[Value])
     is_chosen_from = any(getattr(u.op, "method", "") == "argmax" for u in value.users)
     if member and member.role == "fc" and is_chosen_from:
         return "logits"
+    if isinstance(step.op, LookUp) and (source := known.get(step.operands[0])):
+        return f"{source}_ids"
+    if isinstance(step.op, Embedding) and step.operands[0].made_by(Fill):
+        return "start"
     if member and (member.is_major or member.tensor or words_of(member)):
         return short_name(member)
     inputs = [x for x in true_inputs(step) if x in known and x.weight is None]

@@ -53,8 +53,13 @@ class Constructor:
         count: int,
         names: Sequence[str],
         is_authored: bool = False,
+        multiples: Sequence[tuple[int, Parameter]] = (),
     ) -> None:
-        """`attributes` gives, for each attribute, how each of `count` instances makes it."""
+        """`attributes` gives, for each attribute, how each of `count` instances makes it.
+
+        An output width may be one of the `multiples` of a parameter that is added later.
+        """
+        self.multiples = multiples
         self.count, self.is_authored = count, is_authored
         self.parameters: list[Parameter] = []
         groups = [_grouped(constructs) for constructs in attributes]
@@ -165,6 +170,8 @@ class Constructor:
     def _relations(
         self, name: str
     ) -> Iterator[tuple[Parameter, str, Callable[[Any], Any]]]:
+        for factor, parameter in self.multiples if name == "out_channels" else ():
+            yield parameter, f"{factor} * {{}}", factor.__mul__
         alike = [
             p
             for p in self.parameters

@@ -50,15 +50,23 @@ class _Loop:
     def among(self, steps: list[Printed]) -> list[Printed] | None:
         """The steps with the loop in place of the lanes. None if it would need itself."""
         lanes, read = self.lanes, self.parts.read
+        is_path = lanes.steps[0][0] in self.finder.listed
         carried = [
-            self._value(column[1].type, column[1].hint or "state", self.start, index)
+            self._value(
+                column[1].type,
+                column[1].hint or ("x" if is_path else "state"),
+                self.start,
+                index,
+            )
             for index, column in enumerate(lanes.carried, 1)
         ]
         self.variables = {c: read(value) for c, value in zip(lanes.carried, carried)}
         for first, *_ in lanes.steps:
-            if first in self.finder.heads and first.member and first.member.holder:
+            if first in self.finder.listed and first.member and first.member.holder:
                 name, kind = first.member.holder.name, Type("float32", None, "list")
-                item = self._item_of(parse(f"self.{name}"), kind, f"{name}_i")
+                is_plural = name.endswith("s") and first not in self.finder.heads
+                singular = name[:-1] if is_plural else f"{name}_i"
+                item = self._item_of(parse(f"self.{name}"), kind, singular)
                 self.layers[first] = item
         self.variables |= {column: self._given(column) for column in lanes.given}
         for value in (y for step in self.inside for y in step.results):
@@ -103,7 +111,7 @@ class _Loop:
 
     def _element(self, items: Sequence[ast.expr], type: Type, hint: str) -> ast.expr:
         # TorchScript zips a ModuleList only with what has a fixed length.
-        has_layers = any(column[0] in self.finder.heads for column in self.lanes.steps)
+        has_layers = any(column[0] in self.finder.listed for column in self.lanes.steps)
         listed = (ast.Tuple if has_layers else ast.List)(list(items), ast.Load())
         return self._item_of(listed, type, hint)
 
@@ -191,13 +199,16 @@ class _Loop:
                 results.append(self._value(kind, hint, node, len(results)))
                 trees.append(read(column[0]))
                 for index, value in enumerate(column):
-                    outside[value] = ast.Subscript(
+                    item = ast.Subscript(
                         read(results[-1]), ast.Constant(index), ast.Load()
                     )
+                    outside[value] = outside.get(value, item) if self.layers else item
         return self._step(node, trees, results, self.outer), outside
 
     def _list_hint(self, item: Value) -> str:
         told = self.hints.get(item, "values")
+        if self.layers and self.finder.heads.keys().isdisjoint(self.layers):
+            return "skips"
         if self.layers:  # each head gives a part of what is joined
             wholes = (y for user in item.users for y in user.outputs if y in self.hints)
             told = next((self.hints[y] for y in wholes), told)

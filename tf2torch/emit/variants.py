@@ -22,7 +22,7 @@ from tf2torch.modules.steps import Body, Family, Step
 from tf2torch.ops.elementwise import Pointwise
 from tf2torch.ops.reshaping import Reshape
 from tf2torch.ops.slicing import Slice
-from tf2torch.passes.stock_layers import PixelRows
+from tf2torch.passes.spatial_forms import PixelRows
 
 # A step's position, and which of its numbers is meant; or None for its padding.
 Place = tuple[int, int | None]

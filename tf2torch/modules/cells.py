@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
-from tf2torch.ir.graph import Node, Value
+from tf2torch.ir.graph import Node
 from tf2torch.modules.blocks import block_step, inputs_of, is_pointwise, majors, wiring
 from tf2torch.modules.order import can_move
 from tf2torch.modules.steps import Body, Family, Step
@@ -31,7 +31,9 @@ def collapse_cells(body: Body) -> None:
     for key, steps in list(loops.items())[:MOST_LOOPS]:
         is_innermost = not any(key < other for other in loops)
         if is_innermost and _is_cell(steps):
-            steps = _without_masks(steps) if body.is_authored else steps
+            steps = [
+                s for s in steps if not (body.is_authored and _repeats_an_output(s))
+            ]
             for cell in _stacked(steps):
                 _collapse(body, cell, families)
 
@@ -46,16 +48,12 @@ def _is_cell(steps: Sequence[Step]) -> bool:
     )
 
 
-def _without_masks(steps: list[Step]) -> list[Step]:
-    """Less the closing choices between a new state and the old, which are the loop's."""
-    needed: set[Value] = set()
-    kept = []
-    for step in reversed(steps):
-        is_mask = is_pointwise(step.op, "where") or step.results[0].dtype == "bool"
-        if not is_mask or not needed.isdisjoint(step.results):
-            needed.update(step.operands)
-            kept.append(step)
-    return kept[::-1]
+def _repeats_an_output(step: Step) -> bool:
+    """That is the loop's work, so that cells with and without it are one class."""
+    if not (is_pointwise(step.op, "where") and len(step.operands) == 3):
+        return False
+    _, state, last = step.operands
+    return state.is_a("where") and last.is_a("LoopStart") and not last.hint
 
 
 def _stacked(steps: list[Step]) -> list[list[Step]]:

@@ -31,7 +31,7 @@ from tf2torch.ops.linear import MatMul
 from tf2torch.ops.reductions import OverClasses, Reduce
 from tf2torch.ops.reshaping import Transpose
 from tf2torch.ops.slicing import Slice
-from tf2torch.passes.stock_layers import PixelRows
+from tf2torch.passes.spatial_forms import PixelRows
 
 _SPELLED: dict[tuple[str, ...], str] = {
     ("self",): "SelfAttention",

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 import re
 from collections.abc import Hashable, Sequence
@@ -13,17 +12,14 @@ from tf2torch.ir.graph import Graph, Node, Value
 from tf2torch.ir.op import Layer, Op
 from tf2torch.ir.symbols import TRAINING_SYMBOL, Expr, Setting
 from tf2torch.ir.weights import Weight
-from tf2torch.modules.blocks import is_pointwise
 from tf2torch.modules.members import LONGEST_LITERAL
 from tf2torch.modules.outlines import layer_outline, outline
 from tf2torch.modules.sizes import Nearest, SizeSources, formula
 from tf2torch.modules.steps import Body, Member, Step, slot
+from tf2torch.modules.tensor_roles import exact_role, role_of_constant, role_of_state
 from tf2torch.ops.control import Element, LoopEnd, LoopStart, Select, State, Store
-from tf2torch.ops.detection import Suppression
-from tf2torch.ops.linear import Linear, MatMul
+from tf2torch.ops.linear import Linear
 from tf2torch.ops.reach import unconditional
-from tf2torch.ops.reshaping import Reshape
-from tf2torch.ops.slicing import Slice
 from tf2torch.ops.values import Input, Stored, uniform_value
 from tf2torch.passes.stock_layers import AdaptedConv, AdaptedLinear
 
@@ -34,13 +30,6 @@ _WEIGHT_WORD = re.compile(
 
 _TABLE = re.compile(r"embeddings?|weights?|table|kernel")
 _FOLDED_READ = re.compile(r"/read/_\d+__cf__\d+$")  # what an optimiser made of a read
-FEWEST_ANCHORS = 32
-FARTHEST_COSINE = 8
-_NUMBERS: dict[object, str] = {0: "zero", 1: "one", 1j: "imaginary_unit"}
-_EXACT_ROLES = {("SearchSorted", 0): "boundaries", ("mfcc", 1): "sample_rate"}
-_EXACT_ROLES |= {("maximum", i): "lower_bound" for i in (0, 1)}
-_EXACT_ROLES |= {("minimum", i): "upper_bound" for i in (0, 1)}
-_YOLO_ROLES = {("add", "sigmoid"): "grid", ("mul", "exp"): "anchors"}
 _PARTITION = re.compile(r"/part_\d+$")
 
 
@@ -124,16 +113,16 @@ class _Lowering:
         if isinstance(op, Stored):
             member = self._tensor(_written_out(node.output) or op.weight, False)
             if member.role == "constant":
-                member.role = _role_of_constant(node.output)
+                member.role = role_of_constant(node.output)
                 if self.is_authored:
-                    member.role = _exact_role(node.output) or member.role
+                    member.role = exact_role(node.output) or member.role
                     member.is_keyed = True  # or a module made on `meta` would lose it
             return member
         if isinstance(op, State):
             return self._tensor(op.variable, is_state=True)
         if isinstance(op, Store):
             state = self._tensor(op.variable.base, is_state=True)
-            state.role = _role_of_state(node.inputs[0])
+            state.role = role_of_state(node.inputs[0])
             state.remembers = node in self.fed and not op.variable.trainable
             return state
         if not (layer := op.layer(node)):
@@ -235,85 +224,6 @@ def _holds_frequencies(node: Node) -> bool:
         return False
     weight = node.inputs[1].weight
     return weight is not None and weight.shape[1] == 1 and not weight.trainable
-
-
-def _role_of_constant(value: Value) -> str:
-    if 0 in value.dims:
-        return "empty"
-    if value.dtype == "bool":
-        return "mask"
-    if any(
-        user.op.index_limit(user, user.inputs.index(value)) is not None
-        for user in value.users
-        if value in user.inputs
-    ):
-        return "indices"
-    roles = {_role_in(user.op) for user in value.users}
-    return roles.pop() if len(roles) == 1 else "constant"
-
-
-def _exact_role(value: Value) -> str | None:
-    """Roles that the compact style's keys came too early for."""
-    uses = [(u.op, u.inputs.index(value)) for u in value.users if value in u.inputs]
-    roles = (
-        _EXACT_ROLES.get((getattr(op, "function", op.kind), position))
-        for op, position in uses
-    )
-    if value.shape == () and value.array is not None and value.array.item() in _NUMBERS:
-        return _NUMBERS[value.array.item()]
-    if value.hint == "boundaries":
-        return value.hint
-    if role := _role_in_a_detector(value):
-        return role
-    if _leads_to_a_cosine(value):
-        return "frequencies"
-    is_boxes = value.dims[-1:] == (4,) and value.dtype == "float32"
-    if is_boxes and math.prod(value.static_shape or ()) > FEWEST_ANCHORS * 4:
-        nodes = value.node.graph.members
-        return "anchors" if any(isinstance(n.op, Suppression) for n in nodes) else None
-    return next(filter(None, roles), None)
-
-
-def _role_in_a_detector(value: Value) -> str | None:
-    """YOLO adds a grid to the sigmoid of a box's first pair, and scales anchors by the second."""
-    for user in (user for user in value.users if value in user.inputs):
-        if user.op.is_a("grid_anchors"):
-            return f"anchor_{user.op.input_names[user.inputs.index(value)]}"
-        other = user.inputs[user.inputs[0] is value] if user.inputs[1:] else value
-        is_pair = other.is_a("sigmoid", "exp") and 2 in (value.shape or ())
-        if (
-            is_pair
-            and other.node.inputs[0].is_a("Slice", "Split")
-            and len(other.shape or ()) > 3
-        ):
-            return _YOLO_ROLES.get((user.op.kind, other.node.op.kind))
-    return None
-
-
-def _leads_to_a_cosine(value: Value) -> bool:
-    """Whether it scales something that is then at most rearranged before its cosine."""
-    nodes = [u for u in value.users if u.op.is_a("mul", "Linear", "MatMul", "Einsum")]
-    for node in itertools.islice(nodes, FARTHEST_COSINE):
-        for user in node.output.users:
-            nodes += [user] * user.op.is_a("Concat", "Reshape", "Transpose", "cos")
-    return any(node.op.is_a("cos") for node in nodes)
-
-
-def _role_in(op: Op) -> str:
-    if is_pointwise(op, "add", "sub"):
-        return "offset"
-    if is_pointwise(op, "mul", "div"):
-        return "scale"
-    return "matrix" if isinstance(op, MatMul) else "constant"
-
-
-def _role_of_state(stored: Value) -> str:
-    """`h` or `c`, where it is a recurrent layer's."""
-    while not stored.hint and (
-        isinstance(op := stored.node.op, Reshape | Slice) or is_pointwise(op, "detach")
-    ):
-        stored = stored.node.inputs[0]
-    return stored.hint if stored.hint in ("h", "c") else "state"
 
 
 def _written_out(value: Value) -> Weight | None:

@@ -48,7 +48,8 @@ from tf2torch.ops.transposed_convolution import ConvTranspose
 from tf2torch.ops.unknown_rank import ReshapeTo, measured_by
 from tf2torch.ops.values import Item, Stored, scalar_in
 from tf2torch.passes.in_place import InPlace
-from tf2torch.passes.stock_layers import AdaptedConv, PixelRows
+from tf2torch.passes.spatial_forms import CausalConv, PixelRows
+from tf2torch.passes.stock_layers import AdaptedConv
 
 Outline = tuple[Any, ...]
 
@@ -65,6 +66,8 @@ def layer_outline(node: Node) -> Outline:
     """That of a node whose work a submodule does. `(x,)` is a plain call."""
     op, x = node.op, node.inputs[0]
     match op:
+        case CausalConv():
+            return (x,)
         case Conv(padding=tuple(pads)) if op._stock_padding(node) is None:
             return x, _margins(pads)
         case AdaptedConv(padding="same") if op._stock_padding(node) is None:

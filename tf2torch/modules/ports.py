@@ -27,6 +27,7 @@ _NAMELESS = re.compile(
     r"|log_softmax|maximum|minimum|decode_(jpeg|png|image)|default|fc|(nhwc|nchw)_output"
     r"|output_(layer|conv)|batch|data|merge)_?\d*(_\d+)*"
 )
+FEWEST_COLUMNS = 4
 FARTHEST_MASK = 12  # values between an input and the mask that is made of it
 FARTHEST_SCOPE = 6  # ops between an input and the scope that it is named after
 _BY_RANK = {3: "sequence", 4: "image", 5: "volume"}
@@ -46,6 +47,13 @@ def order_by_use(graph: Graph, keys: Sequence[str]) -> list[int]:
         places = (p for p, index in enumerate(order) if keys[index].startswith(owner))
         order.insert(next(places, len(order)) + 1, mask)
     return order
+
+
+def note_columns(graph: Graph) -> None:
+    """Keep the name of each column's scope, since the ops in it may yet be joined."""
+    columns = [value for value in graph.inputs if len(value.shape or ()) == 1]
+    for value in columns if len(columns) >= FEWEST_COLUMNS else ():
+        value.hint = _place(value, is_input=True, is_far=True)
 
 
 def take_ids_as_integers(graph: Graph) -> None:
@@ -108,7 +116,8 @@ def role_names(
             if role == "lengths" and (owner := _measured(value, values, names)):
                 names[index] = f"{owner}_lengths"
                 continue
-            place = _place(value, is_input, is_far=role in ("features", "ids"))
+            place = value.hint * is_input
+            place = place or _place(value, is_input, is_far=role in ("features", "ids"))
             is_vague = role in ("features", "prediction")
             names[index] = (
                 f"{place}_{role}" if place and not is_vague else place or role

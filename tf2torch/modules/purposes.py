@@ -8,9 +8,10 @@ from collections.abc import Iterator
 from tf2torch.ir.graph import Value
 from tf2torch.modules.author_names import has_weights, own_words
 from tf2torch.modules.blocks import family_of, is_activation, is_sum, majors
-from tf2torch.modules.steps import Body, Member, Step
+from tf2torch.modules.steps import Body, Member, Step, flat_steps
 from tf2torch.ops.control import Element, LoopEnd, LoopStart
 from tf2torch.ops.gathering import Embedding
+from tf2torch.ops.linear import Linear
 from tf2torch.ops.recurrent import Cell, Recurrent
 from tf2torch.ops.values import Input
 
@@ -22,6 +23,7 @@ def name_by_purpose(body: Body) -> None:
     _name_encoder_and_decoder(flow)
     _name_unrolled_cell(flow)
     _name_containers(flow)
+    _correct_names(flow)
 
 
 class _Flow:
@@ -125,3 +127,22 @@ def _name_containers(flow: _Flow) -> None:
                 chain.member.block.steps if chain.member and chain.member.block else []
             )
             _give(chain, "blocks" * any(map(family_of, inner)))
+
+
+def _correct_names(flow: _Flow) -> None:
+    """A `conv` has a convolution, and a `classifier` gives more than one plain number."""
+    for step in flow.steps:
+        member, family = step.member, family_of(step)
+        if not (member and member.block and family):
+            continue
+        inner = list(flat_steps(member.block))
+        words = member.given.split("_")
+        is_dense = {type(s.op) for s in inner if majors([s])} == {Linear}
+        if words[-1] == "conv" and is_dense:
+            member.given = "_".join([*words[:-1], "fc"])
+        is_last = (
+            family.kind == "sequence" and flow.users[step.results[0]] == flow.steps[-1:]
+        )
+        is_bare = isinstance(inner[-1].op, Linear) if inner else False
+        if is_last and is_bare and (step.results[0].shape or ())[1:] == (1,):
+            _give(step, "head" * (len(step.operands[0].shape or ()) > 2))

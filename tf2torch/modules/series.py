@@ -47,8 +47,10 @@ def collapse_series(body: Body, indexed: set[Member]) -> None:
             and _make_stages(body, items)
         ):
             continue
+        if not is_list and _list_a_path(body, stem, items):
+            continue
         if is_complete and (is_list or _are_alike(items)):
-            _collapse(body, stem, items, is_counted_from_one=first == 1)
+            _collapse(body, stem, items, first == 1, is_list)
 
 
 def _name_parallel_heads(body: Body) -> None:
@@ -96,6 +98,38 @@ def _are_alike(items: Sequence[Member]) -> bool:
     return most > 1 and 2 * most > len(items) and not is_minor
 
 
+def _list_a_path(body: Body, stem: str, items: list[Member]) -> bool:
+    """List a U-Net's blocks on the way down, or on the way up, in the order of their calls."""
+    calls = [step for step in body.steps if step.member in items]
+    uses = Counter(value for step in body.steps for value in step.operands)
+    families = Counter(map(family_of, calls))
+    path = [step for step in calls if families[family_of(step)] >= FEWEST_HEADS]
+    members = list(dict.fromkeys(step.member for step in path if step.member))
+    if len(members) != len(path) or len(set(map(family_of, path))) != 1:
+        return False
+    if any(s.conditional or len(s.results[0].shape or ()) < 4 for s in path):
+        return False
+    if any(b.operands[:1] != a.results[:1] for a, b in pairwise(path)):
+        return False
+    gives = all(sum(uses[y] for y in step.results) > 1 for step in path[:-1])
+    takes = len({x for step in path for x in step.operands[1:]}) == len(path)
+    if not (gives or takes):
+        return False
+    _hold(members, f"{stem}s")
+    for index, member in enumerate(members):
+        member.name = str(index)
+    return True
+
+
+def _hold(items: list[Member], name: str) -> Member:
+    family = Family("list")
+    family.bodies = [Body([], [], family, items)]
+    holder = Member("layers", (), block=family.bodies[0], given=name)
+    for item in items:
+        item.holder = holder
+    return holder
+
+
 def _make_stages(body: Body, items: list[Member]) -> bool:
     """Where other layers cut a chain into stretches, as in Darknet, make each a stage."""
     places = [i for i, step in enumerate(body.steps) if step.member in items]
@@ -124,25 +158,20 @@ def _make_stages(body: Body, items: list[Member]) -> bool:
 
 
 def _collapse(
-    body: Body, stem: str, items: list[Member], is_counted_from_one: bool
+    body: Body, stem: str, items: list[Member], is_counted_from_one: bool, is_list: bool
 ) -> None:
     calls = [step for step in body.steps if step.member in items]
     stacks = _stacks(body, calls) if [step.member for step in calls] == items else None
     is_all = len(body.steps) == len(calls) + 1 and body.family.kind == "scope"
     is_all &= len(body.arguments) == len(calls[-1].results) == 1
-    if stacks is not None and is_all and is_counted_from_one:
+    if stacks is not None and is_all and not is_list:
         body.family.kind = "sequence"  # `block1/unit_1` gives `block1.0`
     elif stacks is not None:
         _repeat(body, calls, stacks).given = stem
     elif is_counted_from_one and len(items) < SHORTEST_RENUMBERED:
         return
     else:
-        family = Family("list")
-        family.bodies = [Body([], [], family, items)]
-        holder = Member("layers", (), block=family.bodies[0], given=stem)
-        for item in items:
-            item.holder = holder
-        _repeat_slices(body, items, holder)
+        _repeat_slices(body, items, _hold(items, stem))
     for index, item in enumerate(items):
         item.name = str(index)
 

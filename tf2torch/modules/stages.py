@@ -15,6 +15,7 @@ from tf2torch.modules.members import entries
 from tf2torch.modules.merging import Merger, order_results
 from tf2torch.modules.scopes import Attributes
 from tf2torch.modules.steps import Body
+from tf2torch.passes.spatial_forms import make_spatial_forms
 from tf2torch.passes.stock_layers import make_stock_layers
 
 
@@ -32,6 +33,7 @@ def build_modules(
     """
     if is_authored := style == "authored":
         make_stock_layers(graph)
+        make_spatial_forms(graph)
     body = lower(
         graph, is_authored, sees_through_loops=is_authored or has_other_results
     )

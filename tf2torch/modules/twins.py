@@ -16,7 +16,7 @@ from tf2torch.modules.merging import look_of
 from tf2torch.modules.regions import idle_dropout
 from tf2torch.modules.scopes import numbering
 from tf2torch.modules.steps import Body, Family, Step
-from tf2torch.passes.stock_layers import CropLike
+from tf2torch.passes.spatial_forms import CropLike
 
 LONGEST_TWIN = 24  # steps
 

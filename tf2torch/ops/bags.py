@@ -78,6 +78,8 @@ class MultiHot(Op):
 
     def code(self, node: Node, p: Printer) -> str:
         given = f"{p(node.inputs[0])}, {self.size}, {p.dtype(self.dtype)}"
+        if (node.inputs[0].shape or ())[-1:] == (1,):
+            return f"encode_column({given})"
         return f"to_multi_hot({given}{', counts=True' * self.counts})"
 
 

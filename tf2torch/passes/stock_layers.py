@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from tf2torch.ir.graph import Graph, Node, Value
-from tf2torch.ir.op import Layer, Op, Printer, Type
-from tf2torch.ir.symbols import Dim
+from tf2torch.ir.op import Layer, Printer, Type
 from tf2torch.ir.weights import Weight
 from tf2torch.ops.convolution import Conv
 from tf2torch.ops.elementwise import Cast
-from tf2torch.ops.joining import Concat
 from tf2torch.ops.linear import Linear, MatMul
-from tf2torch.ops.pooling import Pool
 from tf2torch.ops.quantization import Quantize
 from tf2torch.ops.recurrent import Recurrent
 from tf2torch.ops.reshaping import Reshape, Transpose
@@ -64,41 +60,6 @@ class AdaptedConv(Conv):
 
 
 @dataclass(frozen=True)
-class SameConv(Conv):
-    """Pads itself, even where a stock layer's padding would do."""
-
-    def _stock_padding(self, node: Node) -> None:
-        return None
-
-
-@dataclass(frozen=True)
-class SamePool(Pool):
-    def _stock_options(self, sizes: Sequence[Dim]) -> None:
-        return None
-
-
-@dataclass(frozen=True)
-class PixelRows(Reshape):
-    """Takes a channels-first map, and cuts each pixel's channels into rows."""
-
-    def code(self, node: Node, p: Printer) -> str:
-        return f"pixels_to_rows({p(node.inputs[0])}, {p(self.shape[2])})"
-
-
-@dataclass(frozen=True)
-class CropLike(Op):
-    """Takes a channels-first map, and the map whose sizes it is cut to."""
-
-    def infer(self, node: Node) -> Type:
-        x, model = node.inputs
-        return Type(x.dtype, (*x.dims[:2], *model.dims[2:]))
-
-    def code(self, node: Node, p: Printer) -> str:
-        x, model = map(p, node.inputs)
-        return f"crop_like({x}, {model})"
-
-
-@dataclass(frozen=True)
 class StackedRecurrent(Recurrent):
     count: int = 2
 
@@ -127,79 +88,7 @@ def make_stock_layers(graph: Graph) -> None:
             _stack(node, node.op)
         elif node in graph.members and isinstance(node.op, Conv | Linear | MatMul):
             _adapt(node)
-        elif node in graph.members and isinstance(node.op, Concat):
-            _crop_to_its_partner(node)
-            _single_pixels_as_rows(node)
-        elif node in graph.members and type(node.op) is Reshape:
-            _pixels_as_rows(node)
     graph.sweep()
-    _pad_alike(graph)
-
-
-def _pad_alike(graph: Graph) -> None:
-    """Where some strided SAME layers must pad themselves, all do, and need no flag."""
-    strided: dict[type[Op], list[Node]] = {Conv: [], Pool: []}
-    for node in graph.nodes():
-        op = node.op
-        if type(op) is Conv and op.padding == "same" and max(op.kernel(node)) > 1:
-            strided[Conv] += [node] * (max(op.stride) > 1)
-        elif type(op) is Pool and op.same:
-            strided[Pool] += [node] * (max(op.stride) > 1)
-    for kind, same in ((Conv, SameConv), (Pool, SamePool)):
-        layers = (node.op.layer(node) for node in strided[kind])
-        if any(layer and layer.kind.endswith("Same") for layer in layers):
-            for node in strided[kind]:
-                node.op = same(**vars(node.op))
-
-
-def _pixels_as_rows(node: Node) -> None:
-    """A detector's head gives the numbers of several boxes at each pixel."""
-    (x,), shape = node.inputs, node.output.dims
-    if x.node.op != Transpose((0, 2, 3, 1)) or len(x.users) > 1 or len(shape) != 3:
-        return
-    depth, size = x.dims[3], shape[2]
-    if shape[0] != x.dims[0] or not (isinstance(depth, int) and isinstance(size, int)):
-        return
-    if (
-        0 < size < depth
-        and not depth % size
-        and isinstance(x.node.inputs[0].node.op, Conv)
-    ):
-        node.op = PixelRows(shape)
-        node.graph.set_inputs(node, x.node.inputs)
-
-
-def _single_pixels_as_rows(join: Node) -> None:
-    """The last head's map may be one pixel, which needs no permute, but is no other class."""
-    nodes = [part.node for part in join.inputs]
-    for node in nodes if any(isinstance(n.op, PixelRows) for n in nodes) else ():
-        if type(node.op) is Reshape and node.output.rank == 3:
-            batch, _, *sizes = node.inputs[0].shape or (0, 0)
-            if sizes == [1, 1] and batch == node.output.dims[0]:
-                node.op = PixelRows(node.output.dims)
-
-
-def _crop_to_its_partner(join: Node) -> None:
-    """A U-Net cuts the middle out of one of the two maps that it joins."""
-    if (
-        join.op != Concat(1)
-        or len(join.inputs) != 2
-        or len(join.output.shape or ()) < 3
-    ):
-        return
-    for cut, other in (join.inputs, join.inputs[::-1]):
-        entries = op.entries if (op := cut.made_by(Slice)) else ()
-        if entries[:2] != (WHOLE, WHOLE) or len(entries) != cut.rank or cut is other:
-            continue
-        (x,) = cut.node.inputs
-        axes = zip(entries[2:], x.dims[2:], cut.dims[2:])
-        if cut.dims[2:] == other.dims[2:] and all(
-            isinstance(e, Span) and (e.start or 0, e.step) == ((n - m) // 2, 1)
-            for e, n, m in axes
-        ):
-            join.graph.naming = cut.node.name
-            join.graph.replace(cut, join.graph.add(CropLike(), x, other))
-            return
 
 
 def _behind(value: Value) -> tuple[Weight, Adaptation] | None:

@@ -218,8 +218,19 @@ def cast_before_reshaping(m: Match) -> Value | None:
     return reshape(cast(m["x"], m["cast"].dtype), m.root.dims) if m["x"].shape else None
 
 
+@rule(call("where", var("mask"), var("new"), call("LoopStart").named("last")), True)
+def output_from_the_masked_state(m: Match) -> Value | None:
+    """Keras repeats its last output where a mask is off. So the cell need not give both."""
+    for user in m["new"].users if not m["last"].hint else ():
+        is_state = user.op.is_a("where") and user.inputs[2].hint == "h"
+        if is_state and user.inputs[:2] == [m["mask"], m["new"]]:
+            return pointwise("where", m["mask"], user.output, m["last"])
+    return None
+
+
 RULES = [norm_of_one_position, one_concatenation, lookup_in_place, lookup_by_product]
 RULES += [one_index, one_size, same_size, masked_scores]
 RULES += [lookup_of_one_sequence, first_of_one_sequence, norm_before_squeezing]
 RULES += [mean_without_its_axes, unit_length_over_all, leaky_relu_by_abs]
 RULES += [alike_on_every_piece, range_of_floats, cast_before_reshaping]
+RULES += [output_from_the_masked_state]

@@ -11,13 +11,15 @@ from tf2torch.patterns.recurrent.masks import fold_masks
 from tf2torch.patterns.recurrent.modes import fuse_modes
 from tf2torch.patterns.recurrent.naming import name_variables
 from tf2torch.patterns.recurrent.packing import unpack_states
-from tf2torch.patterns.recurrent.rolling import roll_up
+from tf2torch.patterns.recurrent.rolling import roll_up, start_with_a_whole_batch
 
 
 def fold_cells(graph: Graph, new_keys: bool) -> None:
     """Runs while training and inference are still apart, and leaves each loop once."""
     gates.cut_weights(graph)
     apply_rules(graph, lengths.RULES)
+    if new_keys:
+        start_with_a_whole_batch(graph)
     roll_up(graph)
     if not loops_in(graph):
         find_cells(graph)

@@ -10,8 +10,11 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
 from tf2torch.ir.graph import Graph, Node
+from tf2torch.ops.creation import fill
 from tf2torch.ops.joining import Concat, Stack
+from tf2torch.ops.values import constant
 from tf2torch.patterns.recurrent.columns import Table, are_alike
+from tf2torch.patterns.recurrent.results import is_zero
 from tf2torch.patterns.recurrent.steps import NotAlike, Values, cut_from
 
 FEWEST_STEPS = 3
@@ -32,6 +35,25 @@ def roll_up(graph: Graph) -> None:
             with contextlib.suppress(NotAlike):
                 _roll_outputs(node, count in counts)
     graph.sweep()
+
+
+def start_with_a_whole_batch(graph: Graph) -> None:
+    """A first state of one row of zeros makes the first step unlike the others."""
+    for first, second, *_ in _repeated_layers(graph.nodes()):
+        (state, *weights), shape = first.inputs, second.inputs[0].shape
+        if not (is_zero(state) and shape and state.shape == (1, *shape[1:]) != shape):
+            continue
+        users = list(first.output.users)
+        if all(
+            u.op.is_a("add") and u.output.shape == second.output.shape for u in users
+        ):
+            graph.naming = first.name
+            zeros = fill(constant(graph, 0, state.dtype), shape)
+            whole = graph.add(first.op, zeros, *weights)
+            for user in users:
+                graph.set_inputs(
+                    user, [whole if x is first.output else x for x in user.inputs]
+                )
 
 
 def _repeated_layers(nodes: Sequence[Node]) -> list[list[Node]]:

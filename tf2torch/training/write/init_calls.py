@@ -86,6 +86,8 @@ class Calls:
             return _matrix(initialiser, weight)
         is_round = all(_is_round(number) for number in (scale, shift))
         own = Statement(plain, "" if is_round else _explanation(kind, variance, weight))
+        if kind == "uniform" and is_centred and not is_round:
+            own = _glorot(variance, weight) or own
         if not is_centred or len(weight.shape) < 2 or not weight.size:
             return [own]
         draws = {
@@ -117,7 +119,7 @@ def _is_round(number: float) -> bool:
 
 def _is_usual(gain: float) -> bool:
     """tf.contrib made up for cutting a normal with a factor of 1.3."""
-    usual = (0.1, 1 / 3, 0.5, 1, 1.3, 2, 2.6, 4)
+    usual = (0.013, 0.1, 0.13, 1 / 3, 0.5, 1, 1.3, 2, 2.6, 4)
     return any(math.isclose(gain, each, rel_tol=1e-4) for each in usual)
 
 
@@ -161,7 +163,7 @@ def _scaled_by_fans(
         "{0}[:, 0].numel()": fan_out,
         "({0}[0].numel() + {0}[:, 0].numel())": fan_in + fan_out,
     }
-    found = []
+    found = _with_a_gain(kind, variance, weight)
     for text, fan in fans.items():
         gain, comment = variance * fan, ""
         if kind == "truncated" and not _is_usual(gain):
@@ -176,16 +178,52 @@ def _scaled_by_fans(
     return found
 
 
+def _with_a_gain(kind: str, variance: float, weight: Weight) -> list[Statement]:
+    """The same as a call that has a name, where there is one."""
+    fan_in, fan_out = _fans(weight)
+    if kind != "truncated":
+        gain = variance * (fan_in + fan_out) / 2
+        source = f"nn.init.xavier_{kind}_({{0}}, gain=math.sqrt({_text(gain)}))"
+        is_stock = math.isclose(gain, 1, rel_tol=1e-4)
+        return [Statement(source, "", _KERNELS)] * (_is_usual(gain) and not is_stock)
+    scale = variance * fan_in
+    if _is_usual(scale * _CUT_VARIANCE) and not _is_usual(scale):
+        text = f"{_text(scale * _CUT_VARIANCE)} / {_CUT_VARIANCE:.4f}"
+        comment = (
+            f"A unit normal that is cut at 2 has a variance of {_CUT_VARIANCE:.4f}."
+        )
+    elif not _is_usual(scale):
+        return []
+    elif _text(scale) in ("0.013", "0.13", "1.3", "2.6"):
+        text = f"{_text(scale / 1.3)} * 1.3".removeprefix("1 * ")
+        comment = "tf.contrib makes up for the cut with a factor of 1.3."
+    else:
+        text, comment = _text(scale), ""
+    return [Statement(f"variance_scaling_({{0}}, {text})", comment, _KERNELS)]
+
+
+def _own_fans(weight: Weight) -> list[tuple[int, int]]:
+    """The ways in which TensorFlow and Keras may have counted those of its variable."""
+    shape = weight.sources[0].shape
+    window, sizes = math.prod(shape[:-2]), (shape or (1,)) * 2
+    others = (
+        (math.prod(shape[:n]), math.prod(shape[n:])) for n in range(1, len(shape))
+    )
+    return [(window * sizes[-2], window * sizes[-1]), *others]
+
+
+def _glorot(variance: float, weight: Weight) -> Statement | None:
+    for fan_in, fan_out in _own_fans(weight):
+        if math.isclose(variance * (fan_in + fan_out), 2, rel_tol=1e-4):
+            return Statement(f"glorot_uniform_({{0}}, {fan_in=}, {fan_out=})")
+    return None
+
+
 def _explanation(kind: str, variance: float, weight: Weight) -> str:
     """The formula behind a scale that TensorFlow took from the shape of its own variable."""
     shape = weight.sources[0].shape
-    window, sizes = math.prod(shape[:-2]), (shape or (1,)) * 2
-    pairs = [(window * sizes[-2], window * sizes[-1])]
-    pairs += [
-        (math.prod(shape[:n]), math.prod(shape[n:])) for n in range(1, len(shape))
-    ]
     variance *= _CUT_VARIANCE if kind == "truncated" else 1
-    for fan_in, fan_out in pairs:
+    for fan_in, fan_out in _own_fans(weight):
         names = {
             "Glorot": 2 / max(fan_in + fan_out, 1),
             "He": 2 / max(fan_in, 1),

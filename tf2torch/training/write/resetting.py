@@ -16,6 +16,7 @@ from tf2torch.ir.dtypes import FLOATS
 from tf2torch.modules.members import StoredTensor
 from tf2torch.training.read.keras_initialisers import Initialiser
 from tf2torch.training.write.init_calls import ONES, ZEROS, Call, Calls, Statement
+from tf2torch.training.write.joined_kernels import LINES, joined_kernels
 
 LARGE_MODULE = 2_000_000  # values, past which drawing them takes noticeable time
 # These two keep the search linear in the number of parameters.
@@ -31,6 +32,7 @@ class _Tensor:
     calls: Sequence[Call] | None  # each of them right; None where any will do
     given: Call | None  # by the constructor or the loop; None for PyTorch's own draw
     is_looped: bool = False
+    is_set_later: bool = False  # by the lines for recurrent layers
 
     @property
     def is_right(self) -> bool:
@@ -57,8 +59,11 @@ def initialisation(
     calls = Calls(known, sum(entry.weight.size for entry in stored) > LARGE_MODULE)
     # `named_parameters` gives a tied parameter once, under its first name.
     distinct: dict[object, _Tensor] = {}
+    joined = joined_kernels(stored, known)
     for entry in (entry for entry in stored if entry.weight.dtype in FLOATS):
         tensor = _Tensor(entry, calls.for_weight(entry.weight), _constructed(entry))
+        if entry.key in joined:
+            tensor.calls, tensor.is_set_later = None, True
         distinct.setdefault(entry.weight if entry.trainable else entry.key, tensor)
     tensors = list(distinct.values())
     parameters, explained = [t for t in tensors if t.entry.is_parameter], set[str]()
@@ -80,7 +85,7 @@ def initialisation(
         lines += _statements(call, "self.get_parameter(name)", explained, 4)
     for call, entry in filter(None, (single.get(t.entry.key) for t in tensors)):
         lines += _statements(call, _reference(entry), explained)
-    return lines, _notes(tensors)
+    return lines + LINES * bool(joined), _notes(tensors)
 
 
 def _are_many(entries: Sequence[StoredTensor]) -> bool:
@@ -136,12 +141,14 @@ def _branches(parameters: Sequence[_Tensor]) -> list[tuple[_Test, Call]]:
     """
     branches: list[tuple[_Test, Call]] = []
     kernels = [tensor for tensor in parameters if "bias" not in tensor.entry.key]
+    # A recurrent layer's tensors could otherwise be reached only by strings.
+    is_wanted = any(t.entry.key.endswith("_l0") and t.calls for t in parameters)
     for counted in kernels, parameters:
         while len(branches) < MOST_BRANCHES:
             options = (_best_call(test, counted) for test in _tests(counted))
             gain, test, call = max(options, key=lambda option: option[0])
             # A branch takes two lines, and the loop a third.
-            if gain < 2 + (not branches):
+            if gain < 2 + (not branches) and not (gain > 0 and is_wanted):
                 break
             branches.insert(0, (test, call))
             for tensor in (each for each in parameters if test.holds(each.entry)):
@@ -239,7 +246,11 @@ def _reference(entry: StoredTensor) -> str:
 
 def _notes(tensors: Sequence[_Tensor]) -> list[str]:
     parameters = [t for t in tensors if t.entry.is_parameter and t.entry.weight.sources]
-    unknown = [tensor for tensor in parameters if tensor.calls is None]
+    unknown = [
+        tensor
+        for tensor in parameters
+        if tensor.calls is None and not tensor.is_set_later
+    ]
     if not unknown:
         return []
     is_all = len(unknown) == len(parameters)
