@@ -64,6 +64,25 @@ def test_fx_torchscript_and_the_meta_device(tmp_path, style):
             torch.testing.assert_close(form(x), loaded(x))
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_dtype_is_read_from_inside_a_container(tmp_path):
+    def build(ids):
+        x = tf.cast(ids, tf.float32)
+        for index in range(4):
+            x = tf.tanh(x @ variable(f"dense_{index}/kernel", 3, 3))
+        return x
+
+    net = compare(build, (IMAGE[0, 0] * 3).astype("int32"), gradients=False)
+    assert "[0].weight.dtype" in net.source
+    (tmp_path / "net.py").write_text(net.source)
+    model, ids = (
+        import_file(tmp_path / "net.py").Net().double(),
+        torch.ones(12, 3).int(),
+    )
+    for form in (torch.fx.symbolic_trace(model), torch.jit.script(model)):
+        torch.testing.assert_close(form(ids), model(ids))
+
+
 @pytest.mark.slow
 def test_fsdp2_on_two_processes(tmp_path):
     written(tmp_path, "authored")

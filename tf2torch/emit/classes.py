@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tf2torch.emit.constructors import Construct, construct_of
 from tf2torch.emit.expressions import tidy
 from tf2torch.emit.factories import repeated_sequences
-from tf2torch.emit.freezing import freezing_lines, reach, tying_lines
-from tf2torch.emit.function import Context, printed_lines
+from tf2torch.emit.freezing import freezing_lines, tying_lines
+from tf2torch.emit.function import Context, is_opaque, printed_lines
 from tf2torch.emit.hints import argument_names, standing_names, value_hints
 from tf2torch.emit.instance_numbers import head_widths, kept_numbers, output_widths
 from tf2torch.emit.names import all_global_names
@@ -240,9 +241,9 @@ def _some_weight(family: Family) -> str | None:
     )
     keys = [key for key in first if all(key in other for other in others)]
     keys = [key for key in keys if not first[key].member.is_keyed] or keys
-    if key := min(keys, key=lambda key: max(key.count("."), 1), default=None):
-        return reach(key, "get_parameter" if first[key].is_parameter else "get_buffer")
-    return None
+    paths = {key: re.sub(r"\.(\d+)(?=\.)", r"[\1]", f"self.{key}") for key in keys}
+    ranks = {key: (is_opaque(paths[key]), max(key.count("."), 1)) for key in keys}
+    return paths[min(keys, key=ranks.__getitem__)] if keys else None
 
 
 def _make_skip_optional(join: Printed, main: Value) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import itertools
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -52,6 +53,11 @@ class Context:
     results: Mapping[Value, str] = field(default_factory=dict)
     result_class: str = ""  # wraps several results
     some_weight: str | None = None  # a float32 tensor of the module, as source
+
+
+def is_opaque(weight: str) -> bool:
+    """Type checkers see through neither a container's items nor nn.LSTM's attributes."""
+    return bool(re.search(r"\[|_l\d+(_reverse)?\b", weight))
 
 
 def function_lines(steps: list[Step], context: Context) -> list[str]:
@@ -103,7 +109,8 @@ class Writer:
         reads = sum(
             p.names.count(FLOAT) for step in structure.steps for p in step.parts
         )
-        self.names_dtype = bool(self.dtype) and reads > bool(context.some_weight)
+        is_inline = bool(context.some_weight) and not is_opaque(self.dtype or "")
+        self.names_dtype = bool(self.dtype) and reads > is_inline
         self.names_dtype &= "dtype" not in context.arguments.values()
         spelled = "dtype" if self.names_dtype else self.dtype or "x.dtype"
         self.expressions = Expressions(structure, likely_names, spelled)
@@ -130,8 +137,10 @@ class Writer:
         return source and f"{source}.dtype"
 
     def lines(self) -> list[str]:
-        first = [f"dtype = {self.dtype}"] * self.names_dtype
-        return first + lines_of(self.block(self.structure.top))
+        first = f"dtype = {self.dtype}"
+        if is_opaque(self.dtype or ""):
+            first = f"dtype: torch.dtype = {self.dtype}  # type: ignore"
+        return [first] * self.names_dtype + lines_of(self.block(self.structure.top))
 
     def block(self, block: Block) -> list[ast.stmt]:
         lines = []
