@@ -251,7 +251,7 @@ def test_a_stateful_layer_holds_its_own_state():
     first = net(x)[0]
     assert_close(first, model(x))
     assert_close(net(x)[0], model(x))
-    assert classes_of(net.model.children()) == {"StatefulLSTM"}
+    assert net.source.count("class StatefulLSTM") == 1 == net.source.count("nn.LSTM(")
     net.model.reset_state()
     assert_close(net(x)[0], first)
 
@@ -316,13 +316,15 @@ def test_one_row_of_zeros_starts_a_stock_recurrent_layer():
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
-def test_a_u_net_is_two_loops_that_torchscript_and_fx_take(tmp_path):
+@pytest.mark.parametrize(("depth", "skip"), [(5, "skips[3 - i]"), (4, "skips.pop()")])
+def test_a_u_net_is_two_loops_that_torchscript_and_fx_take(tmp_path, depth, skip):
     def build(x):
         skips = []
-        for index in range(1, 6):
+        for index in range(1, depth + 1):
             with tf.name_scope(f"down_{index}"):
                 x = conv(tf.tanh(conv(x, "first")), "second")
-            skips.append(x)
+                skips.append(x)
+                x = conv(x, "shrink") if depth == 4 else x
         for index in range(4, 0, -1):
             with tf.name_scope(f"up_{index}"):
                 x = conv(
@@ -332,8 +334,8 @@ def test_a_u_net_is_two_loops_that_torchscript_and_fx_take(tmp_path):
         return x
 
     net = authored(build, IMAGES)
-    assert (len(net.model.downs), len(net.model.ups)) == (5, 4)
-    assert "x = up(x, skips[3 - i])" in net.source
+    assert (len(net.model.downs), len(net.model.ups)) == (depth, 4)
+    assert f"x = up(x, {skip})" in net.source
     (tmp_path / "net.py").write_text(net.source)
     model, x = import_file(tmp_path / "net.py").Net(), torch.randn(2, 4, 9, 8)
     for form in (torch.jit.script(model), torch.fx.symbolic_trace(model)):
@@ -389,3 +391,114 @@ def test_a_phase_survives_a_change_of_dtype():
     model, x = authored(polar, X).model, torch.from_numpy(X)
     wanted = model(x)
     torch.testing.assert_close(model.to(torch.float32)(x), wanted)
+
+
+@pytest.mark.parametrize(("low", "is_causal"), [(-1e10, True), (-3.0, False)])
+def test_a_mask_that_allows_for_a_cache_is_causal(low, is_causal):
+    def build(query, key, value):
+        scores = tf.matmul(query, key, transpose_b=True) * 0.5
+        rows, columns = tf.shape(scores)[2], tf.shape(scores)[3]
+        seen = tf.range(rows)[:, None] >= tf.range(columns) - columns + rows
+        mask = tf.reshape(tf.cast(seen, tf.float32), [1, 1, rows, columns])
+        return tf.nn.softmax(scores * mask - -low * (1 - mask)) @ value
+
+    def attend(x):
+        return build(x, tf.tanh(x), x * x)
+
+    net = authored(attend, normal(2, 3, 5, 4), shapes=[(2, 3, None, 4)])
+    assert ("is_causal=True" in net.source) == is_causal
+
+
+def test_noise_takes_its_shape_from_what_it_meets():
+    noise = layers.Lambda(lambda x: tf.exp(x) * tf.random.normal(tf.shape(x)))
+    x = tf_keras.Input((6,))
+    net = convert(tf_keras.Model(x, noise(layers.Dense(6)(x))), style="authored")
+    assert "torch.randn_like(std)" in net.source
+    (drawn,) = net(np.zeros((4000, 6), "float32"))
+    assert abs(drawn.mean()) < 0.05 and abs(drawn.std() - 1) < 0.05
+
+
+def test_a_flattened_maps_width_is_a_product():
+    stack = [tf_keras.Input((9, 8, 4)), layers.Conv2D(5, 3), layers.Flatten()]
+    net = from_keras(tf_keras.Sequential([*stack, layers.Dense(2)]), IMAGES)
+    assert "nn.Linear(5 * 7 * 6, 2)" in net.source
+
+
+def test_a_network_that_only_calls_one_module_is_that_module():
+    def build(x):
+        with tf.name_scope("tower"):
+            return dense(tf.tanh(dense(x, "hidden")), "out")
+
+    assert authored(build, X).source.count("(nn.Module)") == 1
+
+
+def test_a_pyramid_of_fixed_filters_is_two_loops_over_buffers(tmp_path):
+    def filtered(x, kernel, stride):
+        x = tf.transpose(tf.pad(x, [[0, 0], [0, 0], [1, 1]]), [0, 2, 1])
+        return tf.transpose(tf.nn.conv1d(x, kernel, stride, "VALID"), [0, 2, 1])
+
+    @tf.function(input_signature=[tf.TensorSpec([2, 1, 256])])
+    def pyramid(x):
+        low, bank = tf.constant(normal(3, 1, 1)), tf.constant(normal(3, 1, 30, seed=1))
+        levels = [x]
+        for _ in range(7):
+            levels.append(filtered(levels[-1], low, 2))
+        bands = [
+            tf.sin(filtered(level, bank, 2**index)) ** 2 * 3 - 1
+            for index, level in enumerate(levels[::-1])
+        ]
+        return tf.concat(bands, 1)
+
+    module = tf.Module()
+    module.pyramid = pyramid
+    tf.saved_model.save(module, tmp_path / "saved")
+    net, x = convert(tmp_path / "saved", tmp_path, style="authored"), normal(2, 1, 256)
+    assert_close(net(x)[0], pyramid(x), 1e-4)
+    assert net.source.count("F.conv1d") == 2 and "levels[::-1]" in net.source
+    assert "padding=1" in net.source and not list(net.model.parameters())
+    for form in (torch.jit.script(net.model), torch.fx.symbolic_trace(net.model)):
+        torch.testing.assert_close(form(torch.tensor(x)), net.model(torch.tensor(x)))
+
+
+@settings(max_examples=12)
+@given(st.lists(st.integers(-7, 7), min_size=4, max_size=5, unique=True), st.booleans())
+def test_shifted_copies_are_joined_by_one_call(shifts, is_shift):
+    def moved(x, n):
+        cut = x[:, n:] if n >= 0 else x[:, :n]
+        return tf.pad(
+            cut, [[0, 0], [0, abs(n)] if (n >= 0) == is_shift else [abs(n), 0]]
+        )
+
+    net = authored(lambda x: tf.concat([moved(x, n) for n in shifts], 0), normal(2, 8))
+    assert (f"shifts={shifts}" in net.source) == is_shift
+
+
+def test_pixel_shuffles_are_upsampling_blocks():
+    x = y = tf_keras.Input((9, 8, 4))
+    for _ in range(2):
+        y = tf.nn.relu(tf.nn.depth_to_space(layers.Conv2D(16, 3)(y), 2))
+    net = from_keras(tf_keras.Model(x, y), IMAGES)
+    assert net.source.count("class UpsampleBlock") == 1
+
+
+def test_a_long_forward_has_a_method_for_each_stage():
+    def stage(x, name):
+        def refine(x):
+            for index in range(7):
+                x = tf.sin(x) * tf.cos(x + index) - x * 0.5
+                x = x / (tf.abs(x) + 1) if index % 3 else x * tf.tanh(x)
+            return x @ kernel
+
+        with tf.name_scope(name):
+            kernel = variable("kernel", 6, 6)
+        return tf.cond(tf.reduce_sum(x) > 0, lambda: refine(x), lambda: x + 1)
+
+    def build(x):
+        return stage(stage(stage(x, "coarse"), "fine"), "finest")
+
+    net = authored(build, X + 2, more=[(X - 9,), (X,)])
+    assert [name for name in vars(type(net.model)) if name.startswith("run_")] == [
+        "run_coarse",
+        "run_fine",
+        "run_finest",
+    ]

@@ -43,3 +43,8 @@ def from_polar(magnitude: Tensor, angle: Tensor) -> Tensor:
 def at_least_float32(x: Tensor) -> Tensor:
     """Undo what autocast did to `x`, for code that 16 bits are too few for."""
     return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
+def join_shifted(x: Tensor, shifts: list[int], dim: int) -> Tensor:
+    """Join copies of `x`, each moved left by one of the shifts and filled up with zeros."""
+    return torch.cat([F.pad(x, (-shift, shift)) for shift in shifts], dim=dim)

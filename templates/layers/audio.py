@@ -10,7 +10,7 @@ def audio_spectrogram(
     audio: Tensor, window: int, stride: int, squared: bool = False
 ) -> Tensor:
     """[samples, channels] to [channels, frames, bins], under a periodic Hann window."""
-    size = 1
+    size = 1  # the next power of 2
     while size < window:
         size *= 2
     if len(audio) < window:
@@ -21,18 +21,33 @@ def audio_spectrogram(
     return (magnitude.square() if squared else magnitude).to(audio.dtype)
 
 
+def mel_filters(
+    bins: Tensor, bin_width: Tensor, low: float, high: float, bands: int
+) -> Tensor:
+    """[bins, bands] triangles, evenly spaced on the mel scale from `low` to `high` Hz."""
+    knee = 700  # in Hz, where that scale turns from linear to logarithmic
+    first, last = math.log1p(low / knee), math.log1p(high / knee)
+    places = ((bins * bin_width / knee).log1p() - first) / (last - first) * (bands + 1)
+    peaks = torch.arange(1, bands + 1, dtype=bins.dtype, device=bins.device)
+    triangles = (1 - (places[:, None] - peaks).abs()).clamp(min=0)
+    # TensorFlow begins one bin past the nearest to `low`, so as to leave out 0 Hz.
+    start, stop = (1.5 + low / bin_width).floor(), (high / bin_width).floor()
+    return torch.where(((bins >= start) & (bins <= stop))[:, None], triangles, 0)
+
+
+def cosine_transform(x: Tensor, count: int) -> Tensor:
+    """The first `count` coefficients of the last axis' DCT-II."""
+    size = x.shape[-1]
+    places = torch.arange(size, dtype=x.dtype, device=x.device)
+    cosines = (math.pi / size * (places[:, None] + 0.5) * places[:count]).cos()
+    return x @ cosines * math.sqrt(2 / size)
+
+
 def mfcc(
     power: Tensor, sample_rate: Tensor, low: float, high: float, bands: int, count: int
 ) -> Tensor:
     """The first `count` cepstral coefficients of `bands` mel bands from `low` to `high` Hz."""
     bins = torch.arange(power.shape[-1], dtype=torch.float64, device=power.device)
-    width = sample_rate.double() / 2 / bins[-1]
-    is_used = (bins >= (1.5 + low / width).floor()) & (bins <= (high / width).floor())
-    first, last = math.log1p(low / 700), math.log1p(high / 700)
-    places = ((bins * width / 700).log1p() - first) / (last - first) * (bands + 1)
-    band = torch.arange(bands, dtype=torch.float64, device=power.device)
-    triangles = (1 - (places[:, None] - 1 - band).abs()).clamp(min=0)
-    energies = power.double().sqrt() @ torch.where(is_used[:, None], triangles, 0)
-    cosines = (math.pi / bands * (band[:, None] + 0.5) * band[:count]).cos()
-    cepstrum = energies.clamp(min=1e-12).log() @ cosines * math.sqrt(2 / bands)
-    return cepstrum.to(power.dtype)
+    filters = mel_filters(bins, sample_rate.double() / 2 / bins[-1], low, high, bands)
+    energies = power.double().sqrt() @ filters
+    return cosine_transform(energies.clamp(min=1e-12).log(), count).to(power.dtype)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 def pixels_to_rows(x: Tensor, size: int) -> Tensor:
     """A head's channels as a row of `size` numbers for each box at each pixel."""
-    return x.permute(0, 2, 3, 1).reshape(x.shape[0], -1, size)
+    return torch.unflatten(x.permute(0, 2, 3, 1).flatten(1), 1, (-1, size))
 
 
 def grid_anchors(ys: Tensor, xs: Tensor, heights: Tensor, widths: Tensor) -> Tensor:
@@ -50,9 +50,9 @@ def regress_boxes(boxes: Tensor, deltas: Tensor) -> Tensor:
 
 def square_boxes(boxes: Tensor, margin: float) -> Tensor:
     """Stretch each box's shorter side to the longer one, about its centre."""
-    sides = boxes[:, 2:] - boxes[:, :2] + margin
-    growth = (sides.amax(dim=1, keepdim=True) - sides) / 2
-    return boxes + torch.cat([-growth, growth], dim=1)
+    sides = boxes[..., 2:] - boxes[..., :2] + margin
+    growth = (sides.amax(dim=-1, keepdim=True) - sides) / 2
+    return boxes + torch.cat([-growth, growth], dim=-1)
 
 
 def pad_or_clip(x: Tensor, length: int, fill: float = 0.0) -> Tensor:

@@ -79,10 +79,10 @@ def crop_center(x: Tensor, sizes: list[int]) -> Tensor:
     return x
 
 
-def crop_like(x: Tensor, model: Tensor) -> Tensor:
-    """The middle of `x`, as large as `model` along each spatial axis."""
+def crop_like(x: Tensor, other: Tensor) -> Tensor:
+    """The middle of `x`, as large as `other` along each spatial axis."""
     for dim in range(2, x.dim()):
-        x = x.narrow(dim, (x.shape[dim] - model.shape[dim]) // 2, model.shape[dim])
+        x = x.narrow(dim, (x.shape[dim] - other.shape[dim]) // 2, other.shape[dim])
     return x
 
 

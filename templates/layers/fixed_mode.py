@@ -15,7 +15,7 @@ def with_moving_statistics(
 def normalize_batch(
     x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float
 ) -> Tensor:
-    # Unlike F.batch_norm, this takes one value per channel, as TensorFlow does.
+    # F.batch_norm refuses a batch with one value in each channel. TensorFlow does not.
     cudnn = torch.backends.cudnn.enabled
     return torch.batch_norm(x, weight, bias, None, None, True, 0.0, eps, cudnn)
 

@@ -17,9 +17,10 @@ def variance_scaling_(weight: Tensor, scale: float) -> None:
     weight.data.uniform_(-edge, edge).erfinv_().mul_(math.sqrt(2 * scale / fan_in))
 
 
-def glorot_uniform_(weight: Tensor, fan_in: int, fan_out: int) -> None:
-    """With the fans of TensorFlow's variable, whose shape is not this weight's."""
-    bound = math.sqrt(6 / (fan_in + fan_out))
+def glorot_uniform_(weight: Tensor, tf_shape: tuple[int, ...]) -> None:
+    """TensorFlow counts the fans on its variable's shape, as if that were a kernel's."""
+    *window, inputs, outputs = tf_shape
+    bound = math.sqrt(6 / (math.prod(window) * (inputs + outputs)))
     nn.init.uniform_(weight, -bound, bound)
 
 

@@ -210,7 +210,7 @@ def test_a_scale_from_tensorflows_own_shape_is_explained(tmp_path):
         return tf.nn.depthwise_conv2d(x, kernel, [1] * 4, "SAME")
 
     source, _ = check(fresh_checkpoint(build, tmp_path), tmp_path, outputs="y")
-    assert "glorot_uniform_(" in source and "fan_in=270, fan_out=63)" in source
+    assert "glorot_uniform_(" in source and "tf_shape=(3, 3, 30, 7))" in source
 
 
 @pytest.mark.parametrize(
@@ -238,7 +238,7 @@ def test_a_cells_one_kernel_is_drawn_as_one(second, tmp_path):
         return x
 
     source, _ = check(fresh_checkpoint(build, tmp_path), tmp_path, outputs="y")
-    assert ("glorot_over_input_and_state_(layer)" in source) == (second is None)
+    assert ("glorot_over_input_and_state_(self." in source) == (second is None)
 
 
 def test_the_work_grows_in_step_with_the_layers():

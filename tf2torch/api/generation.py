@@ -60,6 +60,8 @@ class Generated:
             remarks.insert(
                 0, f"Features, in {features.name}, makes these inputs from raw ones."
             )
+        if options.no_weights and description.unloaded_constants():
+            remarks.append("Its constant tables are zero until a checkpoint is loaded.")
         provenance = Provenance(self._origin, model.written_by, remarks)
         module = module_source(translation.body, self._record, provenance)
         self.sources[targets.module] = module

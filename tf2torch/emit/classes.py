@@ -11,9 +11,16 @@ from tf2torch.emit.constructors import Construct, construct_of
 from tf2torch.emit.expressions import tidy
 from tf2torch.emit.factories import repeated_sequences
 from tf2torch.emit.freezing import freezing_lines, tying_lines
-from tf2torch.emit.function import Context, is_opaque, printed_lines
+from tf2torch.emit.function import Context, is_opaque, written
 from tf2torch.emit.hints import argument_names, standing_names, value_hints
-from tf2torch.emit.instance_numbers import head_widths, kept_numbers, output_widths
+from tf2torch.emit.instance_numbers import (
+    cell_widths,
+    flattened_widths,
+    head_widths,
+    kept_numbers,
+    output_widths,
+)
+from tf2torch.emit.methods import Method, in_stages, tensors_type
 from tf2torch.emit.names import all_global_names
 from tf2torch.emit.parameters import Constructor
 from tf2torch.emit.printer import MARK, Part, Printed
@@ -30,16 +37,6 @@ from tf2torch.modules.members import entries, has_key, walk
 from tf2torch.modules.names import Namespace
 from tf2torch.modules.partial import partial_body
 from tf2torch.modules.steps import Body, Family, Member
-
-MOST_RESETS = 4  # lines of `reset_state`
-
-
-@dataclass(frozen=True)
-class Method:
-    name: str
-    parameters: list[str]
-    returns: str
-    lines: list[str]
 
 
 @dataclass(frozen=True)
@@ -77,6 +74,7 @@ def write_classes(body: Body, interface: Interface) -> list[Class]:
 class _Writer:
     def __init__(self, root: Body, interface: Interface) -> None:
         self.root = root
+        self.spelled = flattened_widths(root)
         self.calls: dict[Body, Construct] = {}
         # A module for inference freezes itself whole, in its setup.
         self.freezing = {} if root.setup else freezing_lines(root)
@@ -84,7 +82,10 @@ class _Writer:
 
     def _construct(self, member: Member) -> Construct:
         if member.block is None:
-            return construct_of(member)
+            plain = construct_of(member)
+            return replace(
+                plain, arguments={**plain.arguments, **self.spelled.get(member, {})}
+            )
         if member.block in self.calls:
             return self.calls[member.block]
         is_sequence = member.block.family.kind == "sequence"
@@ -122,11 +123,14 @@ class _Writer:
         ]
         places = kept_numbers(family)
         kept = list(dict.fromkeys(places.values()))
-        multiples, names = head_widths(family, kept), [m.name for m in model.members]
+        names, relations = [m.name for m in model.members], head_widths(family, kept)
+        relations += cell_widths(family) if self.root.is_authored else []
         constructor = Constructor(
-            attributes, count, names, self.root.is_authored, multiples
+            attributes, count, names, self.root.is_authored, relations
         )
-        constructor.parameters += dict.fromkeys([*(p for _, p in multiples), *kept])
+        constructor.parameters += dict.fromkeys(
+            [*(r.parameter for r in relations), *kept]
+        )
         sources = {place: f"self.{each.origin}" for place, each in places.items()}
         steps = class_steps(model, sources, self.hints)
         has_skip = None
@@ -156,7 +160,7 @@ class _Writer:
         init = Method("__init__", constructor.declarations(), "None", lines)
         is_needed = bool(init.parameters or lines[1:])
         return Class(
-            family.name, [init] * is_needed + [_method("forward", steps, context)]
+            family.name, [init] * is_needed + [_method("forward", steps, context)[0]]
         )
 
     def root_class(self, interface: Interface) -> Class:
@@ -179,18 +183,19 @@ class _Writer:
         settings = [f"{s.name}: {setting_type(s)} = {s.default}" for s in body.settings]
         methods = [Method("__init__", settings, "None", lines)]
         forward = replace(context, result_class=interface.result_class)
-        methods.append(_method("forward", steps, forward))
+        taken = {*(member.name for member in body.members), *body.partial_forwards}
+        method, tensors = _method("forward", steps, forward)
+        methods += in_stages(method, tensors, taken) if body.is_authored else [method]
         for name, positions in body.partial_forwards.items():
             part = partial_body(body, positions)
             arguments = {value: interface.arguments[value] for value in part.arguments}
             steps = class_steps(part, {}, self.hints)
-            methods.append(_method(name, steps, replace(context, arguments=arguments)))
+            methods.append(
+                _method(name, steps, replace(context, arguments=arguments))[0]
+            )
         if body.initialisation:
             methods.append(Method("reset_parameters", [], "None", body.initialisation))
-        if state := [path for path, member in walk(body) if member.remembers]:
-            resets = [f"self.{path} = torch.zeros_like(self.{path})" for path in state]
-            if len(resets) > MOST_RESETS and (loop := _reset_loop(body)):
-                resets = loop
+        if resets := _reset_lines(body):
             methods.append(Method("reset_state", [], "None", resets))
         return Class(interface.name, methods)
 
@@ -204,33 +209,35 @@ class _Writer:
         )
 
 
-def _method(name: str, steps: list[Printed], context: Context) -> Method:
-    count = len(steps[-1].parts)
-    returns = "Tensor" if count == 1 else f"tuple[{', '.join(['Tensor'] * count)}]"
+def _method(
+    name: str, steps: list[Printed], context: Context
+) -> tuple[Method, set[str]]:
+    """With the names of its variables that hold tensors."""
+    returns = context.result_class or tensors_type(len(steps[-1].parts))
     parameters = [f"{argument}: Tensor" for argument in context.arguments.values()]
-    return Method(
-        name, parameters, context.result_class or returns, printed_lines(steps, context)
-    )
+    lines, names = written(steps, context)
+    tensors = {name for value, name in names.items() if value.kind == "tensor"}
+    return Method(name, parameters, returns, lines), tensors
 
 
-def _reset_loop(root: Body) -> list[str]:
-    """One loop, where all the state is in layers of one class."""
-    held = {m for _, m in walk(root) if m.remembers}
-    layers = [
-        m.block for _, m in walk(root) if m.block and m.block.family.kind == "stateful"
+def _reset_lines(root: Body) -> list[str]:
+    """A line for each state, or a loop over the layers that hold their own."""
+    families = [
+        f
+        for f in families_in(root.family)
+        if f.kind == "stateful" and any(m.remembers for m in f.bodies[0].members)
     ]
-    inner = {m for layer in layers for m in layer.members}
-    if not held <= inner or len({layer.family for layer in layers}) != 1:
-        return []
-    return [
-        "for layer in self.modules():",
-        f"    if isinstance(layer, {layers[0].family.name}):",
-        *(
-            f"        layer.{m.name} = torch.zeros_like(layer.{m.name})"
-            for m in layers[0].members
-            if m.remembers
-        ),
+    inner = {member for f in families for body in f.bodies for member in body.members}
+    own = [
+        path for path, member in walk(root) if member.remembers and member not in inner
     ]
+    lines = [f"self.{path} = torch.zeros_like(self.{path})" for path in own]
+    lines += ["for layer in self.modules():"] * bool(families)
+    for family in families:
+        lines.append(f"    if isinstance(layer, {family.name}):")
+        names = (member.name for member in family.bodies[0].members if member.remembers)
+        lines += [f"        layer.{n} = torch.zeros_like(layer.{n})" for n in names]
+    return lines
 
 
 def _some_weight(family: Family) -> str | None:

@@ -24,6 +24,7 @@ from tf2torch.modules.steps import Member
 REQUIRED = inspect.Parameter.empty
 SHORTEST_COMPREHENSION = 3
 LONGEST_PROGRESSION = 64
+LONGEST_TUPLE = 8
 # These take *args, and document the parameters of their base class.
 _RECURRENT = {"nn.LSTM", "nn.GRU", "nn.RNN"}
 
@@ -117,6 +118,8 @@ class Construct:
         return f"{self.kind}({', '.join(texts)})"
 
     def _container_text(self) -> str:
+        if self.kind == "nn.ModuleList" and (listed := _over_a_tuple(self.children)):
+            return f"{self.kind}({listed})"
         runs, done = [], 0  # each a comprehension, or else one item
         while done < len(self.children):
             count, formula = _progression(self.children, done)
@@ -130,6 +133,27 @@ class Construct:
         if self.kind == "nn.ModuleList":
             items = runs[0][1] if len(runs) == 1 and runs[0][0] else f"[{items}]"
         return f"{self.kind}({items})"
+
+
+def _over_a_tuple(items: Sequence[Construct]) -> str | None:
+    """A comprehension, where the items differ in one argument and follow no formula."""
+    first = items[0]
+    if len({item.outline() for item in items}) > 1 or first.children or first.is_tensor:
+        return None
+    columns = {
+        name: [item.arguments.get(name) for item in items] for name in first.arguments
+    }
+    varying = [
+        name for name, values in columns.items() if values.count(values[0]) < len(items)
+    ]
+    is_irregular = len(items) > SHORTEST_COMPREHENSION and _progression(items, 0)[0] < 2
+    if len(varying) != 1 or not is_irregular or len(items) > LONGEST_TUPLE:
+        return None
+    (name,) = varying
+    if not all(type(value) is int for value in columns[name]):
+        return None
+    formula = replace(first, arguments={**first.arguments, name: Code("n")})
+    return f"[{formula.text()} for n in {tuple(columns[name])}]"
 
 
 def _progression(children: Sequence[Construct], start: int) -> tuple[int, Construct]:

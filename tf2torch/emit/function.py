@@ -61,7 +61,7 @@ def is_opaque(weight: str) -> bool:
 
 
 def function_lines(steps: list[Step], context: Context) -> list[str]:
-    return printed_lines(polished(print_steps(steps, context.member), {}), context)
+    return written(polished(print_steps(steps, context.member), {}), context)[0]
 
 
 def polished(steps: list[Printed], hints: Mapping[Value, str]) -> list[Printed]:
@@ -81,7 +81,10 @@ def _with_gates_in_order(steps: list[Printed]) -> list[Printed]:
     return list(dict.fromkeys(ordered))
 
 
-def printed_lines(steps: list[Printed], context: Context) -> list[str]:
+def written(
+    steps: list[Printed], context: Context
+) -> tuple[list[str], Mapping[Value, str]]:
+    """The lines, and the variable that each value has in them."""
     # An argument keeps its name, so a helper of that name goes by an alias.
     hidden = (all_global_names() - global_names()) & set(context.arguments.values())
     helpers = {name: variable(f"{name}_") for name in hidden}
@@ -93,10 +96,10 @@ def printed_lines(steps: list[Printed], context: Context) -> list[str]:
     writer = Writer(structure, context, context.arguments)
     lines = writer.lines()
     if all(len(line) <= WIDEST_LINE for line in lines):
-        return lines
+        return lines, writer.variables.names
     # What is inlined decides the names, and the names decide what fits on a line.
     writer = Writer(structure, context, writer.variables.names)
-    return writer.lines()
+    return writer.lines(), writer.variables.names
 
 
 class Writer:

@@ -21,6 +21,7 @@ from tf2torch.ops.convolution import Conv
 from tf2torch.ops.joining import Concat
 from tf2torch.ops.linear import Linear
 from tf2torch.ops.lookup import LookUp
+from tf2torch.ops.reshaping import Reshape, Transpose
 from tf2torch.passes.spatial_forms import PixelRows
 
 # These say more than `x` does, however briefly their values live.
@@ -29,7 +30,7 @@ _TELLING |= {"kept", "crops", "noise", "cos", "sin", "spectrum", "magnitude", "p
 _TELLING |= {"buckets", "one_hot", "distances", "angles", "logits", "image_ids"}
 _TELLING |= {*BOX_WORDS, "anchors", "classes", "order", "counts", "count", "has_area"}
 _TELLING |= {"ys", "xs", "images", "size", "blank", "found", "ended", "h0", "c0"}
-_TELLING |= {"start_ids", "centres", "heights", "widths"}
+_TELLING |= {"std", "start_ids", "centres", "heights", "widths", "flat_mask", "refined"}
 
 _BATCHED = ("boxes", "scores", "counts")
 
@@ -57,6 +58,7 @@ def value_hints(
                 _name_results(step, step.member, hints, by_use)
     for step in (step for step in steps if isinstance(step.op, Concat)):
         _name_levels(step, hints)
+    _tell_copies_apart(steps, hints, by_use)
     for step in steps:
         if isinstance(step.op, Element) and len(step.loops) == 1:
             source = hints.get(step.operands[0], "x")
@@ -66,6 +68,22 @@ def value_hints(
             index = "t" if start.inputs else "i"
             hints[step.results[0]] = f"{stem if stem in _TELLING else 'x'}_{index}"
     return hints
+
+
+def _tell_copies_apart(steps: Sequence[Step], hints: Hints, by_use: set[Value]) -> None:
+    """`flat_mask` beside `mask`, and `no_boxes` for what stands in for an empty list of them."""
+    for node in (step.node for step in steps if step.node and step.node.inputs):
+        x, blank = node.inputs[0], node.inputs[-1]
+        if isinstance(node.op, Reshape) and len(node.output.shape or ()) == 1:
+            if hints.get(x) == hints.get(node.output) == "mask" and len(x.users) > 1:
+                hints[node.output] = "flat_mask"
+        elif node.op.is_a("regress_boxes") and len(x.users) > 1:
+            hints[node.output] = "refined"
+        elif node.op == Transpose((0, 3, 1, 2)) and len(x.users) > 1:
+            if hints.get(x) == hints.get(node.output) == "pixels":
+                hints[node.output] = "pixels_nchw"
+        elif blank.hint == "blank" and len(node.outputs) == 1 and node.output in by_use:
+            blank.hint = f"no_{hints[node.output]}"
 
 
 def _name_levels(step: Step, hints: Hints) -> None:
@@ -154,6 +172,7 @@ def standing_names(body: Body, hints: Hints) -> dict[Value, str]:
     uses = Counter(value for step in body.steps for value in step.operands)
     made = (value for step in body.steps for value in step.results)
     names = {value: hints[value] for value in made if hints.get(value) in _TELLING}
+    names |= {v: v.hint for v in uses if v.hint.startswith("no_")}
     for step in (step for step in body.steps if isinstance(step.op, Element)):
         role = hints.get(step.operands[0])
         is_argument = step.operands[0] in body.arguments and body.family.is_class

@@ -18,7 +18,9 @@ from tf2torch.emit.trees import call, parse, rewritten, variable
 from tf2torch.ir.graph import Value
 from tf2torch.modules.blocks import is_pointwise
 from tf2torch.modules.steps import Repeat
-from tf2torch.ops.control import Element, LoopStart, Scalar, State
+from tf2torch.modules.tensor_roles import applies_a_fixed_filter
+from tf2torch.ops.control import Element, LoopEnd, LoopStart, Scalar, State
+from tf2torch.ops.convolution import Conv
 from tf2torch.ops.detection import Suppression
 from tf2torch.ops.slicing import Slice, Span
 from tf2torch.ops.values import Stored
@@ -57,10 +59,16 @@ class Form:
 
 
 def _spelled_out(step: Printed) -> ast.expr:
-    """With the 0 or the end that the first or the last lane leaves unsaid."""
+    """With the 0, the stride or the end that the first or the last lane leaves unsaid."""
     (part,) = step.parts
     if is_pointwise(step.op, "zeros_like") and len(part.names) == 2:
         return call("torch.full_like", variable(f"{MARK}0"), ast.Constant(0))
+    is_function = (
+        isinstance(op := step.op, Conv) and not step.member and max(op.stride) == 1
+    )
+    if is_function and isinstance(tree := part.tree, ast.Call):
+        stride = ast.keyword("stride", ast.Constant(1))
+        return ast.Call(tree.func, tree.args, [stride, *tree.keywords])
     if not (isinstance(step.op, Slice) and step.node and len(part.reads) == 1):
         return part.tree
     axes = zip(step.op.entries, step.node.inputs[0].dims)
@@ -91,6 +99,13 @@ class Finder:
                 self.users[value].append(step)
         self.heads = listed_heads(steps)
         self.listed = self.heads | listed_paths(steps)
+        ends = (step for step in steps if isinstance(step.op, LoopEnd))
+        self.lengths = {  # of the lists that loops with a fixed count fill
+            items: trips.value
+            for end in ends
+            if isinstance(trips := end.parts[1].tree, ast.Constant)
+            for items in end.results
+        }
         self._forms: dict[Printed, Form] = {}
 
     def form(self, step: Printed) -> Form:
@@ -119,9 +134,12 @@ class Finder:
                         yield lanes
 
     def _is_always_a_loop(self, seed: tuple[Printed, ...]) -> bool:
-        """A detector's heads, or its suppression for each class of one tensor of scores."""
+        """A pyramid, a detector's heads, or its suppression for each class of one tensor."""
         if seed[0] in self.listed:
             return self._is_whole_list(seed)
+        if (node := seed[0].node) and applies_a_fixed_filter(node):
+            is_chain = all(a.results[0] in b.needs for a, b in itertools.pairwise(seed))
+            return is_chain and len(seed) >= FEWEST_LANES
         if not isinstance(seed[0].op, Suppression):
             return False
         scores = (behind(step.operands[1], "Masked").node for step in seed)
@@ -143,6 +161,8 @@ class Finder:
                 calls[step.member.holder].append(step)
             if isinstance(step.op, Suppression):
                 calls[step.op].append(step)
+            if step.node and not step.member and applies_a_fixed_filter(step.node):
+                calls[step.node.inputs[1]].append(step)
             if (
                 len(step.parts) == 1
                 and len(reads := step.parts[0].reads) >= FEWEST_LANES

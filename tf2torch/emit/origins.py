@@ -30,7 +30,7 @@ from tf2torch.ops.pooling import Pool
 from tf2torch.ops.reductions import Reduce, Softmax
 from tf2torch.ops.reshaping import Reshape
 from tf2torch.ops.resizing import Resize
-from tf2torch.ops.sampling import Random, RandomLike
+from tf2torch.ops.sampling import NoiseLike, Random, RandomLike
 from tf2torch.ops.searching import NonZero, SearchSorted, TopK
 from tf2torch.ops.signals import Fourier
 from tf2torch.ops.slicing import Slice
@@ -42,7 +42,7 @@ _BY_CLASS |= {Split: "part", Unstack: "part", Slice: "part", FromNumbers: "sizes
 _BY_CLASS |= {Softmax: "probabilities", MatMul: "product", Range: "positions"}
 _BY_CLASS |= {Pool: "pooled", Pad: "padded", Resize: "resized", OneHot: "one_hot"}
 _BY_CLASS |= {CropAndResize: "crops", NonZero: "places", SearchSorted: "buckets"}
-_BY_CLASS |= {Random: "noise", RandomLike: "noise"}
+_BY_CLASS |= {Random: "noise", RandomLike: "noise", NoiseLike: "noise"}
 _BY_REDUCTION = {"amax": "largest", "amin": "smallest", "sum": "total"}
 _BY_REDUCTION |= {"var": "variance", "mean": "mean", "argmax": "best"}
 LONGEST_HINT = 22
@@ -158,6 +158,8 @@ def _by_sources(
     is_adjusted = is_pointwise(op, "add", "sub", "mul", "div") and not step.operands[1:]
     if is_adjusted and sources[:1] in (["image"], ["pixels"], ["sides"]):
         return "sides" if sources == ["sides"] else "pixels"
+    if is_adjusted and sources == ["places"] and "int" in value.dtype:
+        return "places"
     if isinstance(op, Slice) and value.shape == () and first and first.made_by(Input):
         return sources[0].removesuffix("s") or None  # one of the `thresholds`
     if isinstance(op, TopK) and sources:

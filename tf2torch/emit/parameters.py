@@ -37,6 +37,15 @@ class _Use:
         return self.form.format(self.parameter.name, self.second and self.second.name)
 
 
+class Relation(NamedTuple):
+    """How a layer's argument may follow from a parameter."""
+
+    argument: str
+    parameter: Parameter
+    form: str
+    function: Callable[[Any], Any]
+
+
 @dataclass
 class Choice:
     """The ways in which one attribute is constructed, each with its instances."""
@@ -53,13 +62,13 @@ class Constructor:
         count: int,
         names: Sequence[str],
         is_authored: bool = False,
-        multiples: Sequence[tuple[int, Parameter]] = (),
+        relations: Sequence[Relation] = (),
     ) -> None:
         """`attributes` gives, for each attribute, how each of `count` instances makes it.
 
-        An output width may be one of the `multiples` of a parameter that is added later.
+        The parameters of the `relations` are the caller's to add.
         """
-        self.multiples = multiples
+        self.relations = relations
         self.count, self.is_authored = count, is_authored
         self.parameters: list[Parameter] = []
         groups = [_grouped(constructs) for constructs in attributes]
@@ -170,8 +179,9 @@ class Constructor:
     def _relations(
         self, name: str
     ) -> Iterator[tuple[Parameter, str, Callable[[Any], Any]]]:
-        for factor, parameter in self.multiples if name == "out_channels" else ():
-            yield parameter, f"{factor} * {{}}", factor.__mul__
+        yield from (
+            relation[1:] for relation in self.relations if relation.argument == name
+        )
         alike = [
             p
             for p in self.parameters

@@ -23,6 +23,7 @@ from tf2torch.ops.recurrent import Cell, Recurrent
 from tf2torch.ops.reductions import Softmax
 from tf2torch.ops.reshaping import Reshape, Transpose
 from tf2torch.ops.resizing import Resize
+from tf2torch.ops.sampling import NoiseLike
 from tf2torch.ops.slicing import Slice
 from tf2torch.ops.values import FromNumbers, Item
 from tf2torch.patterns.moments import behind
@@ -74,6 +75,8 @@ class _Roles:
         elif is_pointwise(step.op, "cos") and step.operands:
             if any(user.op.is_a("sin") for user in step.operands[0].users):
                 self.name(step.operands[0], "angles")
+        elif isinstance(step.op, NoiseLike) and step.operands[0].is_a("exp"):
+            self.name(step.operands[0], "std")
         elif isinstance(step.op, Embedding) and step.operands[0].made_by(Fill):
             self.name(step.operands[0], "start_ids")
         elif isinstance(step.op, Cell | Recurrent) and step.node:
@@ -112,6 +115,8 @@ class _Roles:
             role == "scores" and value.index
         )
         if isinstance(op, Slice):
+            if role == "scores":  # a test and a pick may each have their own copy
+                yield from (u.output for u in inputs[0].users if u.op == op)
             is_cut = op.dropped_axes() or value.dims[-1:] != inputs[0].dims[-1:]
             is_free = any(not isinstance(n, int) for n in value.dims[-1:])
             yield from inputs[: is_free or not is_cut or role == "scores"]

@@ -8,15 +8,22 @@ from dataclasses import replace
 from itertools import islice
 
 from tf2torch.emit.lanes import NUMBER, Column, Finder, Lanes
-from tf2torch.emit.printer import Part, Parts, Printed
+from tf2torch.emit.printer import MARK, Part, Parts, Printed
 from tf2torch.emit.trees import parse, rewritten, substituted
 from tf2torch.ir.graph import Node, Value
 from tf2torch.ir.op import Type
+from tf2torch.modules.tensor_roles import applies_a_fixed_filter
 from tf2torch.ops.control import Element, LoopEnd, LoopStart
 from tf2torch.ops.detection import Suppression
 
 MOST_ATTEMPTS = 12  # loops in one function, each of which costs a pass over its steps
-_NUMBER_HINTS = {"add": "offset", "sub": "offset", "mul": "scale", "div": "scale"}
+_NUMBER_HINTS = {
+    "Conv": "stride",
+    "add": "offset",
+    "sub": "offset",
+    "mul": "scale",
+    "div": "scale",
+}
 
 
 def rolled(steps: list[Printed], hints: Mapping[Value, str]) -> list[Printed]:
@@ -39,12 +46,16 @@ class _Loop:
         self.outer = frozenset[Node]().union(*(step.loops for step in self.inside))
         self.parts = Parts()
         self.suppresses = any(isinstance(s.op, Suppression) for s in self.inside)
+        self.filters = any(
+            s.node and applies_a_fixed_filter(s.node) for s in self.inside
+        )
         self.graph = lanes.steps[0][0].results[0].node.graph
         self.start = Node(self.graph, LoopStart(()), [])
         self.counter = self._value(Type("int32", (), "number"), "i", self.start, 0)
         self.elements: list[Printed] = []
         self.whole: dict[Printed, Printed] = {}  # splits whose pieces the loop indexes
         self.layers: dict[Printed, ast.expr] = {}  # the item of a list that each calls
+        self.numbers: dict[str, ast.expr] = {}
         self.variables: dict[Column, ast.expr] = {}
 
     def among(self, steps: list[Printed]) -> list[Printed] | None:
@@ -54,7 +65,8 @@ class _Loop:
         carried = [
             self._value(
                 column[1].type,
-                column[1].hint or ("x" if is_path else "state"),
+                column[1].hint
+                or ("x" if is_path else "level" if self.filters else "state"),
                 self.start,
                 index,
             )
@@ -65,7 +77,7 @@ class _Loop:
             if first in self.finder.listed and first.member and first.member.holder:
                 name, kind = first.member.holder.name, Type("float32", None, "list")
                 is_plural = name.endswith("s") and first not in self.finder.heads
-                singular = name[:-1] if is_plural else f"{name}_i"
+                singular = name[:-1] if is_plural else _item_name(name)
                 item = self._item_of(parse(f"self.{name}"), kind, singular)
                 self.layers[first] = item
         self.variables |= {column: self._given(column) for column in lanes.given}
@@ -134,6 +146,8 @@ class _Loop:
             hint = "column"
         if not users.isdisjoint(self.finder.heads):
             hint = "features"
+        if self.filters:
+            hint = "level"
         if self.suppresses and len(stems) == 1:
             hint = f"class_{min(stems)}"
         if source and is_split and users <= self.inside:
@@ -156,7 +170,10 @@ class _Loop:
         is_whole = all(isinstance(number, int) for number in numbers)
         if not is_whole or any(n != first + stride * i for i, n in enumerate(numbers)):
             type = Type("int32" if is_whole else "float32", (), "number")
-            return self._element([ast.Constant(n) for n in numbers], type, hint)
+            if (key := repr(numbers)) not in self.numbers:
+                listed = [ast.Constant(n) for n in numbers]
+                self.numbers[key] = self._element(listed, type, hint)
+            return self.numbers[key]
         term = self.parts.read(self.counter)
         if abs(stride) != 1:
             term = ast.BinOp(ast.Constant(abs(stride)), ast.Mult(), term)
@@ -175,8 +192,21 @@ class _Loop:
         tree = substituted(forms[0].tree, trees)
         if column[0] in self.layers and isinstance(tree, ast.Call):
             tree.func = self.layers[column[0]]
+            tree.args[1:] = [self._popped(x, column) or x for x in tree.args[1:]]
         loops = self.outer | {self.start}
         return replace(column[0], parts=[self.parts.part(tree)], loops=loops)
+
+    def _popped(self, skip: ast.expr, calls: Sequence[Printed]) -> ast.expr | None:
+        """`skips.pop()`, where these calls alone take a list's items, from its last on."""
+        if not isinstance(skip, ast.Subscript):
+            return None
+        (items,) = self.parts.part(skip.value).reads
+        length = self.finder.lengths.get(items)
+        is_all = ast.unparse(skip.slice).startswith(f"{len(calls) - 1} - {MARK}")
+        is_alone = self.finder.users[items] == list(calls) and not self.outer
+        if not (is_all and is_alone and length == len(calls)):
+            return None
+        return ast.Call(ast.Attribute(skip.value, "pop", ast.Load()), [], [])
 
     def _end(self) -> tuple[Printed, dict[Value, ast.expr]]:
         """The loop's last step, and how later steps read each lane's values."""
@@ -209,6 +239,8 @@ class _Loop:
         told = self.hints.get(item, "values")
         if self.layers and self.finder.heads.keys().isdisjoint(self.layers):
             return "skips"
+        if self.filters:
+            return "levels" if self.lanes.carried else "bands"
         if self.layers:  # each head gives a part of what is joined
             wholes = (y for user in item.users for y in user.outputs if y in self.hints)
             told = next((self.hints[y] for y in wholes), told)
@@ -230,7 +262,7 @@ class _Loop:
         count = self.lanes.count
         if isinstance(node, ast.List):
             for start in range(len(node.elts) - count + 1):
-                if items := _all_of(node.elts[start : start + count]):
+                if items := _in_either_order(node.elts[start : start + count]):
                     head, tail = node.elts[:start], node.elts[start + count :]
                     items = (
                         ast.BinOp(ast.List(head), ast.Add(), items) if head else items
@@ -249,11 +281,23 @@ class _Loop:
         return node
 
 
+def _item_name(heads: str) -> str:
+    """`loc_head`, and `predictor` for an item of `box_predictor`."""
+    last = heads.rpartition("_")[2]
+    return last if last in ("head", "predictor") else f"{heads}_head"
+
+
 def _measured(term: ast.AST) -> ast.AST | None:
     match term:
         case ast.Subscript(ast.Attribute(tensor, "shape"), ast.Constant(0)):
             return tensor
     return None
+
+
+def _in_either_order(items: Sequence[ast.expr]) -> ast.expr | None:
+    if backwards := _all_of(items[::-1]):
+        return substituted(parse("items[::-1]"), {"items": backwards})
+    return _all_of(items)
 
 
 def _all_of(items: Sequence[ast.AST | None]) -> ast.expr | None:

@@ -10,6 +10,7 @@ from tf2torch.emit.definitions import Definition, definitions, free_names
 
 # A traced size cannot be compared or converted, so fx must record these as calls.
 _ON_SIZES = ("max", "min", "int", "float", "len", "list")
+STAGE_PREFIX = "run_"  # of the methods that a long `forward` is split into
 
 
 def with_exact_types(call: ast.Call) -> ast.Call:
@@ -66,7 +67,10 @@ def _called_in(trees: Sequence[ast.stmt]) -> set[str]:
     """The functions that the classes' `forward` methods call by name."""
     methods = (m for tree in trees if isinstance(tree, ast.ClassDef) for m in tree.body)
     forwards = (
-        m for m in methods if isinstance(m, ast.FunctionDef) and m.name == "forward"
+        m
+        for m in methods
+        if isinstance(m, ast.FunctionDef)
+        and m.name.startswith(("forward", STAGE_PREFIX))
     )
     calls = (n.func for m in forwards for n in ast.walk(m) if isinstance(n, ast.Call))
     return {function.id for function in calls if isinstance(function, ast.Name)}

@@ -46,6 +46,9 @@ class Arithmetic:
             parts = self.scopes.get(step, ())[:DEEPEST]
             for stop in range(depth + 1, len(parts) + 1):
                 groups[parts[:stop]].append(step)
+        has_layers = any(step.member and has_weights(step.member) for step in steps)
+        # Otherwise it would only pass its arguments and results along.
+        others = FEWEST_OTHERS if has_layers else FEWEST_STEPS
         uses = Counter((*prefix[:-1], unnumbered(prefix[-1])) for prefix in groups)
         found: dict[Words, list[Step]] = {}
         closed: set[Words] = set()
@@ -54,7 +57,7 @@ class Arithmetic:
             if prefix[:-1] in closed or uses[(*prefix[:-1], name)] > MOST_USES:
                 closed.add(prefix)
             elif (
-                FEWEST_STEPS <= len(group) < len(own) - FEWEST_OTHERS
+                FEWEST_STEPS <= len(group) < len(own) - others
                 and prefix not in self.weighted
                 and is_authors_scope(name)
                 and not _LIBRARY.fullmatch(name)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from tf2torch.modules.arithmetic import Arithmetic, unnumbered
 from tf2torch.modules.author_names import Words
-from tf2torch.modules.blocks import is_sum, majors
+from tf2torch.modules.blocks import dissolve, family_of, is_sum, majors
 from tf2torch.modules.carving import Carver, scopes_of_steps
 from tf2torch.modules.compact import SMALL_CLASS, group_by_structure
 from tf2torch.modules.merging import Merger, even_out_results
@@ -52,10 +52,9 @@ def authors_modules(body: Body) -> list[str]:
 
 
 def group_as_authored(body: Body, attributes: Attributes) -> None:
-    stateful = collapse_stateful_layers(body)
+    collapse_stateful_layers(body)
     paths = authored_paths(body.steps, attributes)
     grouper = _Grouper(body, max(map(len, paths.values()), default=0) >= DEEP_TREE)
-    grouper.stateful.update(stateful)
     grouper.carve_all(body, paths, 0)
     merger = Merger()
     # A module can be compared with others once all those inside it have been.
@@ -66,6 +65,14 @@ def group_as_authored(body: Body, attributes: Attributes) -> None:
         even_out_results(
             {m.body: grouper.calls[m.body] for m in level if m.body is not body}
         )
+    _unwrap_root(body)
+
+
+def _unwrap_root(root: Body) -> None:
+    """A network that only calls one module is that module."""
+    family = family_of(root.steps[0]) if len(root.steps) == 2 else None
+    if family and family.kind == "scope" and not family.bodies[1:]:
+        dissolve(root.family, {family})
 
 
 @dataclass
@@ -80,7 +87,6 @@ class _Grouper:
         self.scopes, self.is_deep = scopes_of_steps(root.steps), is_deep
         self.arithmetic = Arithmetic(self.scopes)
         self.levels: dict[int, list[_Module]] = defaultdict(list)  # by height
-        self.stateful: set[Member] = set()
         self.heights: dict[Body, int] = {}
         self.calls: dict[Body, list[Step]] = defaultdict(list)
 
@@ -109,8 +115,7 @@ class _Grouper:
             member.scope = path
         direct = [step for step in body.steps if step.member not in blocks]
         if body.family.kind == "root" or majors(direct) > SMALL_CLASS + 2:
-            settled = (blocks.keys() - self._mere_layers(blocks)) | self.stateful
-            group_by_structure(body, settled, True)
+            group_by_structure(body, blocks.keys() - self._mere_layers(blocks), True)
         for member in leaves.keys() & {
             step.member for step in body.steps if step.member
         }:

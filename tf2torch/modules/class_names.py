@@ -26,10 +26,12 @@ from tf2torch.modules.names import Namespace, camel_case
 from tf2torch.modules.scopes import numbering
 from tf2torch.modules.steps import Body, Family, Member, Step, flat_steps
 from tf2torch.ops.attention import Attention
+from tf2torch.ops.blocks import DepthToSpace
 from tf2torch.ops.joining import Concat
 from tf2torch.ops.linear import MatMul
 from tf2torch.ops.reductions import OverClasses, Reduce
 from tf2torch.ops.reshaping import Transpose
+from tf2torch.ops.sample_norms import UnitLength, UnitNorm
 from tf2torch.ops.slicing import Slice
 from tf2torch.passes.spatial_forms import PixelRows
 
@@ -149,11 +151,16 @@ def _places(family: Family) -> list[str]:
     return [camel_case("_".join(words[:2])) for words in telling]
 
 
+def _stem(scope: str) -> str:
+    """Without its count, but with a version such as the one in `cqt2010v2_1`."""
+    versioned = re.fullmatch(r"(.*[\d_]v\d)(_\d+)?", scope)
+    return versioned[1] if versioned else numbering(scope)[0]
+
+
 def _scope_name(family: Family) -> str | None:
     body = family.bodies[0]
     names = {
-        b.wrappers[-1] if b.wrappers else numbering(b.scopes[-1])[0]
-        for b in family.bodies
+        b.wrappers[-1] if b.wrappers else _stem(b.scopes[-1]) for b in family.bodies
     }
     words = common_start([tuple(name.split("_")) for name in names])
     is_short = len(words) <= LONGEST or not majors(body.steps)
@@ -213,6 +220,8 @@ def _authored(family: Family) -> str | None:
 
 def _by_role(family: Family) -> str:
     body = family.bodies[0]
+    if family.kind == "run" and any(isinstance(s.op, DepthToSpace) for s in body.steps):
+        return "UpsampleBlock"
     if family.kind == "run":
         return "".join(map(_word, flat_steps(body)))[:24] or "Unit"
     if family.kind == "cell":
@@ -279,6 +288,8 @@ def _word(step: Step) -> str:
         return {"fc": "Linear", "upconv": "UpConv"}.get(
             step.member.role, camel_case(step.member.role)
         )
+    if isinstance(step.op, UnitLength | UnitNorm):
+        return "Normalize"
     if is_pointwise(step.op, "leaky_relu_by_abs"):
         return "LeakyRelu"
     return camel_case(step.op.kind) if step.op and is_activation(step) else ""

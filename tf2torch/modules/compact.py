@@ -24,6 +24,7 @@ from tf2torch.modules.motifs import Motif, Search, collapse_motifs
 from tf2torch.modules.order import arrange, pinned_steps, side_values
 from tf2torch.modules.steps import Body, Family, Member, Step
 from tf2torch.modules.towers import collapse_towers
+from tf2torch.ops.blocks import DepthToSpace
 from tf2torch.ops.joining import Concat
 
 SMALL_CLASS = 6  # major layers that read well with no inner class
@@ -63,6 +64,8 @@ def _group(root: Family, settled: Container[Member], is_authored: bool) -> None:
     collapse_motifs([root], pinned, Search("motif", 32, SMALL_CLASS, is_block))
     collapse_motifs([root], pinned, Search("run", 2, 1, _is_common_pair))
     _dissolve_needless(root)
+    if is_authored:
+        collapse_motifs([root], pinned, Search("run", 3, 1, _upsamples, must_pay=False))
 
     note_suffixes(families_in(root))
     for family in _large(root):
@@ -138,6 +141,16 @@ def _is_layer_run(motif: Motif) -> bool:
         and len({member.role for member in members}) == len(members) > 1
         and not motif.inner_uses
     )
+
+
+def _upsamples(motif: Motif) -> bool:
+    """A convolution, a pixel shuffle and an activation."""
+    layer, *rest = motif.steps
+    if len(rest) != 2 or motif.ports != 2 or not majors([layer]) or motif.inner_uses:
+        return False
+    shuffle, last = rest
+    is_prelu = last.member is not None and last.member.role == "prelu"
+    return isinstance(shuffle.op, DepthToSpace) and (is_prelu or is_activation(last))
 
 
 def _is_separable(motif: Motif) -> bool:

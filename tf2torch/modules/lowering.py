@@ -16,9 +16,19 @@ from tf2torch.modules.members import LONGEST_LITERAL
 from tf2torch.modules.outlines import layer_outline, outline
 from tf2torch.modules.sizes import Nearest, SizeSources, formula
 from tf2torch.modules.steps import Body, Member, Step, slot
-from tf2torch.modules.tensor_roles import exact_role, role_of_constant, role_of_state
+from tf2torch.modules.tensor_roles import (
+    applies_a_fixed_filter,
+    exact_role,
+    role_of_constant,
+    role_of_state,
+)
+from tf2torch.ops.boxes import OnBoxes
 from tf2torch.ops.control import Element, LoopEnd, LoopStart, Select, State, Store
+from tf2torch.ops.creation import Fill
+from tf2torch.ops.detection import Suppression
+from tf2torch.ops.gathering import Gather
 from tf2torch.ops.linear import Linear
+from tf2torch.ops.lists import ConcatItems
 from tf2torch.ops.reach import unconditional
 from tf2torch.ops.values import Input, Stored, uniform_value
 from tf2torch.passes.stock_layers import AdaptedConv, AdaptedLinear
@@ -43,6 +53,8 @@ def lower(
     lowering = _Lowering(nodes, is_authored)
     if sees_through_loops:
         lowering.unconditional |= _before_loops(nodes, lowering.unconditional)
+    if is_authored:
+        lowering.unconditional |= _boxes_before_branches(nodes)
     steps = [lowering.step(node) for node in nodes if not isinstance(node.op, Input)]
     needed: set[Value] = set()
     kept = []
@@ -74,6 +86,26 @@ def _before_loops(nodes: list[Node], always: set[Node]) -> set[Node]:
         elif node in found and not isinstance(node.op, Select):
             found.update(x.node for x in node.inputs)
     return found
+
+
+def _boxes_before_branches(nodes: list[Node]) -> set[Node]:
+    """What refines a suppression's boxes outside any cond, so that a cond can count those."""
+    selects = [node.op for node in nodes if isinstance(node.op, Select)]
+    counted = {symbol for op in selects for symbol in op.condition.symbols}
+    conds = tuple({f"{op.group}/" for op in selects})
+    found, always = set[Node](), unconditional(nodes, with_conditions=True)
+    for node in (node for node in nodes if node not in always):
+        if node.name.startswith(conds) or node.anchors:
+            continue
+        is_kept = isinstance(node.op, Gather) and node.inputs[1].made_by(Suppression)
+        is_safe = is_kept or isinstance(node.op, OnBoxes | ConcatItems | Fill | Stored)
+        if is_safe and all(x.node in always or x.node in found for x in node.inputs):
+            found.add(node)
+    sizes = (
+        n.output.dims[0] for n in found if isinstance(n.op, OnBoxes) and n.output.shape
+    )
+    is_counted = any(isinstance(n, Expr) and n.symbols <= counted for n in sizes)
+    return found if is_counted else set()
 
 
 class _Lowering:
@@ -136,7 +168,7 @@ class _Lowering:
         is_stock = not isinstance(op, AdaptedConv | AdaptedLinear)
         if self.is_authored and is_stock and type(op).code is not Op.code:
             is_tied = any(self.owners.get(w, member) is not member for w in weights)
-            if is_tied or _holds_frequencies(node):
+            if is_tied or _holds_frequencies(node) or applies_a_fixed_filter(node):
                 return None  # it is printed as a function of stored tensors
         for weight in weights:
             self.owners.setdefault(weight, member)

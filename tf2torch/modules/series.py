@@ -147,14 +147,18 @@ def _make_stages(body: Body, items: list[Member]) -> bool:
     if not FEWEST_STAGES <= len(stretches) <= len(items) // 2:
         return False
     for number, stretch in enumerate(stretches, 1):
-        call = block_step(stretch, stretch[-1].results, Family("sequence"))
-        assert call.member is not None
-        call.member.given = f"stage{number}"
-        kept = (call if step is stretch[-1] else step for step in body.steps)
-        body.steps = [step for step in kept if step not in stretch]
+        _contain(body, stretch).given = f"stage{number}"
     for item in items:
         item.given = ""
     return True
+
+
+def _contain(body: Body, chain: list[Step]) -> Member:
+    call = block_step(chain, chain[-1].results, Family("sequence"))
+    kept = (call if step is chain[-1] else step for step in body.steps)
+    body.steps = [step for step in kept if step not in chain]
+    assert call.member is not None
+    return call.member
 
 
 def _collapse(
@@ -166,6 +170,8 @@ def _collapse(
     is_all &= len(body.arguments) == len(calls[-1].results) == 1
     if stacks is not None and is_all and not is_list:
         body.family.kind = "sequence"  # `block1/unit_1` gives `block1.0`
+    elif stacks == [] and not is_list and all(step.is_call for step in calls):
+        _contain(body, calls).given = stem
     elif stacks is not None:
         _repeat(body, calls, stacks).given = stem
     elif is_counted_from_one and len(items) < SHORTEST_RENUMBERED:

@@ -16,8 +16,7 @@ from tf2torch.ops.slicing import Slice
 MOST_LAYERS = 32  # each costs a pass over the steps
 
 
-def collapse_stateful_layers(body: Body) -> list[Member]:
-    """Gives the new blocks."""
+def collapse_stateful_layers(body: Body) -> None:
     producers = {value: step for step in body.steps for value in step.results}
     users: dict[Value, list[Step]] = defaultdict(list)
     calls: dict[Member | None, int] = defaultdict(int)
@@ -47,7 +46,6 @@ def collapse_stateful_layers(body: Body) -> list[Member]:
             after += [*narrowed, *stored]
         return [*before, layer, *after]
 
-    blocks = []
     layers = [step for step in body.steps if isinstance(step.op, Recurrent)]
     for layer in layers[:MOST_LAYERS]:
         is_plain = not layer.conditional and calls[layer.member] == 1
@@ -61,5 +59,3 @@ def collapse_stateful_layers(body: Body) -> list[Member]:
             call.member.role, call.member.scope = layer.member.role, layer.member.scope
             others = [step for step in body.steps if step is layer or step not in run]
             body.steps = with_call(others, {layer}, call)
-            blocks.append(call.member)
-    return blocks

@@ -5,15 +5,17 @@ from __future__ import annotations
 import itertools
 import math
 
-from tf2torch.ir.graph import Value
+from tf2torch.ir.graph import Node, Value
 from tf2torch.ir.op import Op
 from tf2torch.modules.blocks import is_pointwise
+from tf2torch.ops.convolution import Conv
 from tf2torch.ops.detection import Suppression
 from tf2torch.ops.linear import MatMul
 from tf2torch.ops.reshaping import Reshape
 from tf2torch.ops.slicing import Slice
 
 FEWEST_ANCHORS = 32
+FEWEST_FILTERINGS = 3
 FARTHEST_COSINE = 8
 _NUMBERS: dict[object, str] = {0: "zero", 1: "one", 1j: "imaginary_unit"}
 _EXACT_ROLES = {("SearchSorted", 0): "boundaries", ("mfcc", 1): "sample_rate"}
@@ -37,6 +39,15 @@ def role_of_constant(value: Value) -> str:
     return roles.pop() if len(roles) == 1 else "constant"
 
 
+def applies_a_fixed_filter(node: Node) -> bool:
+    """Whether it convolves with a constant that others use too, as a pyramid's levels do."""
+    if not isinstance(node.op, Conv) or len(node.inputs) != 2:
+        return False
+    kernel = node.inputs[1]
+    is_fixed = kernel.weight is not None and kernel.weight.is_constant
+    return is_fixed and len(kernel.users) >= FEWEST_FILTERINGS
+
+
 def exact_role(value: Value) -> str | None:
     """Roles that the compact style's keys came too early for."""
     uses = [(u.op, u.inputs.index(value)) for u in value.users if value in u.inputs]
@@ -46,10 +57,14 @@ def exact_role(value: Value) -> str | None:
     )
     if value.shape == () and value.array is not None and value.array.item() in _NUMBERS:
         return _NUMBERS[value.array.item()]
+    if any(value in u.inputs[1:] and applies_a_fixed_filter(u) for u in value.users):
+        return "kernel" if value.dims[0] == 1 else "filter_bank"
     if value.hint == "boundaries":
         return value.hint
     if role := _role_in_a_detector(value) or _role_in_standardising(value):
         return role
+    if _is_added_to_each_sequence(value):
+        return "position_encoding"
     if _leads_to_a_cosine(value):
         return "frequencies"
     is_boxes = value.dims[-1:] == (4,) and value.dtype == "float32"
@@ -84,6 +99,14 @@ def _role_in_standardising(vector: Value) -> str | None:
         if whole and user.op.is_a("div") and whole.is_a("sub"):
             return "std" if whole.node.inputs[0].is_a("Stack") else None
     return None
+
+
+def _is_added_to_each_sequence(table: Value) -> bool:
+    """Whether it has a row for each position, in a network that attends."""
+    sums = (user.output for user in table.users if user.op.is_a("add"))
+    shape = [size for size in table.dims if size != 1]
+    fits = len(shape) == 2 and any(list((y.shape or ())[1:]) == shape for y in sums)
+    return fits and any(node.op.is_a("Attention") for node in table.node.graph.members)
 
 
 def _leads_to_a_cosine(value: Value) -> bool:

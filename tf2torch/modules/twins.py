@@ -31,11 +31,14 @@ def adopt_twins(bodies: Sequence[Body]) -> None:
         by_look: dict[Hashable, list[Body]] = defaultdict(list)
         for body in siblings:
             by_look[look_of(body)].append(body)
-        for alike in list(by_look.values()):
+        for look, alike in list(by_look.items()):
+            if look not in by_look:  # these were adopted
+                continue
             model = alike[0]
             for position in _optional_steps(model):
                 if twins := by_look.pop(look_of(_without(model, position)), None):
                     _adopt(alike, twins, position)
+                    del by_look[look]
                     break
 
 

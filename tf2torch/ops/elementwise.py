@@ -103,6 +103,7 @@ ROWS: dict[str, Row] = {
     "or": Row("{0} | {1}", "LogicalOr BitwiseOr", commutative=True, scalars=(0, 1)),
     "not": Row("~{0}", "LogicalNot Invert"),
     "where": Row("torch.where({0}, {1}, {2})", scalars=(1, 2)),
+    "log10": _method("log10", ""),
     "neg": Row("-{0}", "Neg"),
     "detach": _method("detach", ""),
     **{op.lower(): _method(op.lower(), op) for op in _SAME_NAME.split()},

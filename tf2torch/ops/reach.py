@@ -30,12 +30,14 @@ def reached_from(roots: Iterable[Node], training: bool) -> set[Node]:
     return reached
 
 
-def unconditional(nodes: list[Node]) -> set[Node]:
-    """The nodes that every call runs exactly once."""
+def unconditional(nodes: list[Node], with_conditions: bool = False) -> set[Node]:
+    """The nodes that every call runs exactly once, or also those that only a test needs."""
     found = {node for node in nodes if node.op.is_root}
     for node in reversed(nodes):
         if node in found and isinstance(node.op, LoopEnd):
             found.update(x.node for x in node.inputs[0].node.inputs)
         elif node in found and not isinstance(node.op, Select):
             found.update(x.node for x in node.inputs)
+        elif node in found and with_conditions:
+            found.update(x.node for x in node.anchors)
     return found

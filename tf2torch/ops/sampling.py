@@ -13,6 +13,7 @@ from tf2torch.ir.graph import Node, Value, in_order
 from tf2torch.ir.op import Op, Printer, Type
 from tf2torch.ir.symbols import Dim, Shape, product
 from tf2torch.ir.weights import Weight
+from tf2torch.ops.axes import Elementwise
 from tf2torch.ops.control import Stub
 from tf2torch.ops.creation import expand, size_arguments
 from tf2torch.ops.elementwise import cast
@@ -84,6 +85,20 @@ class RandomLike(Op):
         return (
             f"torch.{self.function}({p(node.inputs[0])}, dtype={p.dtype(self.dtype)})"
         )
+
+
+@dataclass(frozen=True)
+class NoiseLike(Elementwise):
+    """Takes the tensor that the noise meets, for its shape and dtype."""
+
+    function: str
+    random = True
+
+    def infer(self, node: Node) -> Type:
+        return node.inputs[0].type
+
+    def code(self, node: Node, p: Printer) -> str:
+        return f"torch.{self.function}({p(node.inputs[0])})"
 
 
 _FUNCTIONS = {"random_uniform": "rand", "random_normal": "randn"}

@@ -115,6 +115,12 @@ class SizeConstraints:
     def sentences(self) -> list[str]:
         if not self.samples:
             return []
+        if self.others[1:] and all(len(self.accepted(s)) == 1 for s in self.others):
+            # Each is fixed by the others, as where the graph reshapes them to one size.
+            sizes = " and ".join(
+                f"{s.name} = {self.samples[0][s]}" for s in self.others
+            )
+            return [f"The sizes must fit the layers, as {sizes} do."]
         by_rule: dict[str, list[str]] = {}
         for symbol in self.others:
             if rule := self._rule(symbol):

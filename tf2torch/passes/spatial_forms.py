@@ -5,14 +5,19 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from tf2torch.ir.graph import Graph, Node
+from tf2torch.ir.graph import Graph, Node, Value
 from tf2torch.ir.op import Layer, Op, Printer, Type
 from tf2torch.ir.symbols import Dim
+from tf2torch.ops.calls import calling
 from tf2torch.ops.convolution import Conv
 from tf2torch.ops.joining import Concat
+from tf2torch.ops.padding import Pad
 from tf2torch.ops.pooling import Pool
 from tf2torch.ops.reshaping import Reshape, Transpose
 from tf2torch.ops.slicing import WHOLE, Slice, Span
+from tf2torch.ops.windows import unpadded
+
+FEWEST_SHIFTS = 4
 
 
 @dataclass(frozen=True)
@@ -66,14 +71,76 @@ class CropLike(Op):
 def make_spatial_forms(graph: Graph) -> None:
     for node in graph.nodes():
         if node in graph.members and isinstance(node.op, Conv):
+            _take_in_padding(node)
             _make_causal(node)
         elif node in graph.members and isinstance(node.op, Concat):
             _crop_to_its_partner(node)
             _single_pixels_as_rows(node)
+            _join_shifted_copies(node)
         elif node in graph.members and type(node.op) is Reshape:
             _pixels_as_rows(node)
     graph.sweep()
     _pad_alike(graph)
+
+
+def _take_in_padding(node: Node) -> None:
+    """Where a transpose, which is gone by now, stood between the two."""
+    op, (x, *weights) = node.op, node.inputs
+    pad = x.made_by(Pad)
+    if (
+        type(op) is not Conv
+        or op.channels_last
+        or op.padding != unpadded(len(op.stride))
+    ):
+        return
+    if pad and pad == Pad(((0, 0), (0, 0), *pad.pads[2:])):
+        amounts = tuple(
+            (a, a) for a, b in pad.pads[2:] if a == b and isinstance(a, int) and a >= 0
+        )
+        if len(amounts) == len(op.stride):
+            node.op = replace(op, padding=amounts)
+            node.graph.set_inputs(node, [*x.node.inputs, *weights])
+
+
+def _join_shifted_copies(join: Node) -> None:
+    """As in a delay line, or a stack of a spectrum's harmonics."""
+    sources, shifts = zip(*map(_shift_of, join.inputs))
+    if (
+        len(set(sources)) == 1
+        and len(set(shifts)) >= FEWEST_SHIFTS
+        and isinstance(join.op, Concat)
+    ):
+        join.graph.naming = join.name
+        (joined,) = calling(
+            "join_shifted",
+            sources[:1],
+            join.output.type,
+            shifts=shifts,
+            dim=join.op.axis,
+        )
+        join.graph.replace(join.output, joined)
+
+
+def _shift_of(y: Value) -> tuple[Value, int]:
+    """What it is a copy of, and by how much that is moved towards the last axis' start."""
+    pad = y.made_by(Pad)
+    cut = y.node.inputs[0].made_by(Slice) if pad else None
+    if not (pad and cut and pad == Pad(((0, 0),) * (y.rank - 1) + pad.pads[-1:])):
+        return y, 0
+    (x,), (before, after) = y.node.inputs[0].node.inputs, pad.pads[-1]
+    *others, span = cut.entries
+    is_plain = (
+        x.shape == y.shape
+        and isinstance(x.dims[-1], int)
+        and others == [WHOLE] * (y.rank - 1)
+    )
+    is_plain &= isinstance(span, Span) and (span.start or 0, span.step) == (after, 1)
+    shift = after - before
+    return (
+        (x, shift)
+        if is_plain and 0 in (before, after) and isinstance(shift, int)
+        else (y, 0)
+    )
 
 
 def _make_causal(node: Node) -> None:
@@ -122,8 +189,8 @@ def _single_pixels_as_rows(join: Node) -> None:
     nodes = [part.node for part in join.inputs]
     for node in nodes if any(isinstance(n.op, PixelRows) for n in nodes) else ():
         if type(node.op) is Reshape and node.output.rank == 3:
-            batch, _, *sizes = node.inputs[0].shape or (0, 0)
-            if sizes == [1, 1] and batch == node.output.dims[0]:
+            shape = node.inputs[0].shape or ()
+            if shape[2:] == (1, 1) and shape[0] == node.output.dims[0]:
                 node.op = PixelRows(node.output.dims)
 
 
@@ -138,6 +205,8 @@ def _crop_to_its_partner(join: Node) -> None:
     for cut, other in (join.inputs, join.inputs[::-1]):
         entries = op.entries if (op := cut.made_by(Slice)) else ()
         if entries[:2] != (WHOLE, WHOLE) or len(entries) != cut.rank or cut is other:
+            continue
+        if len(cut.users) > 1:  # the partner may be made from it
             continue
         (x,) = cut.node.inputs
         axes = zip(entries[2:], x.dims[2:], cut.dims[2:])

@@ -96,7 +96,7 @@ def decoded(m: Match) -> Value | None:
 def decoded_for_each_image(m: Match) -> Value | None:
     """With the anchors broadcast, where the graph repeats them and flattens the batch."""
     anchors, shape = unspread(m["all"]), list(m["all"].dims)
-    if anchors is m["all"] or shape[-1] != 4:
+    if anchors is m["all"] or shape[-1] != 4 or anchors.dims[-1:] != (4,):
         return None
     # The number of anchors may be known in other terms than the deltas'.
     own = [i for i, size in enumerate(anchors.dims[:-1]) if isinstance(size, Expr)]

@@ -130,7 +130,11 @@ def lookup_by_product(m: Match) -> Value | None:
 def lookup_of_one_sequence(m: Match) -> Value | None:
     """BERT flattens its token types, and adds their embeddings to a batch of one."""
     ids, rows = m["x"], m["rows"]
-    if ids.shape != (1, rows.dims[0]) or m.root.shape != (1, *rows.dims):
+    if (
+        rows.rank != 2
+        or ids.shape != (1, rows.dims[0])
+        or m.root.shape != (1, *rows.dims)
+    ):
         return None
     rows = m.graph.add(Embedding(), ids, m["table"])
     return pointwise("add", m["sum"], rows)
@@ -185,8 +189,9 @@ def unit_length_over_all(m: Match) -> Value | None:
 def leaky_relu_by_abs(m: Match) -> Value | None:
     mean, half_gap = m.number("mean"), m.number("half gap")
     slope = round(mean - half_gap, 6)
-    wanted = np.array([(1 + slope) / 2, (1 - slope) / 2], "float32").tolist()
-    if np.array([mean, half_gap], "float32").tolist() != wanted or not 0 < slope < 1:
+    dtype = "float64" if m.root.dtype == "float64" else "float32"
+    wanted = np.array([(1 + slope) / 2, (1 - slope) / 2], dtype).tolist()
+    if np.array([mean, half_gap], dtype).tolist() != wanted or not 0 < slope < 1:
         return None
     return pointwise("leaky_relu_by_abs", m["x"], parameters=(slope,))
 
@@ -195,7 +200,9 @@ def leaky_relu_by_abs(m: Match) -> Value | None:
 def alike_on_every_piece(m: Match) -> Value | None:
     """Pieces that are cut apart, treated alike and joined again."""
     first, *others = steps = [part.node for part in m.root.node.inputs]
-    if not isinstance(first.op, Pointwise) or any(x.shape for x in first.inputs[1:]):
+    if not isinstance(first.op, Pointwise) or any(
+        x.shape != () for x in first.inputs[1:]
+    ):
         return None
     cut = first.inputs[0].node
     is_alike = all((s.op, s.inputs[1:]) == (first.op, first.inputs[1:]) for s in others)
@@ -210,7 +217,8 @@ def alike_on_every_piece(m: Match) -> Value | None:
 @rule(call("Cast", call("Range").named("range")))
 def range_of_floats(m: Match) -> Value | None:
     op = replace(m.op("range", Range), dtype=m.root.dtype)
-    return m.graph.add(op) if m.root.dtype == "float32" else None
+    is_small = isinstance(op.start, int) and abs(op.start) < 2**16
+    return m.graph.add(op) if m.root.dtype == "float32" and is_small else None
 
 
 @rule(call("Reshape", call("Cast", call("Reshape", x)).named("cast")))

@@ -13,7 +13,9 @@ def add_before_splitting(split: Node) -> None:
     sums = [user for part in split.outputs for user in part.users]
     if len(sums) != len(split.outputs) or not all(s.op.is_a("add") for s in sums):
         return
-    other = next(v for v in (*sums[0].inputs, split.output) if v.node is not split).node
+    other = next((v.node for v in sums[0].inputs if v.node is not split), None)
+    if other is None:
+        return
     pairs = zip(sums, split.outputs, other.outputs)
     if other.op != split.op or other.inputs[0].shape != split.inputs[0].shape:
         return

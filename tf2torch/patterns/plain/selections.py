@@ -9,7 +9,7 @@ from tf2torch.ir.dtypes import FLOATS
 from tf2torch.ir.graph import Node, Value
 from tf2torch.ir.symbols import Dim, Expr, applied, apply
 from tf2torch.ops.control import Select
-from tf2torch.ops.creation import Range
+from tf2torch.ops.creation import Range, fill
 from tf2torch.ops.detection import Suppression
 from tf2torch.ops.elementwise import filled_with, pointwise
 from tf2torch.ops.gathering import Gather, Masked
@@ -236,7 +236,22 @@ def at_most(m: Match) -> Value | None:
     return pointwise("minimum", count, limit)
 
 
-RULES = [at_most_all_boxes, certain_branch, padded_to_a_length, widened_again]
+@rule(call("CropAndResize", x, var("boxes"), call("Fill", var("image")).named("ids")))
+def crops_of_one_image(m: Match) -> Value | None:
+    """There is an index for each box, whichever tensor the graph counts them in."""
+    if m["ids"].shape == m["boxes"].dims[:1]:
+        return None
+    ids = fill(m["image"], m["boxes"].dims[:1])
+    return m.graph.add(m.root.node.op, m["x"], m["boxes"], ids)
+
+
+RULES = [
+    crops_of_one_image,
+    at_most_all_boxes,
+    certain_branch,
+    padded_to_a_length,
+    widened_again,
+]
 RULES += [
     replaced_by_itself,
     plain_gather,

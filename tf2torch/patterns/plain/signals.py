@@ -1,14 +1,23 @@
-"""Fold formulas of speech, handwriting and image models into functions with names."""
+"""Fold formulas of text, speech and image models into functions with names."""
 
 from __future__ import annotations
 
-from tf2torch.ir.graph import Value
+import math
+
+import numpy as np
+
+from tf2torch.ir.dtypes import INTEGERS
+from tf2torch.ir.graph import Graph, Value
 from tf2torch.ir.op import Type
 from tf2torch.ops.calls import calling
+from tf2torch.ops.control import LoopStart
+from tf2torch.ops.creation import Range
 from tf2torch.ops.elementwise import pointwise
-from tf2torch.ops.reductions import Reduce
+from tf2torch.ops.reductions import Reduce, Softmax
 from tf2torch.ops.reshaping import reshape
+from tf2torch.ops.sampling import NoiseLike
 from tf2torch.ops.warping import Rotate, Warp
+from tf2torch.patterns.attention import FAR_BELOW, attention_with_position_bias
 from tf2torch.patterns.matcher import (
     Formula,
     Match,
@@ -31,6 +40,14 @@ def from_polar(m: Match) -> Value | None:
     if not is_real or m.root.dtype != "complex64":
         return None
     return pointwise("polar", m["x"], m["angle"])
+
+
+@rule(call("log", x) / scalar("divisor"))
+def decimal_logarithm(m: Match) -> Value | None:
+    is_exact = m.number("divisor") == np.array(math.log(10), "float32")
+    return (
+        pointwise("log10", m["x"]) if is_exact and m.root.dtype == "float32" else None
+    )
 
 
 def _column(vector: Formula) -> Formula:
@@ -90,4 +107,47 @@ def rotated(m: Match) -> Value | None:
     )
 
 
-RULES = [from_polar, gaussian_window, rotated]
+@rule(x - var("shift") + var("shift"))
+def shifted_back(m: Match) -> Value | None:
+    """As in a causal mask that allows for a cache."""
+    return m["x"] if m["x"].type == m.root.type and m.root.dtype in INTEGERS else None
+
+
+_places = call("Range").where(
+    lambda value: value.node.op == Range(0, value.dims[0], 1, value.dtype)
+)
+_is_earlier = call("greater_equal", _column(_places), _places).named("causal")
+
+
+@rule(call("Softmax", call("where", _is_earlier, x, scalar("low"))).named("weights"))
+def causal_softmax(m: Match) -> Value | None:
+    """Each query has a key, beside which a score this low gets a weight of exactly 0."""
+    if not -math.inf < m.number("low") <= FAR_BELOW or m["x"].shape != m.root.shape:
+        return None
+    if m.op("weights", Softmax).axis != m.root.rank - 1 or m.root.dtype != "float32":
+        return None
+    masked = pointwise("where", m["causal"], m["x"], -math.inf)
+    return m.graph.add(m.root.node.op, masked)
+
+
+def _has_loops(graph: Graph) -> bool:
+    """Noise that was drawn before a loop would be drawn on each step."""
+    return any(isinstance(node.op, LoopStart) for node in graph.members)
+
+
+_noise = call("random_normal").named("noise") | call("random_uniform").named("noise")
+
+
+@rule(x * _noise | x + _noise | x + (_noise * scalar("scale")).named("scaled"))
+def noise_like(m: Match) -> Value | None:
+    like, noise = m["x"], m["noise"]
+    if like.type != noise.type or like.weight or _has_loops(m.graph):
+        return None
+    function = "randn_like" if noise.is_a("random_normal") else "rand_like"
+    drawn = m.graph.add_node(NoiseLike(function), like, after=noise.node.anchors).output
+    drawn = pointwise("mul", drawn, m["scale"]) if m.get("scaled") else drawn
+    return m.graph.add(m.root.node.op, like, drawn)
+
+
+RULES = [shifted_back, causal_softmax, attention_with_position_bias, noise_like]
+RULES += [decimal_logarithm, from_polar, gaussian_window, rotated]

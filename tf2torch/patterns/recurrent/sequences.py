@@ -85,6 +85,8 @@ def take_out(loop: Loop, plan: Plan) -> None:
 def _time_axis(node: Node, loop: Loop) -> int:
     """After the batch axis where an input has it there, so as to move nothing."""
     y = node.output
+    if isinstance(node.op, Resize):
+        return 0
     if isinstance(node.op, Pointwise) and y.rank == 1:
         # The step number meets each example's length.
         return int(any(x.rank == 0 and _is_element(x.node, loop) for x in node.inputs))

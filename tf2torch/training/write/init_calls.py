@@ -86,8 +86,11 @@ class Calls:
             return _matrix(initialiser, weight)
         is_round = all(_is_round(number) for number in (scale, shift))
         own = Statement(plain, "" if is_round else _explanation(kind, variance, weight))
-        if kind == "uniform" and is_centred and not is_round:
-            own = _glorot(variance, weight) or own
+        is_glorot = kind == "uniform" and is_centred and not is_round
+        if glorot := _glorot(variance, weight) if is_glorot else None:
+            # Any stock call but Xavier's would fit only by chance.
+            stock = _stock(kind, variance, weight) if len(weight.shape) > 1 else []
+            return [*(call for call in stock if "xavier" in call.source), glorot]
         if not is_centred or len(weight.shape) < 2 or not weight.size:
             return [own]
         draws = {
@@ -213,10 +216,10 @@ def _own_fans(weight: Weight) -> list[tuple[int, int]]:
 
 
 def _glorot(variance: float, weight: Weight) -> Statement | None:
-    for fan_in, fan_out in _own_fans(weight):
-        if math.isclose(variance * (fan_in + fan_out), 2, rel_tol=1e-4):
-            return Statement(f"glorot_uniform_({{0}}, {fan_in=}, {fan_out=})")
-    return None
+    shape = weight.sources[0].shape
+    fits = math.isclose(variance * sum(_own_fans(weight)[0]), 2, rel_tol=1e-4)
+    source = f"glorot_uniform_({{0}}, tf_shape={shape})"
+    return Statement(source) if fits and shape[1:] else None
 
 
 def _explanation(kind: str, variance: float, weight: Weight) -> str:
@@ -275,7 +278,7 @@ def _computed(weight: Weight, initialisers: list[Initialiser]) -> list[Call] | N
         return None
     count = len(blocks)
     comment = (
-        "The forget gate starts open."
+        "The second of the four gates is the forget gate."
         if count == 4
         else "Gates start at their own values."
     )

@@ -3,23 +3,31 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 
 from tf2torch.modules.members import StoredTensor
 from tf2torch.training.read.keras_initialisers import Initialiser
 from tf2torch.training.write.parameters import only_moves
 
-LINES = [
-    "for layer in self.modules():",
-    "    if isinstance(layer, (nn.RNNBase, nn.RNNCellBase)):",
-    "        glorot_over_input_and_state_(layer)",
-]
+MOST_LINES = 3
+
+
+def joined_lines(keys: Iterable[str]) -> list[str]:
+    paths = sorted({key.rpartition(".")[0] for key in keys})
+    if len(paths) <= MOST_LINES and not any(re.search(r"\.\d", path) for path in paths):
+        return [f"glorot_over_input_and_state_(self.{path})" for path in paths]
+    return [
+        "for layer in self.modules():",
+        "    if isinstance(layer, (nn.RNNBase, nn.RNNCellBase)):",
+        "        glorot_over_input_and_state_(layer)",
+    ]
 
 
 def joined_kernels(
     stored: Sequence[StoredTensor], known: Mapping[str, Initialiser]
 ) -> set[str]:
-    """The keys that `LINES` sets. None, unless they suit every recurrent layer."""
+    """The keys that `joined_lines` sets. None, unless they suit every recurrent layer."""
     by_key = {entry.key: entry for entry in stored}
     keys = set()
     for entry in stored:

@@ -16,7 +16,7 @@ from tf2torch.ir.dtypes import FLOATS
 from tf2torch.modules.members import StoredTensor
 from tf2torch.training.read.keras_initialisers import Initialiser
 from tf2torch.training.write.init_calls import ONES, ZEROS, Call, Calls, Statement
-from tf2torch.training.write.joined_kernels import LINES, joined_kernels
+from tf2torch.training.write.joined_kernels import joined_kernels, joined_lines
 
 LARGE_MODULE = 2_000_000  # values, past which drawing them takes noticeable time
 # These two keep the search linear in the number of parameters.
@@ -85,7 +85,7 @@ def initialisation(
         lines += _statements(call, "self.get_parameter(name)", explained, 4)
     for call, entry in filter(None, (single.get(t.entry.key) for t in tensors)):
         lines += _statements(call, _reference(entry), explained)
-    return lines + LINES * bool(joined), _notes(tensors)
+    return lines + joined_lines(joined), _notes(tensors)
 
 
 def _are_many(entries: Sequence[StoredTensor]) -> bool:
@@ -126,7 +126,7 @@ def _any_of(tests: Sequence[str]) -> str:
 def _constructed(entry: StoredTensor) -> Call | None:
     """What its constructor does, where a graph could ask for the same."""
     if (layer := entry.member.layer) is None:
-        return ZEROS
+        return None if entry.is_parameter else ZEROS  # so that it is set again
     if "Norm" in layer.kind:
         return ONES if entry.key.endswith(("weight", "running_var")) else ZEROS
     return (
