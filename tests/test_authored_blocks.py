@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 import tf_keras
 import torch
-from harness import assert_close, compare, convert, import_file, normal, variable
+from harness import assert_close, compare, convert, import_file, normal, tf1, variable
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
@@ -502,3 +502,52 @@ def test_a_long_forward_has_a_method_for_each_stage():
         "run_fine",
         "run_finest",
     ]
+
+
+@pytest.mark.parametrize("shown", ["outputs", "state", "unmasked", "pooled"])
+def test_a_decoder_holds_finished_states_only_where_that_shows(shown):
+    def build(h):
+        table, kernel = variable("embedding", 5, 3), variable("kernel", 6, 5, scale=3)
+        cell = tf_keras.layers.LSTMCell(
+            6, kernel_initializer=seeded, recurrent_initializer=seeded
+        )
+        cell.build([None, 3])
+        start = tf.gather(table, [1] * 8)
+
+        def step(time, finished, x, h, c, outputs):
+            _, (new_h, new_c) = cell(x, [h, c])
+            logits = new_h @ kernel
+            best = tf.argmax(logits, 1, tf.int32)
+            ended = tf.equal(best, 2)
+            x = tf.cond(
+                tf.reduce_all(ended), lambda: start, lambda: tf.gather(table, best)
+            )
+            if shown == "pooled":
+                logits -= tf.reduce_mean(logits, 0)
+            blanked = tf1.where(finished, tf.zeros_like(logits), logits)
+            outputs = outputs.write(time, logits if shown == "unmasked" else blanked)
+            h, c = tf1.where(finished, h, new_h), tf1.where(finished, c, new_c)
+            return time + 1, ended | finished | (time >= 5), x, h, c, outputs
+
+        outputs = tf.TensorArray(tf.float32, 0, True, element_shape=[8, 5])
+        *_, h, _, outputs = tf.while_loop(
+            lambda _, finished, *__: ~tf.reduce_all(finished),
+            step,
+            [0, tf.zeros([8], tf.bool), start, h, h * 2, outputs],
+        )
+        return [outputs.stack(), *[h] * (shown == "state")]
+
+    seeded = tf_keras.initializers.RandomNormal(stddev=0.7, seed=1)
+    net = authored(build, normal(8, 6))
+    assert "nn.LSTMCell" in net.source and ".all() else" not in net.source
+    assert ("new_c" not in net.source) == (shown == "outputs")
+
+
+def test_the_odd_first_block_of_a_series_is_a_class_under_a_long_skip():
+    x = tf_keras.Input((9, 8, 4))
+    y = stem = layers.Conv2D(4, 1)(x)
+    for index in range(5):
+        z = layers.Conv2D(8, 1, activation="relu")(y) if index else y
+        y += layers.Conv2D(4, 1)(layers.DepthwiseConv2D(3, padding="same")(z))
+    net = from_keras(tf_keras.Model(x, stem + layers.Conv2D(4, 1)(y)), IMAGES)
+    assert classes_of(net.model.modules()) >= {"ResidualBlock", "InvertedResidual"}

@@ -108,3 +108,39 @@ def test_a_range_of_large_integers_is_cast():
         return tf.cast(tf.range(start, start + tf.shape(x)[0]), tf.float32) - 2.0**24
 
     check(build, normal(40), shapes=[(None,)])
+
+
+def test_a_decoder_reads_two_skips_of_one_list():
+    def build(x):
+        skips = []
+        for index in range(1, 5):
+            with tf.name_scope(f"down_{index}"):
+                skips.append(conv(tf.tanh(conv(x, "first")), "second"))
+                x = conv(skips[-1], "shrink")
+        for index in range(4, 0, -1):
+            with tf.name_scope(f"up_{index}"):
+                x = tf.concat([x, skips[index - 1], skips[4 - index]], 3)
+                x = conv(tf.tanh(conv(x, "first")), "second")
+        return x
+
+    check(build, normal(2, 9, 8, 4))
+
+
+def test_a_shift_that_is_undone_still_broadcasts():
+    arrays = np.int32([3]), np.int32([1, 2, 3])
+    check(lambda x, s: x - s + s, *arrays, shapes=[None, None])
+
+
+@pytest.mark.parametrize("padding", [-1e10, -np.inf])
+def test_a_causal_mask_over_left_padded_scores(padding):
+    def build(x):
+        is_token = x[:, :, None, :, 0] > 0
+        scores = tf.where(is_token, tf.matmul(x, tf.tanh(x), transpose_b=True), padding)
+        rows, columns = tf.shape(scores)[2], tf.shape(scores)[3]
+        seen = tf.range(rows)[:, None] >= tf.range(columns) - columns + rows
+        mask = tf.reshape(seen, [1, 1, rows, columns])
+        return tf.nn.softmax(tf.where(mask, scores, -1e10))
+
+    x = normal(2, 3, 4, 5)
+    x[..., 0] = [0, 0, 1, 1]
+    check(build, x, shapes=[(2, 3, None, 5)], gradients=False)

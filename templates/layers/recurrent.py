@@ -13,9 +13,7 @@ def run_padded(
     # Packing refuses an empty sequence, so that runs for a step which is then undone.
     counts, empty = lengths.clamp(1, steps).cpu(), (lengths <= 0).unsqueeze(1)
     packed = pack_padded_sequence(x, counts, rnn.batch_first, enforce_sorted=False)
-    packed, last = rnn(
-        packed, (initial if is_lstm else initial[0]) if initial else None
-    )
+    packed, last = rnn(packed, initial or None) if is_lstm else rnn(packed, *initial)
     y, _ = pad_packed_sequence(packed, rnn.batch_first, total_length=steps)
     last = last if is_lstm else [last]
     first = initial or [torch.zeros_like(state) for state in last]

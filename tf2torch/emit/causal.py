@@ -16,9 +16,9 @@ from tf2torch.ops.matrices import Triangle
 from tf2torch.ops.reductions import Accumulate
 from tf2torch.ops.reshaping import Reshape
 from tf2torch.ops.values import scalar_in
-from tf2torch.patterns.attention import FAR_BELOW
 
 MOST_OPS = 32  # that make the mask
+FAR_BELOW = -1e9  # a score so low that its softmax is exactly 0
 # What a mask holds on and below its diagonal, and what above it.
 Halves = tuple[Any, Any]
 _ARITHMETIC = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}

@@ -30,7 +30,16 @@ _TELLING |= {"kept", "crops", "noise", "cos", "sin", "spectrum", "magnitude", "p
 _TELLING |= {"buckets", "one_hot", "distances", "angles", "logits", "image_ids"}
 _TELLING |= {*BOX_WORDS, "anchors", "classes", "order", "counts", "count", "has_area"}
 _TELLING |= {"ys", "xs", "images", "size", "blank", "found", "ended", "h0", "c0"}
-_TELLING |= {"std", "start_ids", "centres", "heights", "widths", "flat_mask", "refined"}
+_TELLING |= {
+    "std",
+    "start_ids",
+    "centres",
+    "heights",
+    "widths",
+    "flat_mask",
+    "refined",
+    "best",
+}
 
 _BATCHED = ("boxes", "scores", "counts")
 

@@ -13,6 +13,7 @@ from tf2torch.emit.trees import (
     assignments,
     call,
     parse,
+    text_of,
     together,
     variable,
 )
@@ -172,7 +173,7 @@ class LoopWriter:
 
 
 def _chained(lines: list[ast.stmt]) -> list[ast.stmt]:
-    """`c = h2 = c2 = h`, where several states start from one tensor."""
+    """`c = h2 = c2 = h`, where several states start from one tensor, and `h, c = h[0], c[0]`."""
     merged: list[ast.stmt] = []
     for line in lines:
         match merged[-1:], line:
@@ -180,9 +181,19 @@ def _chained(lines: list[ast.stmt]) -> list[ast.stmt]:
                 a == b
             ):
                 targets += more
+            case [ast.Assign([first], a)], ast.Assign([second], b) if _takes_an_item(
+                first, a
+            ) and _takes_an_item(second, b):
+                merged[-1] = assign(
+                    f"{text_of(first)}, {text_of(second)}", together([a, b])
+                )
             case _:
                 merged.append(line)
     return merged
+
+
+def _takes_an_item(target: ast.expr, value: ast.expr) -> bool:
+    return isinstance(target, ast.Name) and text_of(value) == f"{target.id}[0]"
 
 
 def _state_name(value: Value) -> str:

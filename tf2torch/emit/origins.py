@@ -158,6 +158,9 @@ def _by_sources(
     is_adjusted = is_pointwise(op, "add", "sub", "mul", "div") and not step.operands[1:]
     if is_adjusted and sources[:1] in (["image"], ["pixels"], ["sides"]):
         return "sides" if sources == ["sides"] else "pixels"
+    is_picture = len(value.shape or ()) == 4 and 3 in value.dims[1::2]
+    if is_adjusted and is_picture and first and first.made_by(Input):
+        return "pixels"
     if is_adjusted and sources == ["places"] and "int" in value.dtype:
         return "places"
     if isinstance(op, Slice) and value.shape == () and first and first.made_by(Input):

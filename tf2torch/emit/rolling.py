@@ -204,6 +204,7 @@ class _Loop:
         length = self.finder.lengths.get(items)
         is_all = ast.unparse(skip.slice).startswith(f"{len(calls) - 1} - {MARK}")
         is_alone = self.finder.users[items] == list(calls) and not self.outer
+        is_alone &= all(step.parts[0].reads.count(items) == 1 for step in calls)
         if not (is_all and is_alone and length == len(calls)):
             return None
         return ast.Call(ast.Attribute(skip.value, "pop", ast.Load()), [], [])

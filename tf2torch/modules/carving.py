@@ -33,6 +33,7 @@ from tf2torch.ops.values import Stored
 
 MOST_CALLS = 16  # of one module. Each costs a pass over the steps.
 MOST_PORTS = 16  # arguments and results of one module
+MOST_STEP_RESULTS = 4  # of one that a loop calls, each of which the loop must name
 MOST_ARGUMENTS = 6  # of one that has no weights
 
 _HARMLESS = Conv | Linear | Reshape | Transpose | Softmax
@@ -284,6 +285,8 @@ class Carver:
             return False
         branches = (s for s in self.body.steps if isinstance(s.op, Select))
         is_in_plain_loop = bool(loops) and all(s.loops != loops for s in branches)
+        if loops and len(results) > MOST_STEP_RESULTS:
+            return False
         return is_in_plain_loop or self._has_idle_heads(run, results)
 
     def _has_idle_heads(self, run: Sequence[Step], results: Sequence[Value]) -> bool:

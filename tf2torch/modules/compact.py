@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Container, Sequence
 from functools import partial
+from itertools import pairwise
 
 from tf2torch.modules import regions
 from tf2torch.modules.author_names import has_weights
@@ -13,6 +15,7 @@ from tf2torch.modules.blocks import (
     family_of,
     is_activation,
     is_depthwise,
+    is_sum,
     is_worth_a_class,
     kernel_size,
     majors,
@@ -29,6 +32,7 @@ from tf2torch.ops.joining import Concat
 
 SMALL_CLASS = 6  # major layers that read well with no inner class
 MOSTLY = 0.6
+LONG_SERIES = 4
 COMMON = 9  # occurrences from which a layer and its activation make a class
 
 
@@ -44,10 +48,15 @@ def group_by_structure(
 def _group(root: Family, settled: Container[Member], is_authored: bool) -> None:
     (body,) = root.bodies
     side = side_values(body)
+    if is_authored:  # a map that two skips start from is no side value
+        added = {x for step in body.steps if is_sum(step) for x in step.operands}
+        side -= added.intersection(s.operands[0] for s in body.steps if is_depthwise(s))
     arrange(body, side)
     pinned = pinned_steps(body) | {s for s in body.steps if s.member in settled}
 
     regions.collapse_regions(body, side, pinned)
+    for family in families_in(root) if is_authored else ():
+        _keep_the_first_of_a_series(family.bodies[0])
     _dissolve_needless(root, keep_repeated=True)
     regions.tidy_shortcuts(root)
     if printed_uses(root):
@@ -72,6 +81,15 @@ def _group(root: Family, settled: Container[Member], is_authored: bool) -> None:
         collapse_chains(family, pinned, is_root=family is root)
     if is_authored and root.kind == "root":
         collapse_heads(root, pinned)
+
+
+def _keep_the_first_of_a_series(body: Body) -> None:
+    """MobileNet's first block does not expand, but is no less a block than the next ones."""
+    uses = Counter(map(family_of, body.steps))
+    for first, second in pairwise(body.steps):
+        own, other = family_of(first), family_of(second)
+        if own and other and own.kind == other.kind == "region" and majors([first]) > 1:
+            own.is_settled |= uses[own] == 1 and uses[other] >= LONG_SERIES
 
 
 def _large(root: Family) -> list[Family]:

@@ -21,7 +21,6 @@ from tf2torch.patterns.moments import is_constant_along
 # scores, PyTorch's fused kernels get the output right and the gradient wrong.
 _SWAMPING = 1e5
 _MOST_MASK_NODES = 64
-FAR_BELOW = -1e9  # a score so low that its softmax is exactly 0
 
 
 def _product(a: Formula, b: Formula) -> Formula:

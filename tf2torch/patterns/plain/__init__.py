@@ -17,6 +17,7 @@ from tf2torch.patterns.plain import (
     signals,
 )
 from tf2torch.patterns.plain.columns import stack_boundaries
+from tf2torch.patterns.plain.decoders import simplify_decoders
 from tf2torch.patterns.plain.gates import add_before_splitting
 from tf2torch.patterns.plain.maps import run_on_whole_batches
 from tf2torch.patterns.repeats import share_repeats
@@ -46,6 +47,7 @@ def simplify_for_reading(graph: Graph) -> None:
     graph.sweep()
     apply_rules(graph, [*RULES, *boxes.LAST_RULES])
     apply_rules(graph, selections.LAST_RULES)
+    simplify_decoders(graph)
     share_repeats(graph)
     broadcasts.copy_what_is_kept(graph)
     stack_boundaries(graph)

@@ -11,13 +11,12 @@ from tf2torch.ir.graph import Graph, Value
 from tf2torch.ir.op import Type
 from tf2torch.ops.calls import calling
 from tf2torch.ops.control import LoopStart
-from tf2torch.ops.creation import Range
 from tf2torch.ops.elementwise import pointwise
-from tf2torch.ops.reductions import Reduce, Softmax
+from tf2torch.ops.reductions import Reduce
 from tf2torch.ops.reshaping import reshape
 from tf2torch.ops.sampling import NoiseLike
 from tf2torch.ops.warping import Rotate, Warp
-from tf2torch.patterns.attention import FAR_BELOW, attention_with_position_bias
+from tf2torch.patterns.attention import attention_with_position_bias
 from tf2torch.patterns.matcher import (
     Formula,
     Match,
@@ -110,24 +109,7 @@ def rotated(m: Match) -> Value | None:
 @rule(x - var("shift") + var("shift"))
 def shifted_back(m: Match) -> Value | None:
     """As in a causal mask that allows for a cache."""
-    return m["x"] if m["x"].type == m.root.type and m.root.dtype in INTEGERS else None
-
-
-_places = call("Range").where(
-    lambda value: value.node.op == Range(0, value.dims[0], 1, value.dtype)
-)
-_is_earlier = call("greater_equal", _column(_places), _places).named("causal")
-
-
-@rule(call("Softmax", call("where", _is_earlier, x, scalar("low"))).named("weights"))
-def causal_softmax(m: Match) -> Value | None:
-    """Each query has a key, beside which a score this low gets a weight of exactly 0."""
-    if not -math.inf < m.number("low") <= FAR_BELOW or m["x"].shape != m.root.shape:
-        return None
-    if m.op("weights", Softmax).axis != m.root.rank - 1 or m.root.dtype != "float32":
-        return None
-    masked = pointwise("where", m["causal"], m["x"], -math.inf)
-    return m.graph.add(m.root.node.op, masked)
+    return m["x"] if m["shift"].shape == () and m.root.dtype in INTEGERS else None
 
 
 def _has_loops(graph: Graph) -> bool:
@@ -149,5 +131,5 @@ def noise_like(m: Match) -> Value | None:
     return m.graph.add(m.root.node.op, like, drawn)
 
 
-RULES = [shifted_back, causal_softmax, attention_with_position_bias, noise_like]
+RULES = [shifted_back, attention_with_position_bias, noise_like]
 RULES += [decimal_logarithm, from_polar, gaussian_window, rotated]

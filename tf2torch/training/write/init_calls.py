@@ -239,6 +239,9 @@ def _explanation(kind: str, variance: float, weight: Weight) -> str:
                 )
     for size in (n for n in shape if math.isclose(variance * n, 1, rel_tol=1e-4)):
         return f"The variance is 1 / {size}."
+    size = round(1 / variance) if variance > 1e-5 else 0
+    if size > 1 and math.isclose(variance * size, 1, rel_tol=1e-6):
+        return f"The variance is 1 / {size}."
     return "The scale is that of the file's own initialiser."
 
 
@@ -278,7 +281,7 @@ def _computed(weight: Weight, initialisers: list[Initialiser]) -> list[Call] | N
         return None
     count = len(blocks)
     comment = (
-        "The second of the four gates is the forget gate."
+        "The forget gate, the second of four, has a bias of its own."
         if count == 4
         else "Gates start at their own values."
     )
