@@ -413,7 +413,7 @@ def test_noise_takes_its_shape_from_what_it_meets():
     noise = layers.Lambda(lambda x: tf.exp(x) * tf.random.normal(tf.shape(x)))
     x = tf_keras.Input((6,))
     net = convert(tf_keras.Model(x, noise(layers.Dense(6)(x))), style="authored")
-    assert "torch.randn_like(std)" in net.source
+    assert "torch.randn_like(std)" in net.source and "eval mode too" in net.source
     (drawn,) = net(np.zeros((4000, 6), "float32"))
     assert abs(drawn.mean()) < 0.05 and abs(drawn.std() - 1) < 0.05
 
@@ -551,3 +551,34 @@ def test_the_odd_first_block_of_a_series_is_a_class_under_a_long_skip():
         y += layers.Conv2D(4, 1)(layers.DepthwiseConv2D(3, padding="same")(z))
     net = from_keras(tf_keras.Model(x, stem + layers.Conv2D(4, 1)(y)), IMAGES)
     assert classes_of(net.model.modules()) >= {"ResidualBlock", "InvertedResidual"}
+
+
+def test_a_layer_with_its_norm_and_dropout_is_one_class_in_all_scopes():
+    def layer(x, name, is_training):
+        x = conv(x, name)
+        with tf.name_scope(f"{name}_norm"):
+            affine = [variable(n, 4, shift=1) for n in ("beta", "gamma")]
+            moments = [variable(n, 4, shift=3, trainable=False) for n in "mv"]
+            x = tf.nn.relu(tf.nn.batch_normalization(x, *moments, *affine, 1e-3))
+        return tf.cond(is_training, lambda: tf.nn.dropout(x, 0.2), lambda: x)
+
+    def build(x):
+        is_training = tf1.placeholder_with_default(False, (), name="is_training")
+        for scope, names in {"stem": "a", "middle": "ab", "top": "abc"}.items():
+            with tf.name_scope(scope):
+                for name in names:
+                    x = layer(x, f"filter_{name}", is_training)
+        return x
+
+    net = authored(build, IMAGES)
+    assert net.source.count("nn.Dropout(") == 1
+    assert type(net.model.stem) is type(net.model.top.filter_c)
+
+
+def test_a_module_that_is_not_loaded_does_not_divide_by_zero():
+    x = tf_keras.Input((20,))
+    scaled = layers.Lambda(
+        lambda x: x / tf.constant(np.arange(1, 21, dtype="float32"))
+    )(x)
+    net = from_keras(tf_keras.Model(x, layers.Dense(2)(scaled)), normal(3, 20))
+    assert type(net.model)()(torch.ones(3, 20)).isfinite().all()

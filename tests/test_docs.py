@@ -49,7 +49,7 @@ def test_constants_load_without_a_checkpoint(tmp_path, monkeypatch):
         tf1.multiply(x @ variable("kernel", 20, 20), anchors, "y")
 
     net = convert_session(session_of(build), folder=tmp_path, no_weights=True)
-    assert any("are zero until" in note for note in net.conversion.notes)
+    assert any("are blank until" in note for note in net.conversion.notes)
     for name in ("net", "net_weights"):
         monkeypatch.setitem(sys.modules, name, import_file(tmp_path / f"{name}.py"))
     page = (ROOT / "docs/troubleshooting.md").read_text()

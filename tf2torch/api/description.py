@@ -22,6 +22,8 @@ from tf2torch.modules.names import Namespace, snake_case
 from tf2torch.modules.ports import role_names
 from tf2torch.ops.axes import inverse, permuted
 from tf2torch.ops.control import State
+from tf2torch.ops.reach import reached_in
+from tf2torch.ops.sampling import NoiseLike, Random, RandomLike
 from tf2torch.passes.size_constraints import SizeConstraints
 from tf2torch.pipeline import Translation
 from tf2torch.sources.unrecorded import unrecorded
@@ -161,7 +163,7 @@ class Description:
         ]
 
     def unloaded_constants(self) -> list[str]:
-        """With no checkpoint to load, a table such as a detector's anchors stays zero."""
+        """With no checkpoint to load, a table such as a detector's anchors stays blank."""
         keys = [
             entry.key
             for entry in entries(self.translation.body)
@@ -172,7 +174,7 @@ class Description:
             return []
         more = f" and {len(keys) - 1} more" * (len(keys) > 1)
         warning = (
-            f"Warning: the graph's constants in {keys[0]}{more} are zero until they are "
+            f"Warning: the graph's constants in {keys[0]}{more} are blank until they are "
             "loaded. The manual's troubleshooting page shows how to load them alone."
         )
         return [warning]
@@ -204,6 +206,11 @@ class Description:
             remarks.append(
                 f"Each call updates the state{'; model.reset_state() zeroes it' * resets}."
             )
+        evaluated = reached_in(self.graph, training=False)
+        if any(
+            isinstance(node.op, Random | RandomLike | NoiseLike) for node in evaluated
+        ):
+            remarks.append("It draws noise in eval mode too, as the graph does.")
         if any(node.op.data_dependent for node in self.nodes):
             remarks.append(
                 "Its control flow or shapes depend on data, so it does not export."

@@ -61,7 +61,9 @@ class Generated:
                 0, f"Features, in {features.name}, makes these inputs from raw ones."
             )
         if options.no_weights and description.unloaded_constants():
-            remarks.append("Its constant tables are zero until a checkpoint is loaded.")
+            remarks.append(
+                "Its constant tables are blank until a checkpoint is loaded."
+            )
         provenance = Provenance(self._origin, model.written_by, remarks)
         module = module_source(translation.body, self._record, provenance)
         self.sources[targets.module] = module

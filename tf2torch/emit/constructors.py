@@ -25,6 +25,8 @@ REQUIRED = inspect.Parameter.empty
 SHORTEST_COMPREHENSION = 3
 LONGEST_PROGRESSION = 64
 LONGEST_TUPLE = 8
+# At zero, these would make a module that is not yet loaded give NaN, or raise.
+_FACTORS = ("scale", "std", "anchor_heights", "anchor_widths")
 # These take *args, and document the parameters of their base class.
 _RECURRENT = {"nn.LSTM", "nn.GRU", "nn.RNN"}
 
@@ -204,7 +206,9 @@ def tensor_arguments(member: Member) -> tuple[str, dict[str, Any]]:
     shape = ", ".join(f"{{{name}}}" for name in sizes) or "()"
     if not is_literal(member):
         holder = "Parameter" if weight.trainable and not member.is_state else "Buffer"
-        return f"nn.{holder}(torch.zeros({shape}{dtype}))", sizes
+        is_factor = member.is_keyed and weight.is_constant and member.role in _FACTORS
+        fill = "ones" if is_factor else "zeros"
+        return f"nn.{holder}(torch.{fill}({shape}{dtype}))", sizes
     unsaved = "" if member.is_keyed else ", persistent=False"
     if weight.step == "full":
         tensor = (

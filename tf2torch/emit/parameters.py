@@ -185,7 +185,9 @@ class Constructor:
         alike = [
             p
             for p in self.parameters
-            if p.origin == name or (p.is_width and names_a_width(name))
+            if p.origin == name
+            or (p.is_width and names_a_width(name))
+            or (self.is_authored and {p.origin, name} == {"p", "dropout"})
         ]
         for parameter in reversed(alike):
             yield parameter, "{}", lambda value: value

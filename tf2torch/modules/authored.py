@@ -27,6 +27,7 @@ from tf2torch.modules.series import collapse_series, unwrap_branches
 from tf2torch.modules.stateful import collapse_stateful_layers
 from tf2torch.modules.steps import Body, Member, Step
 from tf2torch.modules.twins import adopt_twins
+from tf2torch.modules.units import collapse_units
 from tf2torch.ops.attention import Attention
 
 MOST_SCOPES = 200  # side by side. Each costs a pass over their module's steps.
@@ -65,6 +66,7 @@ def group_as_authored(body: Body, attributes: Attributes) -> None:
         even_out_results(
             {m.body: grouper.calls[m.body] for m in level if m.body is not body}
         )
+    collapse_units(body.family)
     _unwrap_root(body)
 
 

@@ -86,6 +86,12 @@ class Calls:
             return _matrix(initialiser, weight)
         is_round = all(_is_round(number) for number in (scale, shift))
         own = Statement(plain, "" if is_round else _explanation(kind, variance, weight))
+        if (
+            kind == "normal"
+            and not (is_round or shift)
+            and (size := _inverse(variance))
+        ):
+            own = Statement(f"nn.init.normal_({{0}}, std={size} ** -0.5)")
         is_glorot = kind == "uniform" and is_centred and not is_round
         if glorot := _glorot(variance, weight) if is_glorot else None:
             # Any stock call but Xavier's would fit only by chance.
@@ -222,6 +228,12 @@ def _glorot(variance: float, weight: Weight) -> Statement | None:
     return Statement(source) if fits and shape[1:] else None
 
 
+def _inverse(variance: float) -> int:
+    """The whole number that is one over it, or else 0."""
+    size = round(1 / variance) if variance > 1e-5 else 0
+    return size if size > 1 and math.isclose(variance * size, 1, rel_tol=1e-6) else 0
+
+
 def _explanation(kind: str, variance: float, weight: Weight) -> str:
     """The formula behind a scale that TensorFlow took from the shape of its own variable."""
     shape = weight.sources[0].shape
@@ -239,8 +251,7 @@ def _explanation(kind: str, variance: float, weight: Weight) -> str:
                 )
     for size in (n for n in shape if math.isclose(variance * n, 1, rel_tol=1e-4)):
         return f"The variance is 1 / {size}."
-    size = round(1 / variance) if variance > 1e-5 else 0
-    if size > 1 and math.isclose(variance * size, 1, rel_tol=1e-6):
+    if size := _inverse(variance):
         return f"The variance is 1 / {size}."
     return "The scale is that of the file's own initialiser."
 
