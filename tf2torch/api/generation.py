@@ -49,7 +49,8 @@ class Generated:
             dataclasses.replace(options, code=()),
         )
         self._notes, self._differences = description.notes(), description.differences()
-        self._notes += description.unloaded_constants() if options.no_weights else []
+        unloaded = description.unloaded_constants() if options.no_weights else []
+        self._notes += unloaded
         self.sources: dict[Path, str] = {}  # of the files that users import and edit
         self._port_features()
         self._trainer = self._port_training()
@@ -60,7 +61,7 @@ class Generated:
             remarks.insert(
                 0, f"Features, in {features.name}, makes these inputs from raw ones."
             )
-        if options.no_weights and description.unloaded_constants():
+        if unloaded:
             remarks.append(
                 "Its constant tables are blank until a checkpoint is loaded."
             )

@@ -65,10 +65,10 @@ def write_classes(body: Body, interface: Interface) -> list[Class]:
         is_taken = family.name in (interface.name, interface.result_class)
         family.name = namespace.claim(family.name + "Block" * is_taken)
     writer = _Writer(body, interface)
-    written = [
+    inner = [
         writer.factory(f) if f in made else writer.block_class(f) for f in families
     ]
-    return [*written, writer.root_class(interface)]
+    return [*inner, writer.root_class(interface)]
 
 
 class _Writer:

@@ -124,7 +124,7 @@ class Finder:
                 is_known = bool(steps[1:]) and self._is_always_a_loop(steps)
                 is_long = len(steps) >= FEWEST_LANES
                 # Part of a list would be indexed by a number, which TorchScript refuses.
-                is_long &= self.listed.keys().isdisjoint(steps)
+                is_long &= self.listed.isdisjoint(steps)
                 if (is_known or is_long) and (lanes := self._grown(steps)):
                     # Values that come one by one must be listed, which takes lines too.
                     listed = sum(len({v.node for v in c}) > 1 for c in lanes.given)

@@ -12,24 +12,24 @@ from tf2torch.modules.walks import is_joined
 FEWEST_ITEMS = 4
 
 
-def listed_heads(steps: Sequence[Step]) -> dict[Step, int]:
-    """The calls of a detector's heads, which each take a map of their own, by index."""
-    found: dict[Step, int] = {}
+def listed_heads(steps: Sequence[Step]) -> set[Step]:
+    """The calls of a detector's heads, which each take a map of their own."""
+    found = set[Step]()
     for calls in _whole_lists(steps):
         made = {value for step in calls for value in step.results}
         maps = {x for step in calls for x in step.operands} - made
         is_parallel = all(len(step.operands) == 1 for step in calls)
         if is_parallel and len(maps) == len(calls) and all(map(is_joined, made)):
-            found |= {step: index for index, step in enumerate(calls)}
+            found.update(calls)
     return found
 
 
-def listed_paths(steps: Sequence[Step]) -> dict[Step, int]:
+def listed_paths(steps: Sequence[Step]) -> set[Step]:
     """The calls of a U-Net's blocks, which form a chain that gives or takes skips."""
-    found: dict[Step, int] = {}
+    found = set[Step]()
     for calls in _whole_lists(steps):
         if all(b.operands[:1] == a.results[:1] for a, b in pairwise(calls)):
-            found |= {step: index for index, step in enumerate(calls)}
+            found.update(calls)
     return found
 
 

@@ -238,7 +238,7 @@ class _Loop:
 
     def _list_hint(self, item: Value) -> str:
         told = self.hints.get(item, "values")
-        if self.layers and self.finder.heads.keys().isdisjoint(self.layers):
+        if self.layers and self.finder.heads.isdisjoint(self.layers):
             return "skips"
         if self.filters:
             return "levels" if self.lanes.carried else "bands"

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from tf2torch.ir.graph import Value
 from tf2torch.modules.blocks import block_step
-from tf2torch.modules.steps import Body, Family, Member, Step
+from tf2torch.modules.steps import Body, Family, Step
 from tf2torch.modules.walks import with_call
 from tf2torch.ops.control import State, Store
 from tf2torch.ops.recurrent import Recurrent
@@ -19,9 +19,8 @@ MOST_LAYERS = 32  # each costs a pass over the steps
 def collapse_stateful_layers(body: Body) -> None:
     producers = {value: step for step in body.steps for value in step.results}
     users: dict[Value, list[Step]] = defaultdict(list)
-    calls: dict[Member | None, int] = defaultdict(int)
+    calls = Counter(step.member for step in body.steps)
     for step in body.steps:
-        calls[step.member] += 1
         for value in step.operands:
             users[value].append(step)
 

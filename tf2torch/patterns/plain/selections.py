@@ -37,8 +37,7 @@ _FINDING = ("NonZero", "SearchSorted", "TopK", "argmax", "argmin")
 
 
 def _are_places(value: Value) -> bool:
-    while value.is_a("Reshape"):
-        value = value.node.inputs[0]
+    value = behind(value, "Reshape")
     op = value.node.op
     return value.dtype == "int64" and getattr(op, "method", op.kind) in _FINDING
 
